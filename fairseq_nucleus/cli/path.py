@@ -1,0 +1,23 @@
+"""Print the folder to give to fairseq's --user-dir."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+USER_DIR = Path(__file__).resolve().parents[1]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """There are none."""
+
+
+def run(args: argparse.Namespace) -> None:
+    print(USER_DIR)
+
+
+def generate_command(data: str, flags: list[str]) -> str:
+    return shlex.join(
+        ["fairseq-generate", data, "--user-dir", str(USER_DIR), *flags, "--search", "dynamic-beam"]
+    )

@@ -1,0 +1,88 @@
+"""The fast path's encoder. Its matrix products see real tokens only."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import devices
+from .interface import Source
+from .layers import Layer
+from .layout import StackLayout
+
+# Enough for full-speed products, and few enough for the activations to stay in the CPU's cache.
+_HOST_GROUP_TOKENS = 1024
+_DEVICE_GROUP_TOKENS = 16384
+
+
+class Encoded(NamedTuple):
+    order: np.ndarray  # [B] the sentences, in the order of their tokens
+    lengths: np.ndarray  # [B] in the batch's order
+    groups: Iterator[Tensor]  # [tokens, C] for one run of sentences after another
+
+
+class Encoder:
+    def __init__(self, layout: StackLayout, pad: int, int8: bool) -> None:
+        self.layout, self.pad = layout, pad
+        self.layers = [Layer(layer, int8) for layer in layout.layers]
+
+    def __call__(self, source: Source) -> Encoded:
+        tokens = source["src_tokens"]
+        padding = tokens == self.pad
+        lengths = (~padding).sum(1).cpu().numpy()
+        right_padded = tokens.gather(1, padding.int().argsort(dim=1, stable=True))
+        order = np.argsort(-lengths, kind="stable")
+        return Encoded(order, lengths, self._groups(right_padded, order, lengths))
+
+    def _groups(self, tokens: Tensor, order: np.ndarray, lengths: np.ndarray) -> Iterator[Tensor]:
+        budget = _HOST_GROUP_TOKENS if devices.is_host(tokens.device) else _DEVICE_GROUP_TOKENS
+        while len(order):
+            longest = max(1, int(lengths[order[0]]))
+            group, order = np.split(order, [max(1, budget // longest)])
+            yield self._encode(tokens[devices.to_device(group, tokens.device), :longest], lengths[group])
+
+    def _encode(self, tokens: Tensor, lengths: np.ndarray) -> Tensor:
+        count, longest = tokens.shape
+        is_real = np.arange(longest) < lengths[:, None]  # [G, T]
+        real = devices.to_device(np.flatnonzero(is_real), tokens.device)
+        # Padding reads some real token's values, and is masked.
+        spread = devices.to_device(is_real.cumsum() - 1, tokens.device)
+        padded = not is_real.all()
+        x = self.layout.embed(tokens).flatten(0, 1)[real]
+        mask = None
+        if self.layout.position_bias is not None:
+            positions = torch.arange(longest, device=tokens.device)
+            mask = self.layout.position_bias(positions - positions[:, None])[None].contiguous()
+        if padded:
+            hidden = devices.to_device(np.where(is_real, 0, -math.inf).astype(np.float32), x.device)
+            mask = hidden[:, None, None].to(x.dtype) + (0 if mask is None else mask)
+
+        def attend(projected: Tensor) -> Tensor:
+            grid = projected.index_select(0, spread) if padded else projected
+            queries, keys, values = grid.unflatten(0, (count, longest)).permute(2, 0, 3, 1, 4)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
+            mixed = mixed.transpose(1, 2).reshape(count * longest, -1)
+            return mixed.index_select(0, real) if padded else mixed
+
+        for layer in self.layers:
+            x = layer(x, attend)
+        return self.layout.finish(x)
+
+
+def run_own_encoder(encoder: Any, source: Source) -> Encoded:
+    """The output of an encoder that the fast path does not know, such as a speech model's."""
+    output = encoder.forward_torchscript(source)
+    states = output["encoder_out"][0].transpose(0, 1)  # [B, T, C]
+    masks = output["encoder_padding_mask"]
+    real = (
+        ~masks[0].bool()
+        if masks and masks[0] is not None
+        else torch.ones_like(states[..., 0], dtype=torch.bool)
+    )
+    return Encoded(np.arange(len(states)), real.sum(1).cpu().numpy(), iter([states[real]]))

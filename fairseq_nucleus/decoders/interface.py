@@ -1,0 +1,63 @@
+"""What the generator needs from a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from ..rows import Rows
+
+Source = dict[str, Any]  # a batch's "net_input"
+
+
+class Prediction(NamedTuple):
+    lprobs: Tensor  # [R, V] float32; the caller may overwrite it. A row with any NaN is all NaN.
+    logit_offset: Tensor | None = None  # [R] logits minus log-probabilities, if asked for
+
+
+# (rows, temperature, whether the logit offset is wanted). Rows are scored a block at a time to bound memory.
+Predictor = Callable[[slice, float, bool], Prediction]
+
+
+class DecoderState(Protocol):
+    """What a decoder remembers of its rows' prefixes."""
+
+    def advance(self, tokens: Tensor, rows: Rows) -> Predictor:
+        """Read the last of `tokens` [R, 1 + step]."""
+
+    def select(self, parents: Tensor, rows: Rows, keep_original: bool) -> DecoderState:
+        """The state of new `rows`, which continue `parents`. Unless `keep_original`, this one is used up."""
+
+
+class Decoder(Protocol):
+    description: str
+
+    def bytes_per_token(self) -> int:
+        """Roughly what one more token adds to one row's state."""
+
+    def start(self, source: Source, rows: Rows) -> DecoderState:
+        """Encode `source`. There is one row, with an empty prefix, for each of its sentences."""
+
+
+def from_logits(logits: Tensor, temperature: float, with_offset: bool) -> Prediction:
+    """Normalize `logits` [R, V], in place where they are float32."""
+    logits = logits.float()
+    if temperature != 1:
+        logits.div_(temperature)
+    top_logit = logits.amax(1) if with_offset else None
+    lprobs = torch.log_softmax(logits, 1, out=logits)
+    return Prediction(lprobs, None if top_logit is None else top_logit - lprobs.amax(1))
+
+
+def from_model(model: Any, output: Tensor, extra: Any, temperature: float, with_offset: bool) -> Prediction:
+    """Normalize a decoder's `output` [R, 1, ...] as the model itself does, adaptive softmax included."""
+    output = output / temperature
+    lprobs = model.get_normalized_probs((output, extra), log_probs=True, sample=None)[:, -1].float()
+    lprobs = lprobs.masked_fill(lprobs.amax(1, keepdim=True).isnan(), torch.nan)
+    has_logits = getattr(getattr(model, "decoder", None), "adaptive_softmax", None) is None
+    if not (with_offset and has_logits):
+        return Prediction(lprobs)
+    return Prediction(lprobs, output[:, -1].amax(1).float() - lprobs.amax(1))

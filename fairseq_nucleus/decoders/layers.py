@@ -1,0 +1,53 @@
+"""One Transformer layer on packed weights, for the encoder and the decoder of every architecture."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from .layout import LayerLayout, Transform
+from .products import Product
+
+
+class Layer:
+    def __init__(self, layout: LayerLayout, int8: bool) -> None:
+        self.layout = layout
+        own, cross, feed = layout.self_attention, layout.cross_attention, layout.feed_forward
+        self.heads, self.head_size = own.heads, own.query.out_features // own.heads
+        self.query_key_value = Product([own.query, own.key, own.value], int8, own.scale)
+        self.self_output = Product([own.output], int8)
+        if cross is not None:
+            self.cross_query = Product([cross.query], int8, cross.scale)
+            self.cross_key_value = Product([cross.key, cross.value], int8)
+            self.cross_output = Product([cross.output], int8)
+        self.up = Product([feed.up] if feed.gate is None else [feed.up, feed.gate], int8)
+        self.down = Product([feed.down], int8)
+
+    def __call__(self, x: Tensor, attend_self: Transform, attend_source: Transform | None = None) -> Tensor:
+        """x is [N, C]. The callbacks take [N, 3, heads, size] and [N, heads, size], and give [N, C]."""
+        layout = self.layout
+
+        def self_attention(x: Tensor) -> Tensor:
+            return self.self_output(attend_self(self.query_key_value(x).unflatten(1, (3, self.heads, -1))))
+
+        x = self._residual(x, layout.self_attention.norm, self_attention)
+        if attend_source is not None and (cross := layout.cross_attention) is not None:
+
+            def cross_attention(x: Tensor) -> Tensor:
+                return self.cross_output(attend_source(self.cross_query(x).unflatten(1, (cross.heads, -1))))
+
+            x = self._residual(x, cross.norm, cross_attention)
+        return self._residual(x, layout.feed_forward.norm, self._feed_forward)
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        feed = self.layout.feed_forward
+        hidden = self.up(x)
+        if feed.gate is not None:
+            hidden, gate = hidden.chunk(2, dim=1)
+            return self.down(feed.activation(hidden) * gate)
+        return self.down(hidden.relu_() if feed.activation is F.relu else feed.activation(hidden))
+
+    def _residual(self, x: Tensor, norm: Transform, block: Callable[[Tensor], Tensor]) -> Tensor:
+        return block(norm(x)).add_(x) if self.layout.pre_norm else norm(block(x).add_(x))

@@ -1,0 +1,67 @@
+"""What differs between the CPU and an accelerator: the cost of reading a result, and the memory."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
+
+
+def is_host(device: torch.device) -> bool:
+    """Whether tensors on `device` can be read without waiting for it."""
+    return device.type == "cpu"
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def to_host(*tensors: Tensor) -> list[np.ndarray]:
+    """Read several tensors with one synchronization. Integers must be below 2**24."""
+    if is_host(tensors[0].device):
+        return [tensor.numpy() for tensor in tensors]
+    flat = torch.cat([tensor.flatten().float() for tensor in tensors]).cpu()
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view(like.shape).to(like.dtype).numpy() for part, like in zip(parts, tensors, strict=True)]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # torch's CPU allocator and the BLAS libraries raise a plain RuntimeError.
+    return isinstance(error, MemoryError) or any(text in str(error).lower() for text in _OUT_OF_MEMORY)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return min([psutil.virtual_memory().available, *_cgroup_headrooms()])
+
+
+def _cgroup_headrooms() -> list[int]:
+    """The room left under each limit on this process. Slurm sets its limit on a parent group."""
+    headrooms = []
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # cgroup v2
+            root, limit_file, usage_key = CGROUP_ROOT, "memory.max", "anon"
+        elif "memory" in controllers.split(","):
+            root, limit_file, usage_key = CGROUP_ROOT / "memory", "memory.limit_in_bytes", "total_rss"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            try:
+                limit = int((root / folder / limit_file).read_text())
+                # File pages are given back on demand, so only anonymous memory counts as used.
+                stats = dict(map(str.split, (root / folder / "memory.stat").read_text().splitlines()))
+                headrooms.append(max(0, limit - int(stats[usage_key])))
+            except (OSError, ValueError, KeyError):  # no such group here, or the limit is "max"
+                continue
+    return headrooms

@@ -1,0 +1,5 @@
+"""The decoding loop: allowed tokens, the pool of prefixes, finishing, bounds, the row budget and the trace."""
+
+from .generator import NucleusGenerator
+
+__all__ = ["NucleusGenerator"]

@@ -1,0 +1,69 @@
+"""Source attention of finished hypotheses. Reading them again keeps attention weights out of the loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from fairseq import utils
+from fairseq.data.data_utils import collate_tokens
+from torch import Tensor
+
+from ..decoders.general import GeneralDecoder, encode, reorder_encoded
+from ..errors import SettingsError
+from .batch import Batch
+
+_AT_ONCE = 32
+
+
+def add_alignments(
+    models: list[Any], batch: Batch, results: list[list[dict[str, Any]]], kind: str, pad: int, eos: int
+) -> None:
+    """Fill in each hypothesis's "attention" [source, target] and "alignment", as fairseq's generator does."""
+    sources = batch.source.get("src_tokens")
+    if sources is None or sources.is_floating_point():
+        raise SettingsError("--print-alignment and --replace-unk need a text source")
+    extract = utils.extract_hard_alignment if kind == "hard" else utils.extract_soft_alignment
+    encoded = [encode(model, batch.source) for model in models]
+    pairs = [
+        (sentence, hypothesis) for sentence, hypotheses in enumerate(results) for hypothesis in hypotheses
+    ]
+    for start in range(0, len(pairs), _AT_ONCE):
+        some = pairs[start : start + _AT_ONCE]
+        order = torch.tensor([sentence for sentence, _ in some], device=sources.device)
+        previous = collate_tokens([h["tokens"] for _, h in some], pad, batch.start_token, False, True)
+        each = [
+            _attention(m, previous, reorder_encoded(m, e, order))
+            for m, e in zip(models, encoded, strict=True)
+        ]
+        for (sentence, hypothesis), weights in zip(some, torch.stack(each).mean(0).cpu(), strict=True):
+            tokens = hypothesis["tokens"].cpu()
+            weights = weights[: len(tokens)]
+            hypothesis["attention"] = weights.T.to(sources.device)
+            hypothesis["alignment"] = extract(weights, sources[sentence].cpu(), tokens, pad, eos)
+
+
+def _attention(model: Any, previous: Tensor, encoded: Any) -> Tensor:
+    """[N, target, source]"""
+    options: dict[str, Any] = {}
+    if getattr(model, "full_context_alignment", False):
+        options = {name: getattr(model, name) for name in ("alignment_layer", "alignment_heads")}
+        options["full_context_alignment"] = True
+    # Some decoders were told at load time that no attention would be needed.
+    silent = [module for module in model.modules() if not getattr(module, "need_attn", True)]
+    for module in silent:
+        module.need_attn = True
+    try:
+        with GeneralDecoder(model, "").any_number_of_rows():
+            output = model.decoder.forward(previous, encoder_out=encoded, **options)
+    finally:
+        for module in silent:
+            module.need_attn = False
+    weights = output[1] if len(output) > 1 else None
+    weights = weights.get("attn") if isinstance(weights, dict) else weights
+    weights = weights[0] if isinstance(weights, list) else weights
+    if weights is None:
+        raise SettingsError(
+            f"--print-alignment and --replace-unk need source attention, which {type(model).__name__} does not give"
+        )
+    return weights.float()

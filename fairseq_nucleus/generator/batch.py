@@ -1,0 +1,97 @@
+"""What the loop needs to know of each sentence in a fairseq batch."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..decoders import Source
+
+
+@dataclass
+class Batch:
+    source: Source
+    ids: np.ndarray  # [B] as on the S- lines; places in the batch where the caller gives none
+    has_ids: bool
+    seeds: np.ndarray | None  # [B]
+    source_lengths: np.ndarray  # [B]
+    limits: np.ndarray  # [B] the step at which only EOS is allowed
+    prefixes: np.ndarray  # [B, P] forced tokens; pad leaves a step free
+    prompt_lengths: np.ndarray  # [B]
+    start_token: int
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def name(self, sentence: int) -> str:
+        return f"sentence {self.ids[sentence]}" + ("" if self.has_ids else " of the batch")
+
+    def part(self, start: int, stop: int) -> Batch:
+        if stop - start == len(self):
+            return self
+        span = slice(start, stop)
+        source = {
+            name: value[span] if torch.is_tensor(value) and value.shape[:1] == (len(self),) else value
+            for name, value in self.source.items()
+        }
+        seeds = None if self.seeds is None else self.seeds[span]
+        lengths = (self.source_lengths[span], self.limits[span])
+        forced = (self.prefixes[span], self.prompt_lengths[span])
+        return Batch(source, self.ids[span], self.has_ids, seeds, *lengths, *forced, self.start_token)
+
+
+def main_input(source: Source) -> Tensor:
+    for name in ("src_tokens", "source", "features"):
+        if name in source:
+            return source[name]
+    raise ValueError(f"expected src_tokens, source or features in net_input, got {sorted(source)}")
+
+
+def source_lengths(source: Source, pad: int) -> np.ndarray:
+    """[B] each source's own length, EOS counted."""
+    inputs = main_input(source)
+    if inputs.dim() == 2 and not inputs.is_floating_point():
+        lengths = inputs.ne(pad).sum(1)
+    elif source.get("src_lengths") is not None:
+        lengths = source["src_lengths"]
+    elif source.get("padding_mask") is not None:
+        lengths = source["padding_mask"].logical_not().sum(1)
+    else:
+        lengths = torch.full(inputs.shape[:1], inputs.shape[1])
+    return lengths.cpu().numpy().reshape(-1)
+
+
+def with_bos(prefixes: Tensor | None, sample: dict[str, Any], dictionary: Any) -> Tensor:
+    """Forced prefixes [B, P] that start with <s>, whether or not they did."""
+    inputs = main_input(sample["net_input"])
+    bos = torch.full((len(inputs), 1), dictionary.bos(), device=inputs.device)
+    if prefixes is None or prefixes.shape[1] == 0:
+        return bos
+    has_bos = prefixes[:, :1] == bos
+    if has_bos.all():
+        return prefixes
+    padded = torch.cat([prefixes, torch.full_like(bos, dictionary.pad())], dim=1)
+    return torch.where(has_bos, padded, torch.cat([bos, prefixes], dim=1))
+
+
+class ContentSeeds:
+    """Seeds for sentences without ids: the source itself, and how often it has come before."""
+
+    def __init__(self, pad: int) -> None:
+        self._pad = pad
+        self._seen: Counter[int] = Counter()
+
+    def __call__(self, source: Source) -> np.ndarray:
+        seeds = []
+        for row, length in zip(main_input(source).cpu(), source_lengths(source, self._pad), strict=True):
+            content = row[:length].float() if row.is_floating_point() else row[row != self._pad]
+            digest = zlib.crc32(content.numpy().tobytes())
+            seeds.append(digest << 30 | self._seen[digest])
+            self._seen[digest] += 1
+        return np.array(seeds)

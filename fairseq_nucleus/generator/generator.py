@@ -1,0 +1,242 @@
+"""`NucleusGenerator`: fairseq's generator interface, on a loop that decodes live prefixes only."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import search as fairseq_search
+from torch import Tensor
+
+from .. import devices
+from ..decoders import decoder_for
+from ..errors import DecodingError, SettingsError
+from ..search import BeamSearch, SamplingSearch
+from ..settings import GeneratorSettings, check_int8, check_logits_space, check_sampling
+from . import passes, report
+from .alignment import add_alignments
+from .allowed import AllowedTokens
+from .batch import Batch, ContentSeeds, main_input, source_lengths, with_bos
+from .ensemble import Ensemble
+from .ledger import Hypothesis, Policy
+from .loop import Loop
+
+logger = logging.getLogger("fairseq_nucleus")
+
+_SHARE_OF_FREE_MEMORY = 0.5
+_HOST_MAX_ROWS = 2048  # a CPU gains nothing from more
+_LOGIT_COPIES = 4
+
+
+class NucleusGenerator:
+    """Takes the place of fairseq's `SequenceGenerator`, and its argument names.
+
+    Args:
+        models: one model, or several as an ensemble.
+        search_strategy: one of this package's searches; beam search by default.
+        settings: any of `GeneratorSettings`, such as `beam_size`, `nbest` and `normalize_scores`.
+    """
+
+    def __init__(
+        self,
+        models: Iterable[Any],
+        tgt_dict: Any,
+        search_strategy: Any = None,
+        *,
+        eos: int | None = None,
+        symbols_to_strip_from_output: Iterable[int] | None = None,
+        lm_model: Any = None,
+        **settings: Any,
+    ) -> None:
+        self.settings = GeneratorSettings(**settings)
+        self.models = list(models)
+        self.tgt_dict = tgt_dict
+        self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores
+        self.search = _own_search(search_strategy, tgt_dict)
+        self.eos = self.search.eos if eos is None else eos
+        self.symbols_to_strip_from_output = {self.eos, *(symbols_to_strip_from_output or ())}
+        self.lm_weight = 0.0 if lm_model is None else self.settings.lm_weight
+        self._all_models = [*self.models, lm_model] if self.lm_weight else self.models
+        self.cap = self.settings.beam_size
+        if type(self.search) is BeamSearch:
+            self.cap = min(self.cap, self.vocab_size - 1)  # as fairseq's beam search does
+        self.totals = report.Totals()
+        self._policy = Policy.of(self.search, self.settings, self.lm_weight)
+        self._content_seeds = ContentSeeds(tgt_dict.pad())
+        self._max_sentences = sys.maxsize  # both shrink when memory runs out
+        self._max_rows = self.settings.max_rows or sys.maxsize
+        self._widest_alone = 0
+
+        if isinstance(self.search, SamplingSearch):
+            check_sampling(self.cap, self.settings.nbest)
+        if self.search.penalty is not None and self.search.penalty.space == "logits":
+            check_logits_space(len(self.models), bool(self.lm_weight))
+        for model in self._all_models:
+            if model.training:
+                model.eval()
+        logger.info(self.signature + self._proof_note())
+        logger.info(f"decoding on the {self._decoder().description}")
+        if self.settings.trace is not None:
+            report.write_trace(self.settings.trace, [], append=False)
+
+    @property
+    def signature(self) -> str:
+        """The settings in force, the precision and the version, on one line."""
+        precision = "int8" if self.settings.int8 else str(self._weight.dtype).removeprefix("torch.")
+        return report.signature(self.search, self.settings, self.cap, self.lm_weight, precision)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        models: Any,
+        sample: dict[str, Any],
+        prefix_tokens: Tensor | None = None,
+        constraints: Tensor | None = None,
+        bos_token: int | None = None,
+    ) -> list[list[dict[str, Any]]]:
+        """Each sentence's `nbest` hypotheses, best first, in fairseq's format. The first also has a "trace".
+
+        As in fairseq, `models` is ignored in favour of those given at the start.
+        """
+        if constraints is not None:
+            raise SettingsError("--constraints does not work with --search")
+        batch = self._read(sample, prefix_tokens, bos_token)
+        outcomes = self._decode_within_memory(batch)
+        results = [self._present(batch, sentence, outcome) for sentence, outcome in enumerate(outcomes)]
+        self.totals.below_min_len += int((batch.limits < self.settings.min_len).sum())
+        if self.settings.print_alignment:
+            add_alignments(
+                self.models, batch, results, self.settings.print_alignment, self.tgt_dict.pad(), self.eos
+            )
+        if self.settings.trace is not None:
+            report.write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
+        return results
+
+    def log_totals(self) -> None:
+        """Log the counts for the sentences decoded since the last call."""
+        self.totals.log(self.settings)
+        if self._widest_alone and self.settings.max_rows is not None:
+            logger.warning(
+                f"one sentence needed {self._widest_alone} rows at once, above --search-max-rows "
+                f"{self.settings.max_rows}: a sentence is never split, so only a lower --beam bounds it"
+            )
+        self.totals, self._widest_alone = report.Totals(), 0
+
+    @property
+    def _weight(self) -> Tensor:
+        return next(self.models[0].parameters(), torch.empty(0))
+
+    def _proof_note(self) -> str:
+        if not self.search.prefixes_are_independent or self._policy.bounds_prefixes:
+            return ""
+        if self.settings.normalize_scores:
+            return " (--unnormalized is needed for a proof of exactness)"
+        return " (no proof of exactness: a negative --unkpen or --lm-weight lets scores rise)"
+
+    def _decoder(self) -> Ensemble:
+        if self.settings.int8:
+            check_int8(self._weight.device.type == "cpu", self._weight.dtype == torch.float32)
+        return Ensemble(
+            [decoder_for(model, self.settings.int8) for model in self._all_models], self.lm_weight
+        )
+
+    def _read(self, sample: dict[str, Any], prefix_tokens: Tensor | None, bos_token: int | None) -> Batch:
+        source, pad = sample["net_input"], self.tgt_dict.pad()
+        lengths = source_lengths(source, pad)
+        count = len(lengths)
+        if self.settings.force_bos:
+            prefix_tokens = with_bos(prefix_tokens, sample, self.tgt_dict)
+        prefixes = np.zeros((count, 0), int) if prefix_tokens is None else prefix_tokens.long().cpu().numpy()
+        positions = [
+            m.max_decoder_positions() for m in self._all_models if hasattr(m, "max_decoder_positions")
+        ]
+        limits = self.settings.max_len_a * lengths + self.settings.max_len_b
+        limits = np.clip(limits, 0, min(positions, default=2**31) - 1).astype(int)
+        has_ids = torch.is_tensor(sample.get("id"))
+        ids = sample["id"].cpu().numpy() if has_ids else np.arange(count)
+        seeds = None
+        if isinstance(self.search, SamplingSearch):
+            seeds = ids if has_ids else self._content_seeds(source)
+        start = self.eos if bos_token is None else int(bos_token)
+        return Batch(source, ids, has_ids, seeds, lengths, limits, prefixes, (prefixes != pad).sum(1), start)
+
+    def _row_budget(self, decoder: Ensemble, batch: Batch, device: torch.device) -> int:
+        if self.settings.max_rows is not None:
+            return self._max_rows
+        tokens = int(batch.limits.max() + batch.source_lengths.max())
+        row_bytes = decoder.bytes_per_token() * tokens + _LOGIT_COPIES * 4 * self.vocab_size
+        affordable = max(1, int(devices.free_bytes(device) * _SHARE_OF_FREE_MEMORY / row_bytes))
+        return min(affordable, self._max_rows, _HOST_MAX_ROWS if devices.is_host(device) else affordable)
+
+    def _decode_within_memory(self, batch: Batch) -> list[passes.Outcome]:
+        decoder, device = self._decoder(), main_input(batch.source).device
+        allowed = AllowedTokens(self.settings, self.tgt_dict.pad(), self.tgt_dict.unk(), self.eos)
+        outcomes: list[passes.Outcome] = []
+        while len(outcomes) < len(batch):
+            budget = self._row_budget(decoder, batch, device)
+            part = batch.part(
+                len(outcomes), min(len(batch), len(outcomes) + min(self._max_sentences, budget))
+            )
+            loop = Loop(self.search, allowed, self.vocab_size, bool(self.lm_weight), budget)
+            try:
+                outcomes += passes.decode(
+                    part, decoder, loop, self._policy, self.cap, self.settings.nbest, device
+                )
+            except (RuntimeError, MemoryError) as error:
+                if not devices.is_out_of_memory(error):
+                    raise
+                if len(part) == 1:
+                    raise DecodingError(
+                        f"{part.name(0)} alone does not fit in memory at --beam {self.cap}: "
+                        "lower --beam or the length limit"
+                    ) from None
+                self._max_sentences, self._max_rows = len(part) // 2, max(self.cap, budget // 2)
+                self._max_rows = min(self._max_rows, budget)
+                logger.warning(
+                    f"out of memory with {len(part)} sentences at once; retrying with {len(part) // 2}"
+                )
+            self._widest_alone = max(self._widest_alone, loop.widest_alone)
+        return outcomes
+
+    def _present(self, batch: Batch, sentence: int, outcome: passes.Outcome) -> list[dict[str, Any]]:
+        if not outcome.hypotheses:
+            raise DecodingError(
+                f"no hypothesis for {batch.name(sentence)} has any probability: the model rules out a token that "
+                "--force-bos or --prefix-size forces, or all that --min-len and --no-repeat-ngram-size allow"
+            )
+        self.totals.add(outcome, self.settings.nbest)
+        device = main_input(batch.source).device
+        results = [_as_fairseq(hypothesis, device) for hypothesis in outcome.hypotheses]
+        best = outcome.hypotheses[0]
+        model_score = best.model_score + self.settings.unk_penalty * int(
+            (best.tokens == self.tgt_dict.unk()).sum()
+        )
+        results[0]["trace"] = report.trace_record(int(batch.ids[sentence]), outcome, model_score)
+        return results
+
+
+def _own_search(search: Any, tgt_dict: Any) -> BeamSearch:
+    if search is None or type(search) is fairseq_search.BeamSearch:
+        return BeamSearch(tgt_dict)
+    if not isinstance(search, BeamSearch):
+        raise SettingsError(
+            f"search_strategy must subclass fairseq_nucleus.BeamSearch, got {type(search).__name__}"
+        )
+    if type(search).step is not BeamSearch.step:
+        raise SettingsError(f"{type(search).__name__} overrides step, which NucleusGenerator never calls")
+    return search
+
+
+def _as_fairseq(hypothesis: Hypothesis, device: torch.device) -> dict[str, Any]:
+    # Copies, since fairseq-generate divides the positional scores in place.
+    return {
+        "tokens": devices.to_device(hypothesis.tokens.copy(), device),
+        "score": devices.to_device(np.array(hypothesis.score, np.float32), device),
+        "attention": torch.empty(0),
+        "alignment": torch.empty(0),
+        "positional_scores": devices.to_device(hypothesis.token_scores.copy(), device),
+    }

@@ -1,0 +1,104 @@
+"""A Hugging Face model's files, from a local folder or the hub."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub.utils import LocalEntryNotFoundError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from ..errors import InputError
+from ..plugin import checkpoints
+
+
+class Pretrained:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.config = self.read_json("config.json")
+
+    def find(self, file_name: str) -> Path | None:
+        if Path(self.name).is_dir():
+            path = Path(self.name, file_name)
+            return path if path.is_file() else None
+        try:
+            return Path(huggingface_hub.hf_hub_download(self.name, file_name))
+        except Exception as error:  # the classes differ between releases and their HTTP clients
+            refused = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None) in (
+                401,
+                403,
+                404,
+            )
+            is_config = file_name == "config.json"
+            if not is_config and (
+                refused
+                or isinstance(error, (LocalEntryNotFoundError, huggingface_hub.utils.EntryNotFoundError))
+            ):
+                return None
+            if refused or isinstance(
+                error,
+                (huggingface_hub.utils.HFValidationError, huggingface_hub.utils.RepositoryNotFoundError),
+            ):
+                raise InputError(
+                    f"{self.name} is neither a folder nor a Hugging Face model open to you"
+                ) from None
+            raise InputError(
+                f"cannot fetch {file_name} of {self.name} from Hugging Face ({type(error).__name__})"
+            ) from None
+
+    def require(self, file_name: str) -> Path:
+        path = self.find(file_name)
+        if path is None:
+            raise InputError(f"{self.name} has no {file_name}")
+        return path
+
+    def read_json(self, file_name: str) -> dict[str, Any]:
+        try:
+            content = json.loads(self.require(file_name).read_bytes())
+        except json.JSONDecodeError as error:
+            raise InputError(f"{file_name} of {self.name} is not JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise InputError(f"{file_name} of {self.name} is not a JSON object")
+        return content
+
+    def generation_config(self) -> dict[str, Any]:
+        """Older models keep their decoding settings in config.json."""
+        name = "generation_config.json"
+        return self.read_json(name) if self.find(name) else self.config
+
+    def weights(self) -> dict[str, Tensor]:
+        for whole in ("model.safetensors", "pytorch_model.bin"):
+            if path := self.find(whole):
+                return _load(path)
+            if self.find(f"{whole}.index.json"):
+                shards = sorted(set(self.read_json(f"{whole}.index.json")["weight_map"].values()))
+                return {key: value for shard in shards for key, value in _load(self.require(shard)).items()}
+        raise InputError(f"{self.name} has no model.safetensors or pytorch_model.bin")
+
+
+def _load(path: Path) -> dict[str, Tensor]:
+    try:
+        weights = (
+            load_file(path)
+            if path.suffix == ".safetensors"
+            else checkpoints.load(path, str(path), map_location="cpu")
+        )
+    except SafetensorError as error:
+        raise InputError(f"{path} is not a weights file, or is cut short: {error}") from None
+    return {key: value.float() for key, value in weights.items()}
+
+
+@dataclass
+class Converted:
+    """One family's part of a model folder."""
+
+    settings: dict[str, Any]  # the checkpoint's `args`
+    weights: dict[str, Tensor]
+    symbols: list[str]  # the dictionary after fairseq's four special symbols
+    files: dict[str, Path]  # to copy, by their new names
+    decoding: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Text to text: reading files, model folders, tokenizing and binarizing."""

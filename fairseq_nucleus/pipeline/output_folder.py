@@ -1,0 +1,72 @@
+"""Folders that appear whole or not at all, and replace only what we made."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+
+MANIFEST = "nucleus.json"
+FORMAT = 1
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Empty for a folder that is not ours."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        return {}
+    try:
+        manifest = json.loads(path.read_bytes())
+        is_newer = manifest["format"] > FORMAT
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{path} is damaged: it must be a JSON object with a numeric format") from None
+    if is_newer:
+        raise InputError(f"{path} has format {manifest['format']}, and this version reads {FORMAT}: upgrade")
+    return manifest
+
+
+@contextmanager
+def output_folder(destination: Path, manifest: dict[str, Any]) -> Iterator[Path]:
+    """Yield a folder to fill. `manifest` names its "kind", and may be added to until the end."""
+    destination = destination.resolve()
+    _check_replaceable(destination, manifest["kind"])
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".{destination.name}.partial-", dir=destination.parent))
+    except OSError as error:
+        raise InputError(f"cannot write {destination}: {error.strerror}") from None
+    try:
+        folder = scratch / "new"
+        folder.mkdir()
+        yield folder
+        files = sorted(path.name for path in folder.iterdir())
+        text = json.dumps({"format": FORMAT, **manifest, "files": files}, indent=2)
+        (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        _check_replaceable(destination, manifest["kind"])
+        if destination.exists():
+            destination.rename(scratch / "old")
+        folder.rename(destination)
+    except OSError as error:
+        raise InputError(f"cannot write {destination}: {error.strerror}") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _check_replaceable(destination: Path, kind: str) -> None:
+    if not destination.exists():
+        return
+    if not destination.is_dir() or destination == Path.cwd():
+        raise InputError(f"{destination} is a file or the current folder: name a new folder")
+    manifest = read_manifest(destination)
+    ours = {MANIFEST, *manifest.get("files", ())} if manifest.get("kind") == kind else set()
+    foreign = sorted(path.name for path in destination.iterdir() if path.name not in ours)
+    if foreign:
+        raise InputError(
+            f"{destination} holds {foreign[0]}, which this command did not make: name a new folder"
+        )

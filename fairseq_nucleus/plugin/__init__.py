@@ -1,0 +1,11 @@
+"""All that reaches into fairseq: the flags, the hook, and fixes for its builds. Nothing else patches it."""
+
+from functools import cache
+
+
+@cache
+def install() -> None:
+    from . import checkpoints, fixes, flags, hub, rouge, tasks  # noqa: F401  (importing rouge registers it)
+
+    for part in (fixes, checkpoints, flags, tasks, hub):
+        part.install()

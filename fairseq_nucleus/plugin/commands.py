@@ -1,0 +1,63 @@
+"""Gives fairseq's commands what they have no hook for: our closing lines, and errors without a traceback."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ..errors import NucleusError
+from ..generator import NucleusGenerator
+from .patching import wrap_once
+
+_unreported: ContextVar[list[NucleusGenerator] | None] = ContextVar("unreported", default=None)
+
+
+def attach() -> None:
+    """Called once the flags are parsed, which is just before a command looks up its main function."""
+    for name in ("fairseq_cli.generate", "fairseq_cli.interactive", "__main__"):
+        module = sys.modules.get(name)
+        if hasattr(module, "cli_main") and hasattr(module, "get_symbols_to_strip_from_output"):
+            # fairseq-generate's `_main` runs while the file of --results-path is open.
+            wrap_once(module, "_main" if hasattr(module, "_main") else "main", _run)
+
+
+def report_at_end(generator: NucleusGenerator) -> None:
+    if (generators := _unreported.get()) is not None:
+        generators.append(generator)
+
+
+@contextmanager
+def closing_lines() -> Iterator[None]:
+    """Log the totals of the generators built inside."""
+    token = _unreported.set([])
+    try:
+        yield
+        _log_totals()
+    finally:
+        _unreported.reset(token)
+
+
+def _log_totals() -> None:
+    while generators := _unreported.get():
+        generators.pop().log_totals()
+
+
+def _before_stock_closing_lines(record: logging.LogRecord) -> bool:
+    # The score must stay the last line: scripts read it with `tail -1`.
+    if str(record.msg).startswith("NOTE: hypothesis"):
+        _log_totals()
+    return True
+
+
+def _run(main: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    logging.getLogger("fairseq_cli.generate").addFilter(_before_stock_closing_lines)
+    try:
+        with closing_lines():
+            return main(*args, **kwargs)
+    except NucleusError as error:
+        sys.stdout.flush()
+        sys.exit(f"error: {error}")

@@ -1,0 +1,72 @@
+"""Mends what would break in fairseq's builds, with or without `--search`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from fairseq import utils
+from fairseq.data.data_utils import post_process
+from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+
+from .patching import wrap
+
+# fairseq 0.12.2 stores these copies of each encoder layer's weights, and other builds reject them.
+_DUPLICATES = [
+    f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")
+]
+_BARE_REPLACE_UNK = "@@ "  # what the flag holds when it is given no file
+
+
+def install() -> None:
+    # Newer hydra releases warn at length about fairseq's use of them, which no user can change.
+    warnings.filterwarnings(
+        "ignore", r"\s*(The version_base parameter|'config' is validated against ConfigStore)"
+    )
+    wrap(TransformerEncoderLayerBase, "_load_from_state_dict", _load_encoder_layer)
+    wrap(utils, "load_align_dict", _load_align_dict)
+    wrap(utils, "post_process_prediction", _post_process_prediction)
+
+
+def _load_encoder_layer(load: Callable[..., Any], layer: Any, state: Any, prefix: str, *args: Any) -> None:
+    for name in _DUPLICATES:
+        if not hasattr(layer, name):
+            state.pop(prefix + name, None)
+    load(layer, state, prefix, *args)
+    layer.can_use_fastpath = False  # 0.12.2's fused encoder crashes on padded batches under current torch
+
+
+def _load_align_dict(load: Callable[..., Any], replace_unk: Any) -> Any:
+    return {} if replace_unk == _BARE_REPLACE_UNK else load(replace_unk)
+
+
+def _post_process_prediction(
+    stock: Callable[..., Any],
+    hypo_tokens: Any,
+    src_str: str,
+    alignment: Any,
+    align_dict: dict[str, str] | None,
+    tgt_dict: Any,
+    remove_bpe: str | None = None,
+    extra_symbols_to_ignore: Any = None,
+) -> Any:
+    """fairseq's --replace-unk cannot read the (source, target) pairs that its own generators give."""
+    if (
+        align_dict is None
+        or not isinstance(alignment, list)
+        or not all(isinstance(a, tuple) for a in alignment)
+    ):
+        return stock(
+            hypo_tokens, src_str, alignment, align_dict, tgt_dict, remove_bpe, extra_symbols_to_ignore
+        )
+    source = src_str.split()
+    aligned = {target: source[place] for place, target in alignment if place < len(source)}
+    words = []
+    for place, token in enumerate(hypo_tokens):
+        if token == tgt_dict.unk() and place in aligned:
+            words.append(align_dict.get(aligned[place], aligned[place]))
+        else:
+            words.append(tgt_dict.string(token[None], extra_symbols_to_ignore=extra_symbols_to_ignore))
+    text = post_process(" ".join(filter(None, words)), remove_bpe)
+    return tgt_dict.encode_line(text, add_if_not_exist=True), text, alignment

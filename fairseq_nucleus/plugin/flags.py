@@ -1,0 +1,136 @@
+"""Adds our flags to fairseq's generation commands, and checks them before anything is loaded."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from fairseq import options
+from fairseq.dataclass import utils as dataclass_utils
+
+from .. import settings
+from ..errors import NucleusError, SettingsError
+from . import checkpoints, commands
+from .patching import wrap
+
+_MARK = "nucleus_flags"
+
+
+def install() -> None:
+    wrap(options, "add_generation_args", _add_flags)
+    wrap(options, "parse_args_and_arch", _parse_and_check)
+    wrap(dataclass_utils, "override_module_args", _carry_into_config)
+
+
+def _add_flags(add_stock: Callable[..., Any], parser: Any) -> Any:
+    stock_group = add_stock(parser)
+    group = parser.add_argument_group("fairseq_nucleus")
+    for name, (rule, text) in settings.FLAGS.items():
+        if rule.kind is bool:
+            group.add_argument(settings.flag(name), action="store_true", help=text)
+        else:
+            group.add_argument(settings.flag(name), type=_lenient(rule.kind), help=text)
+    setattr(parser, _MARK, True)
+    return stock_group
+
+
+def _lenient(kind: type) -> Callable[[str], Any]:
+    """Leaves a malformed value for the setting's own check, whose message gives the rule."""
+
+    def convert(text: str) -> Any:
+        try:
+            return kind(text)
+        except ValueError:
+            return text
+
+    return convert
+
+
+def _parse_and_check(parse: Callable[..., Any], parser: Any, *args: Any, **kwargs: Any) -> Any:
+    parsed = parse(parser, *args, **kwargs)
+    if getattr(parser, _MARK, False):
+        flags = parsed[0] if isinstance(parsed, tuple) else parsed
+        try:
+            settings.check_config(flags)
+            if getattr(flags, "search", None) is not None:
+                _check_command(flags)
+                _mend_batching(flags)
+        except NucleusError as error:
+            parser.exit(2, f"{parser.prog}: error: {error}\n")
+        checkpoints.trust_all(getattr(flags, "trust_checkpoint", False))
+        commands.attach()
+    return parsed
+
+
+def _check_command(flags: Any) -> None:
+    """The rules that involve flags outside fairseq's generation config."""
+
+    def get(name: str) -> Any:
+        return getattr(flags, name, None)
+
+    shards, shard = get("num_shards") or 1, get("shard_id") or 0
+    if not 0 <= shard < shards:
+        raise SettingsError(
+            f"--shard-id must be from 0 to --num-shards minus one ({shards - 1}), got {shard}"
+        )
+    if shards > 1 and (get("distributed_world_size") or 1) > 1:
+        raise SettingsError(
+            f"--num-shards {shards} does not work with --distributed-world-size: use one of them"
+        )
+    if hasattr(flags, "buffer_size"):
+        for name, value, reason in (
+            ("search_trace", get("search_trace"), "gives the generator no sentence ids"),
+            ("lm_path", get("lm_path"), "never loads it"),
+            ("prefix_size", get("prefix_size"), "has no references to copy from"),
+            ("num_shards", shards > 1 and shards, "reads all of its input"),
+            ("results_path", get("results_path"), "always prints"),
+            ("quiet", get("quiet"), "always prints"),
+            ("print_alignment", get("print_alignment") == "soft" and "soft", "prints hard alignments only"),
+        ):
+            if value:
+                raise SettingsError(
+                    f"{settings.shown(name, value)} does not work in fairseq-interactive, which {reason}"
+                )
+    elif get("replace_unk") is not None and get("dataset_impl") != "raw":
+        raise SettingsError(
+            f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}"
+        )
+    if get("lm_weight") and not get("lm_path"):
+        raise SettingsError(f"--lm-weight {get('lm_weight')} needs --lm-path")
+    if get("lm_path") and not get("lm_weight"):
+        raise SettingsError("--lm-path needs an --lm-weight other than 0, which is fairseq's default")
+    if get("bf16"):
+        raise SettingsError("--bf16 has no effect in fairseq's generation commands: use --fp16")
+    if get("int8"):
+        settings.check_int8(get("cpu") or not torch.cuda.is_available(), not get("fp16"))
+    if get("penalty_space") == "logits":
+        settings.check_logits_space(len((get("path") or "").split(os.pathsep)), bool(get("lm_path")))
+    if (trace := get("search_trace")) is not None:
+        folder = os.path.dirname(trace) or "."
+        made_later = get("results_path") and os.path.abspath(folder) == os.path.abspath(get("results_path"))
+        writable = os.access(trace if os.path.exists(trace) else folder, os.W_OK) and not os.path.isdir(trace)
+        if not (writable or made_later):
+            raise SettingsError(
+                f"--search-trace must be a writable file in an existing folder, got {trace!r}"
+            )
+
+
+def _mend_batching(flags: Any) -> None:
+    # fairseq-generate shards by these two, and ignores its own --num-shards and --shard-id.
+    if getattr(flags, "num_shards", 1) > 1:
+        flags.distributed_world_size, flags.distributed_rank = flags.num_shards, flags.shard_id
+    # Some builds drop a last batch whose size is not a multiple. Our rows vary at every step anyway.
+    flags.required_batch_size_multiple = 1
+
+
+def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> Any:
+    """Only given flags enter fairseq's config, so the checkpoints of a training run hold no trace of us."""
+    overrides, deletes = stock(args)
+    if all(hasattr(args, name) for name in settings.FLAGS):  # not a checkpoint's stored arguments
+        for name, value in settings.given_flags(args).items():
+            text = "'{}'".format(value.replace("'", r"\'")) if isinstance(value, str) else value
+            overrides.append(f"+generation.{name}={text}")
+    return overrides, deletes

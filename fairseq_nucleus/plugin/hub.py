@@ -1,0 +1,58 @@
+"""fairseq's hub interfaces: they pass any keyword on to the generator, and would drop a misspelt one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from fairseq import hub_utils
+from fairseq.models.bart.hub_interface import BARTHubInterface
+
+from .. import settings
+from ..errors import SettingsError
+from ..generator.report import write_trace
+from . import commands
+from .patching import wrap
+
+GPT2_BPE_FILES = {"gpt2_encoder_json": "encoder.json", "gpt2_vocab_bpe": "vocab.bpe"}
+_OUR_PREFIXES = ("search", "penalty", "repetition")
+
+
+def install() -> None:
+    wrap(hub_utils, "from_pretrained", _from_pretrained)
+    for interface in (hub_utils.GeneratorHubInterface, BARTHubInterface):
+        wrap(interface, "generate", _generate)
+
+
+def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: Any, **options: Any) -> Any:
+    for name in settings.FLAGS.keys() & options.keys() - {"trust_checkpoint"}:
+        raise SettingsError(f"pass {name} to translate, sample or generate, not to from_pretrained")
+    for option, file_name in GPT2_BPE_FILES.items():
+        if os.path.isfile(path := os.path.join(model_name_or_path, file_name)):
+            options.setdefault(option, path)
+    return stock(model_name_or_path, *args, **options)
+
+
+def _generate(
+    stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any
+) -> Any:
+    for name in options:
+        if name.startswith(_OUR_PREFIXES) and name not in settings.FLAGS:
+            raise SettingsError(f"unknown setting {name}: ours are {', '.join(settings.FLAGS)}")
+    if options.get("search") is None:
+        return stock(hub, tokenized_sentences, *args, **options)
+    # BART builds a generator for each batch and numbers its sentences from 0, so the trace is written here.
+    trace = options.pop("search_trace", None)
+    if trace is not None:
+        write_trace(settings.check("search_trace", trace), [], append=False)
+    with commands.closing_lines():
+        results = stock(hub, tokenized_sentences, *args, **options)
+    single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1
+    records = [hypotheses[0]["trace"] for hypotheses in ([results] if single else results)]
+    for place, record in enumerate(records):
+        record["id"] = place
+    if trace is not None:
+        write_trace(trace, records, append=True)
+    return results

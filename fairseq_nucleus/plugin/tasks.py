@@ -1,0 +1,114 @@
+"""Makes tasks build our generator under `--search`, and stops any task that would ignore it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fairseq.sequence_generator import SequenceGenerator
+from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
+
+from .. import settings
+from ..errors import SettingsError
+from ..generator import NucleusGenerator
+from ..generator.batch import with_bos
+from .building import build_generator, check_models
+from .patching import wrap, wrap_once
+
+
+def install() -> None:
+    wrap(FairseqTask, "build_generator", _build)
+    wrap(TranslationFromPretrainedBARTTask, "build_generator", _build_for_mbart)
+    _guard_family(FairseqTask)
+    FairseqTask.__init_subclass__ = classmethod(_guard_new_task)
+
+
+def _searches(config: Any) -> bool:
+    return getattr(config, "search", None) is not None
+
+
+def _build(
+    stock: Callable[..., Any],
+    task: Any,
+    models: Any,
+    args: Any,
+    seq_gen_cls: Any = None,
+    extra_gen_cls_kwargs: dict[str, Any] | None = None,
+    prefix_allowed_tokens_fn: Any = None,
+) -> Any:
+    if not _searches(args):
+        return stock(task, models, args, seq_gen_cls, extra_gen_cls_kwargs, prefix_allowed_tokens_fn)
+    options = {
+        **(extra_gen_cls_kwargs or {}),
+        "prefix_allowed_tokens_fn": prefix_allowed_tokens_fn
+        or getattr(args, "prefix_allowed_tokens_fn", None),
+    }
+    if seq_gen_cls not in (None, SequenceGenerator):
+        options[f"generator class {getattr(seq_gen_cls, '__name__', seq_gen_cls)}"] = True
+    return build_generator(models, task.target_dictionary, args, options)
+
+
+def _build_for_mbart(stock: Callable[..., Any], task: Any, models: Any, args: Any, **options: Any) -> Any:
+    """This task never calls the base method. Its EOS is the target language's tag."""
+    if not _searches(args):
+        return stock(task, models, args, **options)
+    extra = {
+        **(options.pop("extra_gen_cls_kwargs", None) or {}),
+        "eos": task.tgt_dict.index(f"[{task.args.target_lang}]"),
+    }
+    return _build(stock, task, models, args, extra_gen_cls_kwargs=extra, **options)
+
+
+def _guard_family(task_class: type) -> None:
+    wrap_once(task_class, "build_generator", _build_or_refuse)
+    wrap_once(task_class, "inference_step", _use_or_refuse)
+    for subclass in task_class.__subclasses__():
+        _guard_family(subclass)
+
+
+def _guard_new_task(task_class: Any, **options: Any) -> None:
+    super(FairseqTask, task_class).__init_subclass__(**options)
+    _guard_family(task_class)
+
+
+def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs: Any) -> Any:
+    config = args[1] if len(args) > 1 else kwargs.get("args", kwargs.get("cfg"))
+    settings.check_config(config)
+    if _searches(config):
+        check_models(args[0] if args else kwargs["models"], config)
+    generator = build(task, *args, **kwargs)
+    if isinstance(generator, NucleusGenerator):
+        return generator
+    if _searches(config):
+        raise SettingsError(
+            f"--search {config.search} does not work with the task {type(task).__name__}, "
+            f"which builds its own generator ({type(generator).__name__})"
+        )
+    if getattr(config, "force_bos", False):
+        if not isinstance(generator, SequenceGenerator):
+            raise SettingsError(
+                f"--force-bos does not work with {type(generator).__name__}, which forces no tokens"
+            )
+        _force_bos(generator)
+    return generator
+
+
+def _force_bos(generator: Any) -> None:
+    def generate(stock: Callable[..., Any], models: Any, sample: Any, **options: Any) -> Any:
+        options["prefix_tokens"] = with_bos(options.get("prefix_tokens"), sample, generator.tgt_dict)
+        return stock(models, sample, **options)
+
+    wrap(generator, "generate", generate)
+
+
+def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(generator, NucleusGenerator):
+        return infer(task, generator, *args, **kwargs)
+    before = generator.totals.sentences
+    hypotheses = infer(task, generator, *args, **kwargs)
+    if generator.totals.sentences == before:
+        raise SettingsError(
+            f"--search does not work with the task {type(task).__name__}, which decodes by itself"
+        )
+    return hypotheses

@@ -1,0 +1,163 @@
+"""Beam search, and the base of every search here: rank what survives pruning."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from fairseq.search import Search
+from torch import Tensor
+
+from ..rows import Rows
+from .frontier import Candidates, Frontier
+from .penalty import Penalty
+from .topk import Shortlist, top_tokens
+
+_FIRST_WIDTH = 8
+_GROWTH = 8
+
+
+class PrefixRule(NamedTuple):
+    size: Tensor  # [R] how many of its best tokens may extend each prefix
+    shift: Tensor | None = None  # [R] added to their log-probabilities
+
+
+class BeamSearch(Search):
+    """Keeps every candidate, so that only the cap prunes. A subclass overrides one of the `keep_` methods.
+
+    Cost: the cap's worth of decoder rows at every step.
+
+    Args:
+        penalty: applied before pruning.
+        prompt_len, eos: the length of a forced prefix, and a task's own EOS. Only fairseq's generator
+            needs them, since it does not tell a search.
+    """
+
+    name = "beam"
+    # With unnormalized scores, go on until no live prefix can win, not until `beam` hypotheses have finished.
+    stops_on_score = False
+    # A prefix's extensions do not depend on the other prefixes, so hopeless ones may be dropped.
+    prefixes_are_independent = False
+
+    def __init__(
+        self, tgt_dict: Any, *, penalty: Penalty | None = None, prompt_len: int = 0, eos: int | None = None
+    ) -> None:
+        super().__init__(tgt_dict)
+        self.penalty = penalty
+        self.prompt_len = prompt_len
+        self.eos: int = tgt_dict.eos() if eos is None else eos
+        # Pruning can leave fewer than `beam` hypotheses, which fairseq's generator otherwise asserts against.
+        self.stop_on_max_len = True
+
+    def keep_per_prefix(self, frontier: Frontier) -> PrefixRule | None:
+        """Prune each prefix's tokens on their own."""
+        return None
+
+    def keep_per_sentence(self, frontier: Frontier, ranked: Tensor) -> Tensor | None:
+        """[S] how many of each sentence's best candidates survive, given their scores [S, K]."""
+        return None
+
+    def signature(self) -> dict[str, Any]:
+        """This search's own settings, for the log."""
+        return {}
+
+    def select(self, frontier: Frontier, cap: int) -> Candidates:
+        """Penalize, prune and rank. The list runs up to the first candidate that the cap will cut."""
+        if self.penalty is not None:
+            frontier = self.penalty.apply(frontier)
+        return self.choose(frontier, cap)
+
+    def choose(self, frontier: Frontier, cap: int) -> Candidates:
+        rule = self.keep_per_prefix(frontier)
+        enough = cap + 3  # the cap, one to cut, EOS, and one to show that no tie runs off the list
+        shortlist = frontier.shortlist(min(enough, _FIRST_WIDTH) if frontier.patient else enough)
+        width = min(enough, shortlist.tokens.shape[1])
+        shortlist = Shortlist(shortlist.lprobs[:, :width], shortlist.tokens[:, :width])
+        listed = torch.full_like(frontier.scores, width, dtype=torch.long)
+        vocab = frontier.lprobs.shape[1]
+        while True:
+            token_scores = shortlist.lprobs if rule is None else _apply(rule, shortlist.lprobs)
+            scores = frontier.scores[:, None] + token_scores
+            candidates = self._rank(frontier, scores, shortlist.tokens, token_scores, cap)
+            # An unlisted token can matter only if a token level with the row's last was good enough to keep.
+            last = shortlist.lprobs.gather(1, listed[:, None] - 1)
+            edge = scores.masked_fill(shortlist.lprobs > last, -math.inf).amax(1)
+            worst_kept = candidates.scores.nan_to_num(neginf=math.inf).amin(1)[frontier.rows.groups]
+            wide = frontier.to_widen((edge >= worst_kept) & (listed < vocab))
+            if wide is None:
+                return candidates
+            width = min(vocab, min(width * _GROWTH, enough) if width < enough else width * _GROWTH)
+            shortlist = _widen(shortlist, wide, top_tokens(frontier.lprobs[wide], width))
+            listed[wide] = width
+
+    def _rank(
+        self, frontier: Frontier, scores: Tensor, tokens: Tensor, token_scores: Tensor, cap: int
+    ) -> Candidates:
+        rows, width = frontier.rows, scores.shape[1]
+        # Stable sorts leave ties in the order of the prefixes, then of the token ids.
+        order = scores.flatten().argsort(descending=True, stable=True)
+        order = order[rows.groups[order // width].argsort(stable=True)]
+        # Each prefix has at most one EOS, so this many places hold cap + 1 others.
+        places = torch.arange(min(cap + 1 + rows.max_width, rows.max_width * width), device=scores.device)
+        picks = order[(rows.tensor(rows.starts * width)[:, None] + places).clamp_(max=len(order) - 1)]
+        ranked = scores.take(picks).masked_fill_(
+            places >= rows.tensor(rows.widths * width)[:, None], -math.inf
+        )
+        tokens = tokens.take(picks)
+        goes_on = (tokens != frontier.eos).long()
+        dropped = goes_on.cumsum(1) - goes_on > cap
+        kept = self.keep_per_sentence(frontier, ranked)
+        if kept is not None:
+            dropped |= places >= kept[:, None]
+        return Candidates(
+            ranked.masked_fill(dropped, -math.inf), picks // width, tokens, token_scores.take(picks)
+        )
+
+    def step(
+        self,
+        step: int,
+        lprobs: Tensor,
+        scores: Tensor | None,
+        prev_output_tokens: Tensor | None = None,
+        original_batch_idxs: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """fairseq's interface. Its generator keeps `beam` rows a sentence; the dead ones score -inf."""
+        sentences, beam, _ = lprobs.shape
+        width = 1 if step == 0 else beam  # the rows start out identical
+        if prev_output_tokens is None:
+            if self.penalty is not None:
+                raise ValueError("the penalty needs prev_output_tokens")
+            prev_output_tokens = lprobs.new_zeros((sentences * beam, step + 1), dtype=torch.long)
+        so_far = lprobs.new_zeros(sentences) if step == 0 or scores is None else scores[:, :, step - 1]
+        frontier = Frontier(
+            Rows(np.arange(sentences), np.full(sentences, width), lprobs.device),
+            lprobs[:, :width].flatten(0, 1).float(),
+            so_far.flatten().float(),
+            prev_output_tokens.reshape(sentences, beam, -1)[:, :width].flatten(0, 1),
+            self.eos,
+            self.prompt_len,
+        )
+        found = self.select(frontier, beam)
+        to_fairseq_width = (0, 2 * beam - found.scores.shape[1])
+        ranked = F.pad(found.scores, to_fairseq_width, value=-math.inf)
+        # fairseq feeds dead rows to the model too, so they need a harmless token.
+        tokens = F.pad(found.tokens, to_fairseq_width).masked_fill(ranked == -math.inf, self.unk)
+        return ranked, tokens, F.pad(found.parents % width, to_fairseq_width)
+
+
+def _apply(rule: PrefixRule, lprobs: Tensor) -> Tensor:
+    pruned = (torch.arange(lprobs.shape[1], device=lprobs.device) >= rule.size[:, None]) | (
+        lprobs == -math.inf
+    )
+    return (lprobs if rule.shift is None else lprobs + rule.shift[:, None]).masked_fill(pruned, -math.inf)
+
+
+def _widen(shortlist: Shortlist, rows: Tensor, wider: Shortlist) -> Shortlist:
+    extra = (0, wider.tokens.shape[1] - shortlist.tokens.shape[1])
+    return Shortlist(
+        F.pad(shortlist.lprobs, extra, value=-math.inf).index_copy_(0, rows, wider.lprobs),
+        F.pad(shortlist.tokens, extra).index_copy_(0, rows, wider.tokens),
+    )

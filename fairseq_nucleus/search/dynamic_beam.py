@@ -1,0 +1,40 @@
+"""Dynamic beam search (Shaham and Levy, arXiv 2107.09729)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from ..settings import DEFAULT_P, check
+from .beam import BeamSearch
+from .frontier import Frontier
+from .nucleus import nucleus_size
+
+
+class DynamicBeamSearch(BeamSearch):
+    """Keeps the nucleus of one distribution over all of a sentence's candidates.
+
+    Cost: one decoder row while the model is sure, more while it hesitates.
+
+    Args:
+        p: the nucleus mass.
+        common: as for `BeamSearch`.
+    """
+
+    name = "dynamic-beam"
+    stops_on_score = True
+
+    def __init__(self, tgt_dict: Any, p: float = DEFAULT_P, **common: Any) -> None:
+        super().__init__(tgt_dict, **common)
+        self.p = check("search_p", p)
+
+    def keep_per_sentence(self, frontier: Frontier, ranked: Tensor) -> Tensor | None:
+        if self.p == 1:
+            return None
+        log_total = frontier.rows.to_grid(frontier.scores + frontier.log_mass, -math.inf).logsumexp(1)
+        return nucleus_size(ranked, log_total, self.p)
+
+    def signature(self) -> dict[str, Any]:
+        return {"p": self.p}

@@ -1,0 +1,67 @@
+"""What a search sees at one step, and what it returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..rows import Rows
+from .topk import Shortlist, top_tokens
+
+
+@dataclass
+class Frontier:
+    """The R live prefixes of S sentences, with their next-token distributions over V tokens."""
+
+    rows: Rows
+    lprobs: Tensor  # [R, V] float32, -inf where a token is not allowed
+    scores: Tensor  # [R]
+    tokens: Tensor  # [R, 1 + step], from the decoder's start symbol
+    eos: int
+    prompt_lengths: Tensor | int = 0  # [R] forced tokens
+    seeds: np.ndarray | None = None  # [S] what a sentence's random draws depend on
+    logit_offset: Tensor | None = None  # [R] logits minus log-probabilities
+    known_log_mass: Tensor | None = None  # [R]
+    # An impatient search never waits for the device to learn whether its shortlists were long enough.
+    # It adds the question to `doubts`, and the caller repeats the step patiently if any is true.
+    patient: bool = True
+    doubts: list[Tensor] = field(default_factory=list)
+    _shortlist: Shortlist | None = field(default=None, init=False)
+
+    @property
+    def step(self) -> int:
+        return self.tokens.shape[1] - 1
+
+    @property
+    def log_mass(self) -> Tensor:
+        """[R] the log of each row's allowed mass."""
+        if self.known_log_mass is None:
+            self.known_log_mass = self.lprobs.logsumexp(1)
+        return self.known_log_mass
+
+    def shortlist(self, at_least: int) -> Shortlist:
+        """Each row's best tokens, found once for all who ask."""
+        if self._shortlist is None or self._shortlist.tokens.shape[1] < min(at_least, self.lprobs.shape[1]):
+            self._shortlist = top_tokens(self.lprobs, at_least)
+        return self._shortlist
+
+    def to_widen(self, unsure: Tensor) -> Tensor | None:
+        """The indices at which `unsure` is true, if there are any and the search may wait for them."""
+        if not self.patient:
+            self.doubts.append(unsure.any())
+            return None
+        indices = torch.nonzero(unsure)[:, 0]
+        return indices if len(indices) else None
+
+
+class Candidates(NamedTuple):
+    """Each sentence's surviving extensions in rank order. All are [S, K]; a score of -inf is an empty place."""
+
+    scores: Tensor
+    parents: Tensor  # rows of the frontier
+    tokens: Tensor
+    token_scores: Tensor

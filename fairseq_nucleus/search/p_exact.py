@@ -1,0 +1,43 @@
+"""p-exact search (Shaham and Levy, arXiv 2107.09729)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..settings import DEFAULT_P, DEFAULT_SCORES, check
+from .beam import BeamSearch, PrefixRule
+from .frontier import Frontier
+from .nucleus import row_nuclei
+
+
+class PExactSearch(BeamSearch):
+    """Extends each prefix only by the tokens of its own nucleus.
+
+    Cost: the tree widens at every uncertain token, so it reaches the cap unless `p` is low or a bound cuts it.
+
+    Args:
+        p: the nucleus mass.
+        scores: "renormalized" rescales a nucleus to hold its row's allowed mass, so that a forced token
+            keeps the model's log-probability. "original" adds up the model's own.
+        common: as for `BeamSearch`.
+    """
+
+    name = "p-exact"
+    stops_on_score = True
+    prefixes_are_independent = True
+
+    def __init__(
+        self, tgt_dict: Any, p: float = DEFAULT_P, scores: str = DEFAULT_SCORES, **common: Any
+    ) -> None:
+        super().__init__(tgt_dict, **common)
+        self.p = check("search_p", p)
+        self.scores = check("search_scores", scores)
+
+    def keep_per_prefix(self, frontier: Frontier) -> PrefixRule | None:
+        if self.p == 1:
+            return None
+        size, log_held = row_nuclei(frontier, self.p)
+        return PrefixRule(size, frontier.log_mass - log_held if self.scores == "renormalized" else None)
+
+    def signature(self) -> dict[str, Any]:
+        return {"p": self.p, "scores": self.scores}

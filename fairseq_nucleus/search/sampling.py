@@ -1,0 +1,102 @@
+"""Sampling whose draws depend on the seed and the sentence, not on the batch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import SettingsError
+from ..rows import Rows
+from ..settings import check_truncation
+from .beam import BeamSearch
+from .frontier import Candidates, Frontier
+from .nucleus import row_nuclei
+
+
+class SamplingSearch(BeamSearch):
+    """Draws `beam` independent samples. As in fairseq, truncation does not rescale the scores.
+
+    Cost: one decoder row for each unfinished sample. It runs in `NucleusGenerator` only.
+
+    Args:
+        top_k, top_p: at most one truncation.
+        seed: by default, drawn from torch's generator.
+        common: as for `BeamSearch`.
+    """
+
+    name = "sampling"
+
+    def __init__(
+        self,
+        tgt_dict: Any,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(tgt_dict, **common)
+        truncation = {"sampling_topk": top_k, "sampling_topp": top_p}
+        check_truncation({name: value for name, value in truncation.items() if value is not None})
+        self.top_k, self.top_p = top_k, top_p
+        self.seed = int(torch.randint(2**31, ())) if seed is None else seed
+
+    def choose(self, frontier: Frontier, cap: int) -> Candidates:
+        if frontier.seeds is None:
+            raise SettingsError("SamplingSearch runs in NucleusGenerator only")
+        draws, parents = frontier.rows, torch.arange(frontier.rows.count, device=frontier.rows.device)
+        if frontier.step == 0:  # the one empty prefix starts every sample
+            draws = Rows(draws.sentences, draws.widths * cap, draws.device)
+            parents = draws.groups
+        keys = _mix(self.seed, np.repeat(frontier.seeds, draws.widths), frontier.step, draws.ranks)
+        lprobs, listed = self._truncate(frontier)
+        if listed is not None:
+            # Noise goes with the token, not its rank, so that rounding in the ranks changes no draw.
+            lprobs = torch.full_like(frontier.lprobs, -math.inf).scatter_(1, listed, lprobs)
+        tokens = _draw(lprobs, parents, keys, draws)
+        token_scores = frontier.lprobs[parents, tokens]
+        return Candidates(
+            draws.to_grid(frontier.scores[parents] + token_scores, -math.inf),
+            *(draws.to_grid(values, 0) for values in (parents, tokens, token_scores)),
+        )
+
+    def _truncate(self, frontier: Frontier) -> tuple[Tensor, Tensor | None]:
+        """The log-probabilities to draw from, and their tokens if they are not the whole vocabulary."""
+        if self.top_k is not None:
+            lprobs, tokens = frontier.shortlist(self.top_k)
+            return lprobs[:, : self.top_k], tokens[:, : self.top_k]
+        if self.top_p is None or self.top_p == 1:
+            return frontier.lprobs, None
+        size, _ = row_nuclei(frontier, self.top_p)
+        lprobs, tokens = frontier.shortlist(int(size.max()) if frontier.patient else 1)
+        outside = torch.arange(tokens.shape[1], device=tokens.device) >= size[:, None]
+        return lprobs.masked_fill(outside, -math.inf), tokens
+
+    def signature(self) -> dict[str, Any]:
+        return {"top-k": self.top_k, "top-p": self.top_p}
+
+
+def _draw(lprobs: Tensor, parents: Tensor, keys: np.ndarray, draws: Rows) -> Tensor:
+    """The Gumbel-max trick on a block of tokens, then within it: 2 sqrt(V) random numbers, not V."""
+    vocab = lprobs.shape[1]
+    side = math.isqrt(vocab - 1) + 1
+    blocks = F.pad(lprobs, (0, side * side - vocab), value=-math.inf).view(-1, side, side)
+    uniform = ((_mix(keys[:, None], np.arange(2 * side)) >> np.uint64(12)) + 0.5) / 2**52
+    noise = draws.tensor(-np.log(-np.log(uniform)).astype(np.float32))
+    block = (blocks.logsumexp(2)[parents] + noise[:, :side]).argmax(1)
+    return block * side + (blocks[parents, block] + noise[:, side:]).argmax(1)
+
+
+def _mix(*parts: np.ndarray | int) -> np.ndarray:
+    """Hash integers, with broadcasting, by SplitMix64's finalizer."""
+    state = np.zeros(1, np.uint64)
+    for part in parts:
+        state = state + np.asarray(part).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        state = state ^ (state >> np.uint64(31))
+    return state
