@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,19 @@ from torch import Tensor
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+# glibc reuses blocks up to 32 MB. It maps larger ones afresh, and their page faults cost as much as a softmax.
+_HOST_BLOCK_BYTES = 24 << 20
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
 
 
 def is_host(device: torch.device) -> bool:
     """Whether tensors on `device` can be read without waiting for it."""
     return device.type == "cpu"
+
+
+def rows_at_once(device: torch.device, columns: int) -> int:
+    """How many float32 rows of this width to work on together."""
+    return max(1, _HOST_BLOCK_BYTES // (4 * columns)) if is_host(device) else sys.maxsize
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -30,6 +38,13 @@ def to_host(*tensors: Tensor) -> list[np.ndarray]:
     flat = torch.cat([tensor.flatten().float() for tensor in tensors]).cpu()
     parts = flat.split([tensor.numel() for tensor in tensors])
     return [part.view(like.shape).to(like.dtype).numpy() for part, like in zip(parts, tensors, strict=True)]
+
+
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """numpy asks Linux for huge pages and torch does not, which costs a page fault for every 4 KB."""
+    if like.device.type == "cpu" and like.dtype == torch.float32 and all(shape):
+        return torch.from_numpy(np.empty(shape, np.float32))
+    return like.new_empty(shape)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -168,6 +168,9 @@ class GeneratorSettings:
                 f"--min-len must be at most --max-len-b ({self.max_len_b}), got {self.min_len}"
             )
 
+    def by_flag_name(self) -> dict[str, Any]:
+        return {s.metadata["name"]: getattr(self, s.name) for s in fields(self) if s.metadata}
+
     @classmethod
     def from_config(cls, config: Any) -> GeneratorSettings:
         """Read fairseq's generation config or parsed flags."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from .. import devices
+
 _STEPS_OF_ROOM = 16
 
 
@@ -45,7 +47,7 @@ class TreeCache:
             kept = table.index_select(2, live)
             if not reuse_tables or table.shape[2] < capacity:
                 # Ask for more than is needed, so that a growing tree is seldom moved.
-                table = self.tables[layer] = table.new_empty(
-                    2, table.shape[1], capacity * 3 // 2, table.shape[3]
+                table = self.tables[layer] = devices.large_empty(
+                    table, 2, table.shape[1], capacity * 3 // 2, table.shape[3]
                 )
             table[:, :, : self.used] = kept

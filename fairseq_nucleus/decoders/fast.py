@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import devices
 from ..rows import Rows
 from .attention import Attend, attend_to_past, attend_to_source
 from .cache import TreeCache
@@ -30,11 +31,8 @@ class SourceMemory:
     lengths: np.ndarray  # [B]
 
     def attention(self, rows: Rows) -> Attend:
-        lengths = self.lengths[rows.sentences, None]
-        places = np.arange(lengths.max())
-        slots = self.starts[rows.sentences, None] + np.minimum(places, lengths - 1)
         table = next(iter(self.tables.values()))
-        return attend_to_source(rows.tensor(slots), rows.tensor(places >= lengths), rows, table)
+        return attend_to_source(self.starts[rows.sentences], self.lengths[rows.sentences], rows, table)
 
 
 class FastDecoder:
@@ -64,7 +62,9 @@ class FastDecoder:
             return None
         order, lengths, groups = (self.encoder or partial(run_own_encoder, self.model.encoder))(source)
         tables = {
-            i: self._like.new_empty(2, cross.heads, int(lengths.sum()), cross.key.out_features // cross.heads)
+            i: devices.large_empty(
+                self._like, 2, cross.heads, int(lengths.sum()), cross.key.out_features // cross.heads
+            )
             for i, cross in attending.items()
         }
         filled = 0
@@ -80,7 +80,15 @@ class FastDecoder:
     def predict(self, features: Tensor, block: slice, temperature: float, with_offset: bool) -> Prediction:
         if self.output is None:
             return from_model(self.model, features[block, None], None, temperature, with_offset)
-        logits = self.output(features[block])
+        features = features[block]
+        at_once = devices.rows_at_once(features.device, self.output.width) * 5 // 4
+        if len(features) <= at_once:
+            logits = self.output(features)
+        else:  # one wide sentence
+            logits = devices.large_empty(features, len(features), self.output.width)
+            parts = -(-len(features) // at_once)
+            for some, place in zip(features.tensor_split(parts), logits.tensor_split(parts), strict=True):
+                place.copy_(self.output(some))
         for token in self.layout.absent_tokens:
             logits[:, token] = -torch.inf
         return from_logits(logits, temperature, with_offset)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import platform
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -31,35 +34,55 @@ class Product:
             weights[0], biases[0] = weights[0] * scale, biases[0] * scale
         weight = torch.cat(weights) if len(layers) > 1 else weights[0]
         bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
+        self.width = len(weight)
         if int8:
             self._kernel = _int8_by_row(weight, bias) if _int8_weight_range() else _int8_public(weight, bias)
-        elif devices.is_host(weight.device) and weight.dtype == torch.float32 and _can_pack():
-            self._kernel = _packed(weight, bias)
+        elif devices.is_host(weight.device) and weight.dtype == torch.float32:
+            self._kernel = _host_kernel()(weight, bias)
         else:
-            self._kernel = lambda x: F.linear(x, weight, bias)
+            self._kernel = _plain(weight, bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._kernel(x)
 
 
-def _packed(weight: Tensor, bias: Tensor | None) -> Kernel:
+def _plain(weight: Tensor, bias: Tensor | None) -> Kernel:
+    return lambda x: F.linear(x, weight, bias)
+
+
+def _onednn(weight: Tensor, bias: Tensor | None) -> Kernel:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
     multiply = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: multiply(x, packed, bias, "none", [], "")
 
 
+def _mkl(weight: Tensor, bias: Tensor | None) -> Kernel:
+    """Packed weights serve any number of rows, but torch uses them only if told that the number matches."""
+    packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), 4 * _TYPICAL_ROWS)
+    shape_only = torch.tensor(torch.nan).expand(weight.shape)
+    multiply = torch.ops.mkl._mkl_linear.default
+    return lambda x: multiply(x, packed, shape_only, bias, len(x))
+
+
 @cache
-def _can_pack() -> bool:
-    try:
-        return torch.equal(_packed(torch.eye(4), None)(torch.ones(2, 4)), torch.ones(2, 4))
-    except UNAVAILABLE:
-        return False
+def _host_kernel() -> Callable[[Tensor, Tensor | None], Kernel]:
+    """The first that this torch has and that multiplies correctly. MKL is tuned for Intel's processors only."""
+    weight, bias = torch.arange(203 * 131.0).sin().view(203, 131), torch.arange(203.0)
+    inputs = [torch.arange(rows * 131.0).cos().view(rows, 131) for rows in (1, 7, 700)]
+    cpu_info = Path("/proc/cpuinfo")
+    is_intel = "GenuineIntel" in (cpu_info.read_text() if cpu_info.exists() else platform.processor())
+    for make in (_mkl, _onednn) if is_intel else (_onednn,):
+        with suppress(*UNAVAILABLE):
+            kernel = make(weight, bias)
+            if all(torch.allclose(kernel(x), F.linear(x, weight, bias), atol=1e-3) for x in inputs):
+                return make
+    return _plain
 
 
 def _quantize_rows(x: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     """x as whole numbers within +-largest, and each row's scale [N, 1]."""
     scale = x.abs().amax(1, keepdim=True).clamp_(min=1e-20).div_(largest)
-    return (x / scale).round_(), scale
+    return (x * scale.reciprocal()).round_(), scale
 
 
 def _int8_by_row(weight: Tensor, bias: Tensor | None, weight_range: int | None = None) -> Kernel:

@@ -22,8 +22,6 @@ from .pool import Extensions, Pool, Prefixes
 
 logger = logging.getLogger("fairseq_nucleus")
 
-# glibc maps a block above 32 MB afresh each time, and its page faults cost as much as the softmax.
-_HOST_BLOCK_BYTES = 24 << 20
 PROGRESS_SECONDS = 30.0
 
 
@@ -66,11 +64,8 @@ class Loop:
         tokens, scores = rows.tensor(prefixes.tokens), rows.tensor(prefixes.scores)
         predict = state.advance(tokens, rows)
         wants_logits = self.search.penalty is not None and self.search.penalty.space == "logits"
-        block_rows = (
-            _HOST_BLOCK_BYTES // (4 * self.vocab_size) if devices.is_host(rows.device) else rows.count
-        )
         widths, survivors = [], []
-        for block, span in rows.blocks(max(1, block_rows)):
+        for block, span in rows.blocks(devices.rows_at_once(rows.device, self.vocab_size)):
             prediction = predict(span, self.allowed.settings.temperature, wants_logits)
             found = self._candidates(batch, block, prediction, tokens[span], scores[span], ledger.cap)
             found = found._replace(parents=found.parents + span.start)

@@ -19,7 +19,7 @@ from .pretrained import Pretrained
 logger = logging.getLogger("fairseq_nucleus")
 
 _FAMILIES = {"t5": t5.convert, "bart": bart.convert}
-_LANGUAGES = {"source_lang": "source", "target_lang": "target"}
+_LANGUAGES = ("source", "target")
 # transformers' name: ours, the value that means "not set", and what to add. Its lengths count the start
 # symbol, and its maximum also counts EOS.
 _DECODING = {
@@ -55,18 +55,22 @@ def import_model(name: str, destination: Path) -> None:
         except KeyError as missing:
             raise InputError(f"{name} lacks {missing}, which a {family} model for generation has") from None
         manifest["decoding"] = _decoding(pretrained.generation_config()) | converted.decoding
-        args = Namespace(task="translation", data=".", **_LANGUAGES, **converted.settings)
-        history = [
-            {"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}
-        ]
-        state = {"args": args, "model": converted.weights, "optimizer_history": history, "extra_state": {}}
-        with open(folder / CHECKPOINT_FILES[0], "wb") as file:
-            torch.save(state, file)
+        save_checkpoint(folder / CHECKPOINT_FILES[0], converted.settings, _LANGUAGES, converted.weights)
         entries = "".join(f"{symbol} 1\n" for symbol in converted.symbols)
-        for language in _LANGUAGES.values():
+        for language in _LANGUAGES:
             (folder / f"dict.{language}.txt").write_text(entries, encoding="utf-8")
         for new_name, path in converted.files.items():
             shutil.copyfile(path, folder / new_name)
+
+
+def save_checkpoint(path: Path, settings: dict[str, Any], languages: tuple[str, str], weights: Any) -> None:
+    """A checkpoint of the `args` kind, which every fairseq build reads."""
+    args = Namespace(
+        task="translation", data=".", source_lang=languages[0], target_lang=languages[1], **settings
+    )
+    history = [{"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}]
+    with open(path, "wb") as file:
+        torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": {}}, file)
 
 
 def _decoding(config: dict[str, Any]) -> dict[str, Any]:

@@ -21,9 +21,7 @@ _BARE_REPLACE_UNK = "@@ "  # what the flag holds when it is given no file
 
 def install() -> None:
     # Newer hydra releases warn at length about fairseq's use of them, which no user can change.
-    warnings.filterwarnings(
-        "ignore", r"\s*(The version_base parameter|'config' is validated against ConfigStore)"
-    )
+    warnings.filterwarnings("ignore", "(?s).*(hydra[.]cc/docs|is no longer experimental)")
     wrap(TransformerEncoderLayerBase, "_load_from_state_dict", _load_encoder_layer)
     wrap(utils, "load_align_dict", _load_align_dict)
     wrap(utils, "post_process_prediction", _post_process_prediction)

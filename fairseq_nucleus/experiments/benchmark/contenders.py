@@ -1,0 +1,46 @@
+"""The rows that the benchmark can run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Contender(NamedTuple):
+    engine: str
+    flags: str = ""  # after the model's own decoding settings
+    against: tuple[str, ...] = ()
+    timed: bool = True
+
+
+PEERS = ("transformers", "ctranslate2")
+# Sentences a batch, for each engine. Each is tried once, and the fastest is repeated.
+BATCH_SIZES = {
+    "ours": [100, 300],
+    "stock": [16, 32, 64],
+    "stock-wide": [1, 2],
+    "transformers": [16, 32, 64],
+    "ctranslate2": [16, 32, 64],
+}
+
+_FLOAT32 = ("stock", "transformers", "ctranslate2")
+_DYNAMIC = "--search dynamic-beam --search-p 0.7"
+_WIDE = "--beam 320 --unnormalized"
+_P_EXACT = "--search p-exact --search-p 0.6"
+
+CONTENDERS = {
+    "stock": Contender("stock"),
+    "transformers": Contender("transformers"),
+    "ctranslate2": Contender("ctranslate2"),
+    "ctranslate2-int8": Contender("ctranslate2", "--int8"),
+    "beam": Contender("ours", "--search beam", _FLOAT32),
+    "dynamic": Contender("ours", _DYNAMIC, _FLOAT32),
+    "dynamic-int8": Contender("ours", f"{_DYNAMIC} --int8", ("stock", "ctranslate2-int8")),
+    "p-exact": Contender("ours", _P_EXACT, _FLOAT32),
+    "penalty": Contender("ours", "--search penalty --repetition-penalty 1.05", _FLOAT32),
+    "stock-320": Contender("stock-wide", _WIDE),
+    "dynamic-320": Contender("ours", f"--search dynamic-beam --search-p 0.6 {_WIDE}", ("stock-320",)),
+    "p-exact-320": Contender("ours", f"{_P_EXACT} {_WIDE}", ("stock-320",)),
+    "p-exact-320-floor": Contender("ours", f"{_P_EXACT} {_WIDE} --optimal-bound", timed=False),
+    "p-exact-0.9-320": Contender("ours", f"--search p-exact --search-p 0.9 {_WIDE}", ("stock-320",)),
+}
+DEFAULT = [*_FLOAT32, "ctranslate2-int8", "beam", "dynamic", "dynamic-int8"]

@@ -1,0 +1,73 @@
+"""`fairseq-generate` with counters. The first argument is the JSON file to write them to."""
+
+from __future__ import annotations
+
+import json
+import resource
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.sequence_generator import EnsembleModel
+from fairseq_cli import generate
+
+from ...decoders.products import Product
+from ...generator import NucleusGenerator, passes
+from ...generator.ledger import Ledger
+from ...plugin.patching import wrap
+from ...rows import Rows
+
+counts: Any = Counter()
+
+
+def _count_stock_rows(forward: Callable[..., Any], model: Any, tokens: Any, *args: Any) -> Any:
+    counts["rows"] += len(tokens)
+    return forward(model, tokens, *args)
+
+
+def _count_our_rows(log_totals: Callable[..., Any], generator: NucleusGenerator) -> None:
+    counts["rows"] += generator.totals.rows
+    log_totals(generator)
+
+
+def _time_product(multiply: Callable[..., Any], *args: Any) -> Any:
+    start = time.perf_counter()
+    result = multiply(*args)
+    counts["product_seconds"] += time.perf_counter() - start
+    return result
+
+
+def _decode_with_optimal_bound(decode: Callable[..., Any], *args: Any) -> Any:
+    """Count the rows of one pass that is told each result's score beforehand."""
+    batch, decoder, loop, policy, cap, nbest, device = args
+    outcomes = decode(*args)
+    floors = np.array([outcome.hypotheses[-1].score for outcome in outcomes])
+    ledger = Ledger(policy, cap, nbest, loop.allowed.eos, batch.limits, floors)
+    rows = Rows.one_each(np.arange(len(batch)), device)
+    loop.run(batch, decoder.start(batch.source, rows), rows, ledger)
+    for outcome, widths in zip(outcomes, ledger.results()[1], strict=True):
+        outcome.rows = sum(widths)
+    return outcomes
+
+
+def main() -> None:
+    destination = Path(sys.argv.pop(1))
+    wrap(EnsembleModel, "forward_decoder", _count_stock_rows)
+    wrap(NucleusGenerator, "log_totals", _count_our_rows)
+    if "--cpu" in sys.argv or not torch.cuda.is_available():  # a GPU's products return before they finish
+        wrap(Product, "__call__", _time_product)
+    if "--optimal-bound" in sys.argv:
+        sys.argv.remove("--optimal-bound")
+        wrap(passes, "decode", _decode_with_optimal_bound)
+    generate.cli_main()
+    counts["max_rss"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    destination.write_text(json.dumps(counts))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Decodes with transformers or CTranslate2, as a JSON job file says, and writes the result over that file.
+
+It is run as a script, so that neither fairseq nor this package counts towards a peer's memory.
+"""
+
+from __future__ import annotations
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+
+def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) -> tuple[list[Any], float]:
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(job["origin"], dtype=torch.float32)
+    model.to(job["device"]).eval()
+    order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
+    outputs: list[Any] = [None] * len(sources)
+    seconds = 0.0
+    for first in range(0, len(order), job["batch_size"]):
+        some = order[first : first + job["batch_size"]]
+        batch = tokenizer.pad({"input_ids": [sources[i] for i in some]}, return_tensors="pt").to(
+            job["device"]
+        )
+        start = time.perf_counter()
+        with torch.inference_mode():
+            # Its other settings are the model's own. Early stopping is fairseq's rule, and the faster one.
+            found = model.generate(
+                **batch, num_beams=job["beam"], max_length=job["max_len_b"] + 2, early_stopping=True
+            ).tolist()
+        seconds += time.perf_counter() - start
+        for i, ids in zip(some, found, strict=True):
+            outputs[i] = ids
+    return outputs, seconds
+
+
+def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) -> tuple[list[Any], float]:
+    import ctranslate2
+
+    translator = ctranslate2.Translator(
+        job["converted"],
+        device=job["device"],
+        compute_type="int8" if job["int8"] else "float32",
+        intra_threads=job["threads"],
+    )
+    pieces = [tokenizer.convert_ids_to_tokens(ids) for ids in sources]
+    start = time.perf_counter()
+    found = translator.translate_batch(
+        pieces,
+        target_prefix=[[tokenizer.bos_token]] * len(pieces) if job["force_bos"] else None,
+        max_batch_size=job["batch_size"],
+        beam_size=job["beam"],
+        length_penalty=job["lenpen"],
+        min_decoding_length=job["min_len"],
+        max_decoding_length=job["max_len_b"],
+        no_repeat_ngram_size=job["no_repeat_ngram_size"],
+    )
+    seconds = time.perf_counter() - start
+    return [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in found], seconds
+
+
+def main() -> None:
+    path = Path(sys.argv[1])
+    job = json.loads(path.read_text())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job["origin"])
+    sources = tokenizer(job["sources"], truncation=True, max_length=job["max_source_tokens"])["input_ids"]
+    outputs, seconds = {"transformers": _transformers, "ctranslate2": _ctranslate2}[job["engine"]](
+        job, tokenizer, sources
+    )
+    texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    max_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    path.write_text(
+        json.dumps({"texts": [text.strip() for text in texts], "seconds": seconds, "max_rss": max_rss})
+    )
+
+
+if __name__ == "__main__":
+    main()
