@@ -23,9 +23,7 @@ __all__ = [
 
 if find_spec("fairseq") is not None:
     # Importing fairseq would otherwise start each of our commands with advice to install tensorboardX.
-    logging.getLogger("fairseq.tasks.text_to_speech").addFilter(
-        lambda record: "tensorboardX" not in str(record.msg)
-    )
+    logging.getLogger("fairseq.tasks.text_to_speech").addFilter(lambda record: "tensorboardX" not in str(record.msg))
 
     from . import models, plugin  # noqa: F401  (importing models registers the architectures)
     from .generator import NucleusGenerator

@@ -164,9 +164,7 @@ class GeneratorSettings:
         if self.nbest > self.beam_size:
             raise SettingsError(f"--nbest must be at most --beam ({self.beam_size}), got {self.nbest}")
         if self.max_len_a == 0 and self.min_len > self.max_len_b:
-            raise SettingsError(
-                f"--min-len must be at most --max-len-b ({self.max_len_b}), got {self.min_len}"
-            )
+            raise SettingsError(f"--min-len must be at most --max-len-b ({self.max_len_b}), got {self.min_len}")
 
     def by_flag_name(self) -> dict[str, Any]:
         return {s.metadata["name"]: getattr(self, s.name) for s in fields(self) if s.metadata}
@@ -240,10 +238,7 @@ def check_config(config: Any) -> None:
     else:
         check_sampling(settings.beam_size, settings.nbest)
         check_truncation(truncation(config))
-    if (
-        getattr(config, "replace_unk", None) is not None
-        and str(getattr(config, "print_alignment", "")) == "soft"
-    ):
+    if getattr(config, "replace_unk", None) is not None and str(getattr(config, "print_alignment", "")) == "soft":
         raise SettingsError("--replace-unk needs hard alignments, got --print-alignment soft")
 
 

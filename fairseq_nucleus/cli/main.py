@@ -14,9 +14,7 @@ COMMANDS = {"import": import_, "prepare": prepare, "path": path}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="fairseq-nucleus", description="Models and data for fairseq_nucleus."
-    )
+    parser = argparse.ArgumentParser(prog="fairseq-nucleus", description="Models and data for fairseq_nucleus.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():

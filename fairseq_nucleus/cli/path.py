@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 import shlex
-from pathlib import Path
 
-USER_DIR = Path(__file__).resolve().parents[1]
+from ..version import USER_DIR
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +17,4 @@ def run(args: argparse.Namespace) -> None:
 
 
 def generate_command(data: str, flags: list[str]) -> str:
-    return shlex.join(
-        ["fairseq-generate", data, "--user-dir", str(USER_DIR), *flags, "--search", "dynamic-beam"]
-    )
+    return shlex.join(["fairseq-generate", data, "--user-dir", str(USER_DIR), *flags, "--search", "dynamic-beam"])

@@ -49,9 +49,7 @@ def attend_to_source(starts: np.ndarray, lengths: np.ndarray, rows: Rows, table:
 
 def _runs(starts: np.ndarray, lengths: np.ndarray) -> Tensor:
     """The ranges from each of `starts`, one after another."""
-    return torch.from_numpy(
-        np.arange(lengths.sum()) + np.repeat(starts + lengths - lengths.cumsum(), lengths)
-    )
+    return torch.from_numpy(np.arange(lengths.sum()) + np.repeat(starts + lengths - lengths.cumsum(), lengths))
 
 
 def _gathered(queries: Tensor, table: Tensor, slots: Tensor, mask: Tensor | None) -> Tensor:
@@ -79,9 +77,7 @@ def _in_place(slots: Tensor, lengths: np.ndarray, bias: Tensor | None, table: Te
 
     def attend(queries: Tensor, table: Tensor) -> Tensor:
         keys, values = table.view(2, -1, size)
-        torch.sparse.sampled_addmm(
-            scores, queries.transpose(0, 1).reshape(-1, size), keys.T, beta=0, out=scores
-        )
+        torch.sparse.sampled_addmm(scores, queries.transpose(0, 1).reshape(-1, size), keys.T, beta=0, out=scores)
         weights = grid.scatter_(1, cells, scores.values().view(heads, -1)) if ragged else scores.values()
         weights = weights.view(heads, count, longest)
         weights = (weights if bias is None else weights + bias[:, None]).softmax(2)

@@ -19,9 +19,7 @@ class TreeCache:
         self.used = used
 
     def select(self, parents: Tensor, keep_original: bool) -> TreeCache:
-        selected = TreeCache(
-            list(self.tables) if keep_original else self.tables, self.slots[parents], self.used
-        )
+        selected = TreeCache(list(self.tables) if keep_original else self.tables, self.slots[parents], self.used)
         if keep_original:
             selected._collect(reuse_tables=False)
         return selected

@@ -80,9 +80,5 @@ def run_own_encoder(encoder: Any, source: Source) -> Encoded:
     output = encoder.forward_torchscript(source)
     states = output["encoder_out"][0].transpose(0, 1)  # [B, T, C]
     masks = output["encoder_padding_mask"]
-    real = (
-        ~masks[0].bool()
-        if masks and masks[0] is not None
-        else torch.ones_like(states[..., 0], dtype=torch.bool)
-    )
+    real = ~masks[0].bool() if masks and masks[0] is not None else torch.ones_like(states[..., 0], dtype=torch.bool)
     return Encoded(np.arange(len(states)), real.sum(1).cpu().numpy(), iter([states[real]]))

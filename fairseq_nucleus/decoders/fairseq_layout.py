@@ -49,9 +49,7 @@ def layout_of(model: Any) -> TransformerLayout:
     except Unsupported:
         encoder = None
     output = linear(decoder.output_projection) if decoder.adaptive_softmax is None else None
-    return TransformerLayout(
-        _decoder(decoder, hasattr(model, "encoder")), encoder, output, decoder.padding_idx
-    )
+    return TransformerLayout(_decoder(decoder, hasattr(model, "encoder")), encoder, output, decoder.padding_idx)
 
 
 def require_stock(module: Any, classes: tuple[type, ...], methods: tuple[str, ...] = ("forward",)) -> None:
@@ -117,12 +115,7 @@ def _layer(layer: Any, stock: type, has_encoder: bool) -> LayerLayout:
 def _attention(attention: Any, norm: nn.Module) -> AttentionLayout:
     require_stock(attention, (MultiheadAttention,), ("forward", "apply_sparse_mask"))
     pruned = attention.num_heads * attention.head_dim != attention.out_proj.out_features
-    if (
-        attention.bias_k is not None
-        or attention.add_zero_attn
-        or getattr(attention, "use_xformers", 0)
-        or pruned
-    ):
+    if attention.bias_k is not None or attention.add_zero_attn or getattr(attention, "use_xformers", 0) or pruned:
         raise Unsupported("attention with extra keys, pruned heads or xformers")
     return AttentionLayout(
         norm,

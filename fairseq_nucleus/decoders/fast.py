@@ -55,9 +55,7 @@ class FastDecoder:
         return FastState(self, self._remember(source), TreeCache(tables, slots, 0))
 
     def _remember(self, source: Source) -> SourceMemory | None:
-        attending = {
-            i: cross for i, layer in enumerate(self.layers) if (cross := layer.layout.cross_attention)
-        }
+        attending = {i: cross for i, layer in enumerate(self.layers) if (cross := layer.layout.cross_attention)}
         if not attending:
             return None
         order, lengths, groups = (self.encoder or partial(run_own_encoder, self.model.encoder))(source)
@@ -105,9 +103,7 @@ class FastState:
         fresh = self.past.extend()
         bias = None
         if stack.position_bias is not None:
-            bias = stack.position_bias(
-                torch.arange(1 - tokens.shape[1], 1, device=tokens.device)
-            ).contiguous()
+            bias = stack.position_bias(torch.arange(1 - tokens.shape[1], 1, device=tokens.device)).contiguous()
         to_past = attend_to_past(self.past.slots, bias, self.past.tables[0])
         to_source = None if self.source is None else self.source.attention(rows)
 

@@ -33,7 +33,9 @@ class DecoderState(Protocol):
 
 
 class Decoder(Protocol):
-    description: str
+    @property
+    def description(self) -> str:
+        """Which path this is, for the log."""
 
     def bytes_per_token(self) -> int:
         """Roughly what one more token adds to one row's state."""

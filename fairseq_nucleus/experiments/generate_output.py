@@ -20,9 +20,7 @@ def run_python(*arguments: str, env: dict[str, str] | None = None) -> subprocess
     done = subprocess.run([sys.executable, *arguments], capture_output=True, env=env, check=False)
     if done.returncode:
         ending = done.stderr.decode(errors="replace").strip().splitlines()[-3:]
-        raise NucleusError(
-            f"{' '.join(arguments[:2])} ended with status {done.returncode}: {' / '.join(ending)}"
-        )
+        raise NucleusError(f"{' '.join(arguments[:2])} ended with status {done.returncode}: {' / '.join(ending)}")
     return done
 
 

@@ -13,8 +13,6 @@ from ..decoders.general import GeneralDecoder, encode, reorder_encoded
 from ..errors import SettingsError
 from .batch import Batch
 
-_AT_ONCE = 32
-
 
 def add_alignments(
     models: list[Any], batch: Batch, results: list[list[dict[str, Any]]], kind: str, pad: int, eos: int
@@ -24,23 +22,17 @@ def add_alignments(
     if sources is None or sources.is_floating_point():
         raise SettingsError("--print-alignment and --replace-unk need a text source")
     extract = utils.extract_hard_alignment if kind == "hard" else utils.extract_soft_alignment
-    encoded = [encode(model, batch.source) for model in models]
-    pairs = [
-        (sentence, hypothesis) for sentence, hypotheses in enumerate(results) for hypothesis in hypotheses
-    ]
-    for start in range(0, len(pairs), _AT_ONCE):
-        some = pairs[start : start + _AT_ONCE]
-        order = torch.tensor([sentence for sentence, _ in some], device=sources.device)
-        previous = collate_tokens([h["tokens"] for _, h in some], pad, batch.start_token, False, True)
-        each = [
-            _attention(m, previous, reorder_encoded(m, e, order))
-            for m, e in zip(models, encoded, strict=True)
-        ]
-        for (sentence, hypothesis), weights in zip(some, torch.stack(each).mean(0).cpu(), strict=True):
+    for sentence, hypotheses in enumerate(results):
+        # One sentence at a time, without padding: an LSTM moves it to the other side, and misplaces its weights.
+        source = sources[sentence][sources[sentence] != pad]
+        alone = {**batch.part(sentence, sentence + 1).source, "src_tokens": source[None]}
+        previous = collate_tokens([h["tokens"] for h in hypotheses], pad, batch.start_token, False, True)
+        copies = torch.zeros(len(hypotheses), dtype=torch.long, device=source.device)
+        each = [_attention(m, previous, reorder_encoded(m, encode(m, alone), copies)) for m in models]
+        for hypothesis, weights in zip(hypotheses, torch.stack(each).mean(0), strict=True):
             tokens = hypothesis["tokens"].cpu()
-            weights = weights[: len(tokens)]
-            hypothesis["attention"] = weights.T.to(sources.device)
-            hypothesis["alignment"] = extract(weights, sources[sentence].cpu(), tokens, pad, eos)
+            hypothesis["attention"] = weights[: len(tokens)].T
+            hypothesis["alignment"] = extract(hypothesis["attention"].T.cpu(), source.cpu(), tokens, pad, eos)
 
 
 def _attention(model: Any, previous: Tensor, encoded: Any) -> Tensor:

@@ -50,9 +50,7 @@ class AllowedTokens:
             lprobs.index_fill_(0, places[0], -math.inf)
             lprobs[places] = forced_lprobs
             log_mass[places[0]] = forced_lprobs
-        only_pad_is_gone = step >= settings.min_len and not (
-            settings.unk_penalty or settings.no_repeat_ngram_size
-        )
+        only_pad_is_gone = step >= settings.min_len and not (settings.unk_penalty or settings.no_repeat_ngram_size)
         return log_mass if only_pad_is_gone else None
 
     def _block_ngrams(self, lprobs: Tensor, tokens: Tensor) -> None:

@@ -52,6 +52,4 @@ class _EnsembleState:
         return predict
 
     def select(self, parents: Tensor, rows: Rows, keep_original: bool) -> _EnsembleState:
-        return _EnsembleState(
-            [state.select(parents, rows, keep_original) for state in self.states], self.lm_weight
-        )
+        return _EnsembleState([state.select(parents, rows, keep_original) for state in self.states], self.lm_weight)

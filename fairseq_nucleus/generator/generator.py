@@ -109,9 +109,7 @@ class NucleusGenerator:
         results = [self._present(batch, sentence, outcome) for sentence, outcome in enumerate(outcomes)]
         self.totals.below_min_len += int((batch.limits < self.settings.min_len).sum())
         if self.settings.print_alignment:
-            add_alignments(
-                self.models, batch, results, self.settings.print_alignment, self.tgt_dict.pad(), self.eos
-            )
+            add_alignments(self.models, batch, results, self.settings.print_alignment, self.tgt_dict.pad(), self.eos)
         if self.settings.trace is not None:
             report.write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
         return results
@@ -140,9 +138,7 @@ class NucleusGenerator:
     def _decoder(self) -> Ensemble:
         if self.settings.int8:
             check_int8(self._weight.device.type == "cpu", self._weight.dtype == torch.float32)
-        return Ensemble(
-            [decoder_for(model, self.settings.int8) for model in self._all_models], self.lm_weight
-        )
+        return Ensemble([decoder_for(model, self.settings.int8) for model in self._all_models], self.lm_weight)
 
     def _read(self, sample: dict[str, Any], prefix_tokens: Tensor | None, bos_token: int | None) -> Batch:
         source, pad = sample["net_input"], self.tgt_dict.pad()
@@ -151,9 +147,7 @@ class NucleusGenerator:
         if self.settings.force_bos:
             prefix_tokens = with_bos(prefix_tokens, sample, self.tgt_dict)
         prefixes = np.zeros((count, 0), int) if prefix_tokens is None else prefix_tokens.long().cpu().numpy()
-        positions = [
-            m.max_decoder_positions() for m in self._all_models if hasattr(m, "max_decoder_positions")
-        ]
+        positions = [m.max_decoder_positions() for m in self._all_models if hasattr(m, "max_decoder_positions")]
         limits = self.settings.max_len_a * lengths + self.settings.max_len_b
         limits = np.clip(limits, 0, min(positions, default=2**31) - 1).astype(int)
         has_ids = torch.is_tensor(sample.get("id"))
@@ -178,14 +172,10 @@ class NucleusGenerator:
         outcomes: list[passes.Outcome] = []
         while len(outcomes) < len(batch):
             budget = self._row_budget(decoder, batch, device)
-            part = batch.part(
-                len(outcomes), min(len(batch), len(outcomes) + min(self._max_sentences, budget))
-            )
+            part = batch.part(len(outcomes), min(len(batch), len(outcomes) + min(self._max_sentences, budget)))
             loop = Loop(self.search, allowed, self.vocab_size, bool(self.lm_weight), budget)
             try:
-                outcomes += passes.decode(
-                    part, decoder, loop, self._policy, self.cap, self.settings.nbest, device
-                )
+                outcomes += passes.decode(part, decoder, loop, self._policy, self.cap, self.settings.nbest, device)
             except (RuntimeError, MemoryError) as error:
                 if not devices.is_out_of_memory(error):
                     raise
@@ -196,9 +186,7 @@ class NucleusGenerator:
                     ) from None
                 self._max_sentences, self._max_rows = len(part) // 2, max(self.cap, budget // 2)
                 self._max_rows = min(self._max_rows, budget)
-                logger.warning(
-                    f"out of memory with {len(part)} sentences at once; retrying with {len(part) // 2}"
-                )
+                logger.warning(f"out of memory with {len(part)} sentences at once; retrying with {len(part) // 2}")
             self._widest_alone = max(self._widest_alone, loop.widest_alone)
         return outcomes
 
@@ -212,9 +200,7 @@ class NucleusGenerator:
         device = main_input(batch.source).device
         results = [_as_fairseq(hypothesis, device) for hypothesis in outcome.hypotheses]
         best = outcome.hypotheses[0]
-        model_score = best.model_score + self.settings.unk_penalty * int(
-            (best.tokens == self.tgt_dict.unk()).sum()
-        )
+        model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())
         results[0]["trace"] = report.trace_record(int(batch.ids[sentence]), outcome, model_score)
         return results
 
@@ -223,9 +209,7 @@ def _own_search(search: Any, tgt_dict: Any) -> BeamSearch:
     if search is None or type(search) is fairseq_search.BeamSearch:
         return BeamSearch(tgt_dict)
     if not isinstance(search, BeamSearch):
-        raise SettingsError(
-            f"search_strategy must subclass fairseq_nucleus.BeamSearch, got {type(search).__name__}"
-        )
+        raise SettingsError(f"search_strategy must subclass fairseq_nucleus.BeamSearch, got {type(search).__name__}")
     if type(search).step is not BeamSearch.step:
         raise SettingsError(f"{type(search).__name__} overrides step, which NucleusGenerator never calls")
     return search

@@ -46,9 +46,7 @@ class Policy:
 class Ledger:
     """Arrays have one entry for each of the batch's B sentences. Prefixes below `floors` are dropped."""
 
-    def __init__(
-        self, policy: Policy, cap: int, nbest: int, eos: int, limits: np.ndarray, floors: np.ndarray
-    ) -> None:
+    def __init__(self, policy: Policy, cap: int, nbest: int, eos: int, limits: np.ndarray, floors: np.ndarray) -> None:
         self.policy, self.cap, self.eos, self.limits, self.floors = policy, cap, eos, limits, floors
         self.best = np.full((len(limits), nbest), -np.inf)  # the n best finished scores, best first
         self.best_cut = np.full(len(limits), -np.inf)  # the best score that the cap has cut
@@ -77,9 +75,7 @@ class Ledger:
             merged = -np.sort(-np.column_stack([self.best[sentences], final]))
             self.best[sentences] = merged[:, : self.best.shape[1]]
             ends &= final >= self.best[sentences, -1:]
-            self._kept.append(
-                (sentences[ends.nonzero()[0]], final[ends], prefixes.extend(found.pick(ends), 1))
-            )
+            self._kept.append((sentences[ends.nonzero()[0]], final[ends], prefixes.extend(found.pick(ends), 1)))
 
         if policy.bounds_sentences:
             # Scores are negative and only fall, so the kindest length gives a prefix's best possible end.
@@ -101,7 +97,5 @@ class Ledger:
             for i in np.flatnonzero(finals >= self.best[sentences, -1]):
                 scores = float(finals[i]), float(ended.model_scores[i])
                 path = int(ended.max_ranks[i]), widths[sentences[i]]
-                hypotheses[sentences[i]].append(
-                    Hypothesis(ended.tokens[i, 1:], ended.token_scores[i], *scores, *path)
-                )
+                hypotheses[sentences[i]].append(Hypothesis(ended.tokens[i, 1:], ended.token_scores[i], *scores, *path))
         return hypotheses, widths

@@ -38,9 +38,7 @@ class Loop:
     def run(self, batch: Batch, root: DecoderState, rows: Rows, ledger: Ledger) -> None:
         """Decode the sentences of `rows`. `root` has one row for each sentence of the batch, and is kept."""
         total = len(rows.sentences)
-        waiting = [
-            Pool(rows, Prefixes.empty(total, batch.start_token), root, rows.sentences, shares_state=True)
-        ]
+        waiting = [Pool(rows, Prefixes.empty(total, batch.start_token), root, rows.sentences, shares_state=True)]
         while waiting:
             pool = waiting.pop()
             if pool.rows.count > self.max_rows:
@@ -54,9 +52,7 @@ class Loop:
             if time.monotonic() - self._last_report >= PROGRESS_SECONDS:
                 self._last_report = time.monotonic()
                 done = total - sum(len(pool.rows.sentences) for pool in waiting)
-                logger.info(
-                    f"batch at cap {ledger.cap}: {done} of {total} sentences done, {pool.rows.count} rows live"
-                )
+                logger.info(f"batch at cap {ledger.cap}: {done} of {total} sentences done, {pool.rows.count} rows live")
 
     def _step(self, batch: Batch, pool: Pool, ledger: Ledger) -> Pool:
         rows, prefixes = pool.rows, pool.prefixes
@@ -97,9 +93,7 @@ class Loop:
         while True:
             found = self.search.select(frontier, cap)
             doubts = torch.stack([broken.any(), *frontier.doubts])
-            *columns, is_broken, doubted = devices.to_host(
-                *found, lprobs[found.parents, found.tokens], broken, doubts
-            )
+            *columns, is_broken, doubted = devices.to_host(*found, lprobs[found.parents, found.tokens], broken, doubts)
             if not doubted.any():
                 return Extensions(*columns)
             if is_broken.any():

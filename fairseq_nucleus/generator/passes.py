@@ -47,9 +47,7 @@ def decode(
             if policy.bounds_prefixes and outcome.hypotheses:
                 upper[sentence] = min(upper[sentence], ledger.best_cut[sentence])
                 outcome.exact = bool(upper[sentence] <= outcome.hypotheses[0].score)
-        bounds = np.array(
-            [o.hypotheses[-1].score if len(o.hypotheses) == nbest else -np.inf for o in outcomes]
-        )
+        bounds = np.array([o.hypotheses[-1].score if len(o.hypotheses) == nbest else -np.inf for o in outcomes])
         pending = pending[ledger.best_cut[pending] > bounds[pending]]  # a wider pass might do better on these
         floors = bounds - _SLACK
         if not len(pending):

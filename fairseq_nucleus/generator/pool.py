@@ -64,6 +64,4 @@ class Pool:
     def halves(self) -> list[Pool]:
         count = len(self.rows.sentences)
         parts = (self.rows.part(0, count // 2), self.rows.part(count // 2, count))
-        return [
-            Pool(rows, self.prefixes.pick(span), self.state, self.parents[span], True) for rows, span in parts
-        ]
+        return [Pool(rows, self.prefixes.pick(span), self.state, self.parents[span], True) for rows, span in parts]

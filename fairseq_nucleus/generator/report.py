@@ -19,9 +19,7 @@ logger = logging.getLogger("fairseq_nucleus")
 TRACE_FORMAT = 1
 
 
-def signature(
-    search: BeamSearch, settings: GeneratorSettings, cap: int, lm_weight: float, precision: str
-) -> str:
+def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, lm_weight: float, precision: str) -> str:
     parts = {
         "search": search.name,
         **search.signature(),

@@ -16,9 +16,7 @@ _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}
 def convert(pretrained: Pretrained) -> Converted:
     config, generation = pretrained.config, pretrained.generation_config()
     vocabulary = pretrained.read_json("vocab.json")
-    forced = generation.get(
-        "forced_bos_token_id", _BOS if config.get("force_bos_token_to_be_generated") else None
-    )
+    forced = generation.get("forced_bos_token_id", _BOS if config.get("force_bos_token_to_be_generated") else None)
     activation = config.get("activation_function", "gelu")
     original = {key.removeprefix("model."): value for key, value in pretrained.weights().items()}
     embeddings = original.get("shared.weight", original.get("decoder.embed_tokens.weight"))
@@ -31,9 +29,7 @@ def convert(pretrained: Pretrained) -> Converted:
         f"it forces the first token to be {forced}": forced not in (None, _BOS),
         f"its activation is {activation}": activation not in _ACTIVATIONS,
         "its output layer has a bias": bool(original.get("final_logits_bias", torch.zeros(1)).any()),
-        "its embeddings are not shared": not all(
-            torch.equal(original.get(t, embeddings), embeddings) for t in tables
-        ),
+        "its embeddings are not shared": not all(torch.equal(original.get(t, embeddings), embeddings) for t in tables),
     }
     for obstacle, applies in obstacles.items():
         if applies:
@@ -58,7 +54,5 @@ def convert(pretrained: Pretrained) -> Converted:
         settings[f"{stack}_attention_heads"] = config[f"{stack}_attention_heads"]
     # With transformers' vocabulary as the BPE's table, a token's number is its index in the dictionary.
     symbols = [str(index) for index in range(len(_SPECIALS), len(embeddings))]
-    files = dict(
-        zip(GPT2_BPE_FILES.values(), map(pretrained.require, ("vocab.json", "merges.txt")), strict=True)
-    )
+    files = dict(zip(GPT2_BPE_FILES.values(), map(pretrained.require, ("vocab.json", "merges.txt")), strict=True))
     return Converted(settings, weights, symbols, files, {"force_bos": True} if forced == _BOS else {})

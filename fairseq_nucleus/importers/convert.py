@@ -47,9 +47,7 @@ def import_model(name: str, destination: Path) -> None:
         pretrained = Pretrained(name)
         family = pretrained.config.get("model_type")
         if family not in _FAMILIES:
-            raise InputError(
-                f"{name} is of type {family}, and only {' and '.join(_FAMILIES)} can be imported"
-            )
+            raise InputError(f"{name} is of type {family}, and only {' and '.join(_FAMILIES)} can be imported")
         try:
             converted = _FAMILIES[family](pretrained)
         except KeyError as missing:
@@ -65,9 +63,7 @@ def import_model(name: str, destination: Path) -> None:
 
 def save_checkpoint(path: Path, settings: dict[str, Any], languages: tuple[str, str], weights: Any) -> None:
     """A checkpoint of the `args` kind, which every fairseq build reads."""
-    args = Namespace(
-        task="translation", data=".", source_lang=languages[0], target_lang=languages[1], **settings
-    )
+    args = Namespace(task="translation", data=".", source_lang=languages[0], target_lang=languages[1], **settings)
     history = [{"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}]
     with open(path, "wb") as file:
         torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": {}}, file)
@@ -76,9 +72,7 @@ def save_checkpoint(path: Path, settings: dict[str, Any], languages: tuple[str, 
 def _decoding(config: dict[str, Any]) -> dict[str, Any]:
     for name, unset in _NOT_CARRIED.items():
         if config.get(name) not in (None, unset):
-            logger.warning(
-                f"the model's {name} = {config[name]} is not among the decoding settings that are kept"
-            )
+            logger.warning(f"the model's {name} = {config[name]} is not among the decoding settings that are kept")
     return {
         ours: config[name] + shift
         for name, (ours, unset, shift) in _DECODING.items()

@@ -36,17 +36,14 @@ class Pretrained:
             )
             is_config = file_name == "config.json"
             if not is_config and (
-                refused
-                or isinstance(error, (LocalEntryNotFoundError, huggingface_hub.utils.EntryNotFoundError))
+                refused or isinstance(error, (LocalEntryNotFoundError, huggingface_hub.utils.EntryNotFoundError))
             ):
                 return None
             if refused or isinstance(
                 error,
                 (huggingface_hub.utils.HFValidationError, huggingface_hub.utils.RepositoryNotFoundError),
             ):
-                raise InputError(
-                    f"{self.name} is neither a folder nor a Hugging Face model open to you"
-                ) from None
+                raise InputError(f"{self.name} is neither a folder nor a Hugging Face model open to you") from None
             raise InputError(
                 f"cannot fetch {file_name} of {self.name} from Hugging Face ({type(error).__name__})"
             ) from None
@@ -84,9 +81,7 @@ class Pretrained:
 def _load(path: Path) -> dict[str, Tensor]:
     try:
         weights = (
-            load_file(path)
-            if path.suffix == ".safetensors"
-            else checkpoints.load(path, str(path), map_location="cpu")
+            load_file(path) if path.suffix == ".safetensors" else checkpoints.load(path, str(path), map_location="cpu")
         )
     except SafetensorError as error:
         raise InputError(f"{path} is not a weights file, or is cut short: {error}") from None

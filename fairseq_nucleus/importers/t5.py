@@ -21,9 +21,7 @@ def convert(pretrained: Pretrained) -> Converted:
     pieces = SentencePiece(pieces_file).processor
     specials = (pieces.pad_id(), pieces.eos_id(), pieces.unk_id(), config.get("decoder_start_token_id") or 0)
     if specials != (0, 1, 2, 0) or config["vocab_size"] < len(pieces):
-        raise InputError(
-            f"{pretrained.name} does not have T5's pad, EOS, unknown and start tokens, or its vocabulary"
-        )
+        raise InputError(f"{pretrained.name} does not have T5's pad, EOS, unknown and start tokens, or its vocabulary")
     # The embeddings go on past the pieces: sentinels, counted downwards, then rows that round the size up.
     symbols = [pieces.id_to_piece(i) for i in range(3, len(pieces))]
     extra = range(config["vocab_size"] - len(pieces))
@@ -43,9 +41,7 @@ def convert(pretrained: Pretrained) -> Converted:
     shared = original["shared.weight"]
     tied = torch.equal(original.get("lm_head.weight", shared), shared)
     embeddings = _with_bos_row(shared)
-    weights = {
-        "decoder.output_projection.weight": embeddings if tied else _with_bos_row(original["lm_head.weight"])
-    }
+    weights = {"decoder.output_projection.weight": embeddings if tied else _with_bos_row(original["lm_head.weight"])}
     for stack, count in layers.items():
         weights[f"{stack}.embed_tokens.weight"] = embeddings
         for ours, theirs in _names(stack, count, gated).items():
@@ -91,7 +87,5 @@ def _names(stack: str, layers: int, gated: bool) -> dict[str, str]:
         for place, (block, their_block, parts) in enumerate(blocks):
             ours, theirs = f"layers.{layer}.{block}", f"block.{layer}.layer.{place}"
             names[f"{ours}.norm"] = f"{theirs}.layer_norm"
-            names |= {
-                f"{ours}.{part}": f"{theirs}.{their_block}.{their_part}" for part, their_part in parts.items()
-            }
+            names |= {f"{ours}.{part}": f"{theirs}.{their_block}.{their_part}" for part, their_part in parts.items()}
     return names

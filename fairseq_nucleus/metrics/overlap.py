@@ -26,13 +26,9 @@ def rouge(hypotheses: Sequence[str], references: Sequence[str], stem: bool = Tru
     _check_counts(hypotheses, references)
     scorer = RougeScorer([f"rouge{kind}" for kind in "12L"], use_stemmer=stem)
     scores = [scorer.score(*pair) for pair in zip(references, hypotheses, strict=True)]
-    return {
-        f"ROUGE-{kind}": 100 * fmean(score[f"rouge{kind}"].fmeasure for score in scores) for kind in "12L"
-    }
+    return {f"ROUGE-{kind}": 100 * fmean(score[f"rouge{kind}"].fmeasure for score in scores) for kind in "12L"}
 
 
 def _check_counts(hypotheses: Sequence[str], references: Sequence[str]) -> None:
     if len(hypotheses) != len(references) or not references:
-        raise InputError(
-            f"cannot score {len(hypotheses):,} hypotheses against {len(references):,} references"
-        )
+        raise InputError(f"cannot score {len(hypotheses):,} hypotheses against {len(references):,} references")

@@ -66,9 +66,7 @@ class T5Encoder(FairseqEncoder):
             x = layer.feed_forward(layer.self_attention(x, bias)[0])
         return {"encoder_out": [self.norm(x)], "encoder_padding_mask": [padding]}  # both batch first
 
-    def reorder_encoder_out(
-        self, encoder_out: dict[str, list[Tensor]], new_order: Tensor
-    ) -> dict[str, list[Tensor]]:
+    def reorder_encoder_out(self, encoder_out: dict[str, list[Tensor]], new_order: Tensor) -> dict[str, list[Tensor]]:
         return {name: [value.index_select(0, new_order)] for name, (value,) in encoder_out.items()}
 
 
@@ -121,6 +119,8 @@ class T5Decoder(FairseqIncrementalDecoder):
 
 @register_model(ARCHITECTURE, dataclass=T5Config)
 class T5Model(FairseqEncoderDecoderModel):
+    has_bos = False
+
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "T5Model":
         dictionary = task.target_dictionary

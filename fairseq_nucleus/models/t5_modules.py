@@ -41,19 +41,14 @@ class PositionBias(nn.Embedding):
         count = cfg.position_buckets // 2 if bidirectional else cfg.position_buckets
         distance = offsets.abs() if bidirectional else (-offsets).clamp(min=0)
         near = count // 2
-        far = (
-            near
-            + (torch.log(distance.clamp(min=1) / near) / math.log(self.reach / near) * (count - near)).long()
-        )
+        far = near + (torch.log(distance.clamp(min=1) / near) / math.log(self.reach / near) * (count - near)).long()
         buckets = torch.where(distance < near, distance, far.clamp(max=count - 1))
         self.buckets: Tensor
         self.register_buffer("buckets", buckets + count * (offsets > 0) * bidirectional, persistent=False)
 
     def forward(self, offsets: Tensor) -> Tensor:
         """Key position minus query position [...] to [heads, ...]."""
-        return (
-            super().forward(self.buckets[offsets.clamp(-self.reach, self.reach) + self.reach]).movedim(-1, 0)
-        )
+        return super().forward(self.buckets[offsets.clamp(-self.reach, self.reach) + self.reach]).movedim(-1, 0)
 
 
 @with_incremental_state
@@ -89,9 +84,7 @@ class Attention(nn.Module):
         if cache is None or not self.cross:
             inputs = normed if source is None else source
             new = {"keys": by_head(self.key, inputs), "values": by_head(self.value, inputs)}
-            cache = {
-                n: t.contiguous() if cache is None else torch.cat([cache[n], t], 2) for n, t in new.items()
-            }
+            cache = {n: t.contiguous() if cache is None else torch.cat([cache[n], t], 2) for n, t in new.items()}
             self.set_incremental_state(state, "cache", cache)
         queries = by_head(self.query, normed)
         mixed = F.scaled_dot_product_attention(queries, cache["keys"], cache["values"], bias, scale=1.0)
@@ -102,14 +95,10 @@ class Attention(nn.Module):
         cache = self.get_incremental_state(state, "cache")
         # Like fairseq's attention, assume that the same number of rows means the same sources.
         if cache is not None and not (self.cross and len(cache["keys"]) == len(new_order)):
-            self.set_incremental_state(
-                state, "cache", {n: t.index_select(0, new_order) for n, t in cache.items()}
-            )
+            self.set_incremental_state(state, "cache", {n: t.index_select(0, new_order) for n, t in cache.items()})
 
     def layout(self) -> AttentionLayout:
-        return AttentionLayout(
-            self.norm, self.query, self.key, self.value, self.output, self.heads, scale=1.0
-        )
+        return AttentionLayout(self.norm, self.query, self.key, self.value, self.output, self.heads, scale=1.0)
 
 
 class FeedForward(nn.Module):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairseq.data import Dictionary
+from fairseq.data.data_utils import infer_language_pair
 
 from ..errors import InputError
 from ..plugin import checkpoints
@@ -20,7 +21,9 @@ FAIRSEQ_MAX_POSITIONS = 1024  # the translation task's default
 
 
 class ModelFolder:
-    def __init__(self, path: Path, trust_checkpoint: bool = False) -> None:
+    def __init__(
+        self, path: Path, trust_checkpoint: bool = False, languages: Sequence[str | None] = (None, None)
+    ) -> None:
         self.path = path
         found = [path / name for name in CHECKPOINT_FILES if (path / name).is_file()]
         if not found:
@@ -29,11 +32,12 @@ class ModelFolder:
         self.decoding: dict[str, Any] = read_manifest(path).get("decoding", {})
         self.tokenizer = find_tokenizer(path)
         stored = _stored_settings(self.checkpoint, trust_checkpoint)
-        self.languages: tuple[str, str] = (stored.get("source_lang"), stored.get("target_lang"))  # type: ignore[assignment]
-        if None in self.languages:
-            raise InputError(
-                f"{self.checkpoint} names no source and target language: it is not a translation model"
-            )
+        # fairseq-train stores no languages if it took them from the data's file names.
+        guesses = (languages, (stored.get("source_lang"), stored.get("target_lang")), infer_language_pair(path))
+        source, target = (next(filter(None, side), None) for side in zip(*guesses, strict=True))
+        if source is None or target is None:
+            raise InputError(f"{self.checkpoint} names no languages: give --source-lang and --target-lang")
+        self.languages: tuple[str, str] = source, target
         self.dictionary_files = [path / f"dict.{language}.txt" for language in self.languages]
         self.dictionaries = [_load_dictionary(file) for file in self.dictionary_files]
         self.max_source_tokens: int = stored.get("max_source_positions") or FAIRSEQ_MAX_POSITIONS
@@ -69,9 +73,7 @@ def _stored_settings(checkpoint: Path, trusted: bool) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for part in reversed(parts):
         values = part if isinstance(part, Mapping) else vars(part)
-        settings.update(
-            {name: values[name] for name in wanted if name in values and values[name] is not None}
-        )
+        settings.update({name: values[name] for name in wanted if name in values and values[name] is not None})
     return settings
 
 

@@ -67,6 +67,4 @@ def _check_replaceable(destination: Path, kind: str) -> None:
     ours = {MANIFEST, *manifest.get("files", ())} if manifest.get("kind") == kind else set()
     foreign = sorted(path.name for path in destination.iterdir() if path.name not in ours)
     if foreign:
-        raise InputError(
-            f"{destination} holds {foreign[0]}, which this command did not make: name a new folder"
-        )
+        raise InputError(f"{destination} holds {foreign[0]}, which this command did not make: name a new folder")

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from fairseq.data import indexed_dataset
@@ -35,13 +36,11 @@ def prepare(
     limit = model.max_source_tokens if max_source_tokens is None else max_source_tokens
     least = len(model.encode(source_prefix, 0)) + 1
     if not least <= limit <= model.max_source_tokens:
-        raise InputError(
-            f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {limit}"
-        )
+        raise InputError(f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {limit}")
     counts = Prepared()
     with output_folder(destination, {"kind": "data", "source_prefix": source_prefix}) as folder:
         stems = [folder / f"test.{'-'.join(model.languages)}.{language}" for language in model.languages]
-        builders = []
+        builders: list[Any] = []
         for counts.lines, (source, *reference) in enumerate(examples, 1):
             sides = [model.encode(source_prefix + source, 0), *(model.encode(text, 1) for text in reference)]
             if len(sides[0]) > limit:
@@ -62,9 +61,7 @@ def prepare(
             for side, ids in enumerate(sides):
                 if side == len(builders):
                     builders.append(
-                        indexed_dataset.make_builder(
-                            f"{stems[side]}.bin", "mmap", len(model.dictionaries[side])
-                        )
+                        indexed_dataset.make_builder(f"{stems[side]}.bin", "mmap", len(model.dictionaries[side]))
                     )
                 builders[side].add_item(torch.tensor(ids))
         if not counts.lines:

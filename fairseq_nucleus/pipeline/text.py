@@ -36,9 +36,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
         with open(path, "rb") as file:
             stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
             head = stream.peek(4)
-            encoding = next(
-                (name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), encoding
-            )
+            encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), encoding)
             with io.TextIOWrapper(stream, encoding, errors="fairseq_nucleus.mark", newline="\n") as text:
                 for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 2), ""), 1):
                     yield _clean(line, f"{path}, line {number:,}", encoding)
@@ -64,8 +62,6 @@ def _clean(line: str, place: str, encoding: str) -> str:
     if len(line.rstrip("\r\n")) > MAX_LINE_CHARACTERS:
         raise InputError(f"{place} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
     if not line.endswith("\n") and "\r" in line.strip():
-        raise InputError(
-            f"{place} holds carriage returns and no newline: save the file with LF or CRLF line ends"
-        )
+        raise InputError(f"{place} holds carriage returns and no newline: save the file with LF or CRLF line ends")
     # Files that were joined with `cat` have byte order marks at the start of later lines too.
     return unicodedata.normalize("NFC", line.lstrip("\ufeff").strip())

@@ -20,16 +20,16 @@ _TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
 
 
 def check_models(models: Any, config: Any) -> None:
-    for model in models:
-        if isinstance(model, FairseqNATModel):
-            raise SettingsError(
-                f"--search {config.search} needs an autoregressive model, and {type(model).__name__} is not one"
-            )
+    given = settings.given_flags(config)
+    for model in models if given else ():
+        name = type(model).__name__
+        if "search" in given and isinstance(model, FairseqNATModel):
+            raise SettingsError(f"--search {config.search} needs an autoregressive model, and {name} is not one")
+        if "force_bos" in given and not getattr(model, "has_bos", True):
+            raise SettingsError(f"--force-bos needs a model that has <s>, and {name} does not")
 
 
-def build_generator(
-    models: Any, tgt_dict: Any, config: Any, task_options: dict[str, Any]
-) -> NucleusGenerator:
+def build_generator(models: Any, tgt_dict: Any, config: Any, task_options: dict[str, Any]) -> NucleusGenerator:
     """`task_options` are what a task would pass to fairseq's `SequenceGenerator` beyond the config."""
     unknown = [name for name, value in task_options.items() if name not in _TASK_OPTIONS and value]
     if unknown:
@@ -65,9 +65,7 @@ def build_search(tgt_dict: Any, config: Any) -> BeamSearch:
     p = given.get("search_p", settings.DEFAULT_P)
     if getattr(config, "sampling", False):
         truncation = settings.truncation(config)
-        return SamplingSearch(
-            tgt_dict, truncation.get("sampling_topk"), truncation.get("sampling_topp"), **common
-        )
+        return SamplingSearch(tgt_dict, truncation.get("sampling_topk"), truncation.get("sampling_topp"), **common)
     if name == "p-exact":
         return PExactSearch(tgt_dict, p, given.get("search_scores", settings.DEFAULT_SCORES), **common)
     if name == "dynamic-beam":

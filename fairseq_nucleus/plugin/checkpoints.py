@@ -55,9 +55,7 @@ def load(file: Any, name: str, trusted: bool = False, **options: Any) -> Any:
         raise InputError(f"{name} is not a checkpoint, or is cut short ({type(error).__name__})") from error
 
 
-def _load_to_cpu(
-    stock: Callable[..., Any], path: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any
-) -> Any:
+def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
     trusted = bool(arg_overrides and arg_overrides.get("trust_checkpoint"))
     with mock.patch.object(torch, "load", lambda file, **options: load(file, str(path), trusted, **options)):
         return stock(path, arg_overrides, *args, **kwargs)

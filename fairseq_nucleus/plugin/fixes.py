@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from fairseq import utils
+from fairseq.data import language_pair_dataset, token_block_dataset
 from fairseq.data.data_utils import post_process
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
 from .patching import wrap
 
 # fairseq 0.12.2 stores these copies of each encoder layer's weights, and other builds reject them.
-_DUPLICATES = [
-    f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")
-]
+_DUPLICATES = [f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")]
 _BARE_REPLACE_UNK = "@@ "  # what the flag holds when it is given no file
 
 
@@ -25,6 +27,24 @@ def install() -> None:
     wrap(TransformerEncoderLayerBase, "_load_from_state_dict", _load_encoder_layer)
     wrap(utils, "load_align_dict", _load_align_dict)
     wrap(utils, "post_process_prediction", _post_process_prediction)
+    wrap(TranslationFromPretrainedBARTTask, "__init__", _init_mbart_task)
+    if "compat" not in vars(np):
+        for module in (language_pair_dataset, token_block_dataset):
+            module.np = _NumpyWithCompat()
+
+
+class _NumpyWithCompat:
+    """numpy 2 has no `compat.long`, which fairseq needs in order to read prompts."""
+
+    compat = SimpleNamespace(long=int)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+def _init_mbart_task(init: Callable[..., Any], task: Any, args: Any, *more: Any, **options: Any) -> None:
+    init(task, args, *more, **options)
+    task.args = args  # it reads this, but its base class stores only `cfg`
 
 
 def _load_encoder_layer(load: Callable[..., Any], layer: Any, state: Any, prefix: str, *args: Any) -> None:
@@ -50,14 +70,8 @@ def _post_process_prediction(
     extra_symbols_to_ignore: Any = None,
 ) -> Any:
     """fairseq's --replace-unk cannot read the (source, target) pairs that its own generators give."""
-    if (
-        align_dict is None
-        or not isinstance(alignment, list)
-        or not all(isinstance(a, tuple) for a in alignment)
-    ):
-        return stock(
-            hypo_tokens, src_str, alignment, align_dict, tgt_dict, remove_bpe, extra_symbols_to_ignore
-        )
+    if align_dict is None or not isinstance(alignment, list) or not all(isinstance(a, tuple) for a in alignment):
+        return stock(hypo_tokens, src_str, alignment, align_dict, tgt_dict, remove_bpe, extra_symbols_to_ignore)
     source = src_str.split()
     aligned = {target: source[place] for place, target in alignment if place < len(source)}
     words = []

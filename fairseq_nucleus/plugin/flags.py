@@ -73,13 +73,9 @@ def _check_command(flags: Any) -> None:
 
     shards, shard = get("num_shards") or 1, get("shard_id") or 0
     if not 0 <= shard < shards:
-        raise SettingsError(
-            f"--shard-id must be from 0 to --num-shards minus one ({shards - 1}), got {shard}"
-        )
+        raise SettingsError(f"--shard-id must be from 0 to --num-shards minus one ({shards - 1}), got {shard}")
     if shards > 1 and (get("distributed_world_size") or 1) > 1:
-        raise SettingsError(
-            f"--num-shards {shards} does not work with --distributed-world-size: use one of them"
-        )
+        raise SettingsError(f"--num-shards {shards} does not work with --distributed-world-size: use one of them")
     if hasattr(flags, "buffer_size"):
         for name, value, reason in (
             ("search_trace", get("search_trace"), "gives the generator no sentence ids"),
@@ -95,9 +91,7 @@ def _check_command(flags: Any) -> None:
                     f"{settings.shown(name, value)} does not work in fairseq-interactive, which {reason}"
                 )
     elif get("replace_unk") is not None and get("dataset_impl") != "raw":
-        raise SettingsError(
-            f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}"
-        )
+        raise SettingsError(f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}")
     if get("lm_weight") and not get("lm_path"):
         raise SettingsError(f"--lm-weight {get('lm_weight')} needs --lm-path")
     if get("lm_path") and not get("lm_weight"):
@@ -113,9 +107,7 @@ def _check_command(flags: Any) -> None:
         made_later = get("results_path") and os.path.abspath(folder) == os.path.abspath(get("results_path"))
         writable = os.access(trace if os.path.exists(trace) else folder, os.W_OK) and not os.path.isdir(trace)
         if not (writable or made_later):
-            raise SettingsError(
-                f"--search-trace must be a writable file in an existing folder, got {trace!r}"
-            )
+            raise SettingsError(f"--search-trace must be a writable file in an existing folder, got {trace!r}")
 
 
 def _mend_batching(flags: Any) -> None:

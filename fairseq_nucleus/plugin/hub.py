@@ -35,9 +35,7 @@ def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: 
     return stock(model_name_or_path, *args, **options)
 
 
-def _generate(
-    stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any
-) -> Any:
+def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any) -> Any:
     for name in options:
         if name.startswith(_OUR_PREFIXES) and name not in settings.FLAGS:
             raise SettingsError(f"unknown setting {name}: ours are {', '.join(settings.FLAGS)}")

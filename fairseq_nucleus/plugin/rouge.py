@@ -11,9 +11,7 @@ from ..metrics import rouge
 
 @dataclass
 class RougeConfig(FairseqDataclass):
-    rouge_no_stem: bool = field(
-        default=False, metadata={"help": "match words as they are, not by their stems"}
-    )
+    rouge_no_stem: bool = field(default=False, metadata={"help": "match words as they are, not by their stems"})
 
 
 class RougeScorer(BaseScorer):

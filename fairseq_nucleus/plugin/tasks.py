@@ -41,8 +41,7 @@ def _build(
         return stock(task, models, args, seq_gen_cls, extra_gen_cls_kwargs, prefix_allowed_tokens_fn)
     options = {
         **(extra_gen_cls_kwargs or {}),
-        "prefix_allowed_tokens_fn": prefix_allowed_tokens_fn
-        or getattr(args, "prefix_allowed_tokens_fn", None),
+        "prefix_allowed_tokens_fn": prefix_allowed_tokens_fn or getattr(args, "prefix_allowed_tokens_fn", None),
     }
     if seq_gen_cls not in (None, SequenceGenerator):
         options[f"generator class {getattr(seq_gen_cls, '__name__', seq_gen_cls)}"] = True
@@ -60,7 +59,7 @@ def _build_for_mbart(stock: Callable[..., Any], task: Any, models: Any, args: An
     return _build(stock, task, models, args, extra_gen_cls_kwargs=extra, **options)
 
 
-def _guard_family(task_class: type) -> None:
+def _guard_family(task_class: Any) -> None:
     wrap_once(task_class, "build_generator", _build_or_refuse)
     wrap_once(task_class, "inference_step", _use_or_refuse)
     for subclass in task_class.__subclasses__():
@@ -73,10 +72,9 @@ def _guard_new_task(task_class: Any, **options: Any) -> None:
 
 
 def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs: Any) -> Any:
-    config = args[1] if len(args) > 1 else kwargs.get("args", kwargs.get("cfg"))
+    config: Any = args[1] if len(args) > 1 else kwargs.get("args", kwargs.get("cfg"))
     settings.check_config(config)
-    if _searches(config):
-        check_models(args[0] if args else kwargs["models"], config)
+    check_models(args[0] if args else kwargs.get("models"), config)
     generator = build(task, *args, **kwargs)
     if isinstance(generator, NucleusGenerator):
         return generator
@@ -87,9 +85,7 @@ def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs:
         )
     if getattr(config, "force_bos", False):
         if not isinstance(generator, SequenceGenerator):
-            raise SettingsError(
-                f"--force-bos does not work with {type(generator).__name__}, which forces no tokens"
-            )
+            raise SettingsError(f"--force-bos does not work with {type(generator).__name__}, which forces no tokens")
         _force_bos(generator)
     return generator
 
@@ -108,7 +104,5 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
     before = generator.totals.sentences
     hypotheses = infer(task, generator, *args, **kwargs)
     if generator.totals.sentences == before:
-        raise SettingsError(
-            f"--search does not work with the task {type(task).__name__}, which decodes by itself"
-        )
+        raise SettingsError(f"--search does not work with the task {type(task).__name__}, which decodes by itself")
     return hypotheses

@@ -93,9 +93,7 @@ class BeamSearch(Search):
             shortlist = _widen(shortlist, wide, top_tokens(frontier.lprobs[wide], width))
             listed[wide] = width
 
-    def _rank(
-        self, frontier: Frontier, scores: Tensor, tokens: Tensor, token_scores: Tensor, cap: int
-    ) -> Candidates:
+    def _rank(self, frontier: Frontier, scores: Tensor, tokens: Tensor, token_scores: Tensor, cap: int) -> Candidates:
         rows, width = frontier.rows, scores.shape[1]
         # Stable sorts leave ties in the order of the prefixes, then of the token ids.
         order = scores.flatten().argsort(descending=True, stable=True)
@@ -103,18 +101,14 @@ class BeamSearch(Search):
         # Each prefix has at most one EOS, so this many places hold cap + 1 others.
         places = torch.arange(min(cap + 1 + rows.max_width, rows.max_width * width), device=scores.device)
         picks = order[(rows.tensor(rows.starts * width)[:, None] + places).clamp_(max=len(order) - 1)]
-        ranked = scores.take(picks).masked_fill_(
-            places >= rows.tensor(rows.widths * width)[:, None], -math.inf
-        )
+        ranked = scores.take(picks).masked_fill_(places >= rows.tensor(rows.widths * width)[:, None], -math.inf)
         tokens = tokens.take(picks)
         goes_on = (tokens != frontier.eos).long()
         dropped = goes_on.cumsum(1) - goes_on > cap
         kept = self.keep_per_sentence(frontier, ranked)
         if kept is not None:
             dropped |= places >= kept[:, None]
-        return Candidates(
-            ranked.masked_fill(dropped, -math.inf), picks // width, tokens, token_scores.take(picks)
-        )
+        return Candidates(ranked.masked_fill(dropped, -math.inf), picks // width, tokens, token_scores.take(picks))
 
     def step(
         self,
@@ -149,9 +143,7 @@ class BeamSearch(Search):
 
 
 def _apply(rule: PrefixRule, lprobs: Tensor) -> Tensor:
-    pruned = (torch.arange(lprobs.shape[1], device=lprobs.device) >= rule.size[:, None]) | (
-        lprobs == -math.inf
-    )
+    pruned = (torch.arange(lprobs.shape[1], device=lprobs.device) >= rule.size[:, None]) | (lprobs == -math.inf)
     return (lprobs if rule.shift is None else lprobs + rule.shift[:, None]).masked_fill(pruned, -math.inf)
 
 

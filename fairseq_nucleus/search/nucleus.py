@@ -38,7 +38,5 @@ def row_nuclei(frontier: Frontier, p: float) -> tuple[Tensor, Tensor]:
     width, vocab = ranked.shape[1], frontier.lprobs.shape[1]
     while width < vocab and (wide := frontier.to_widen(size > width)) is not None:
         width = min(vocab, width * _GROWTH)
-        size[wide], log_held[wide] = measure(
-            frontier.lprobs[wide].topk(width).values, frontier.log_mass[wide]
-        )
+        size[wide], log_held[wide] = measure(frontier.lprobs[wide].topk(width).values, frontier.log_mass[wide])
     return size, log_held

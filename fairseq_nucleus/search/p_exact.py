@@ -26,9 +26,7 @@ class PExactSearch(BeamSearch):
     stops_on_score = True
     prefixes_are_independent = True
 
-    def __init__(
-        self, tgt_dict: Any, p: float = DEFAULT_P, scores: str = DEFAULT_SCORES, **common: Any
-    ) -> None:
+    def __init__(self, tgt_dict: Any, p: float = DEFAULT_P, scores: str = DEFAULT_SCORES, **common: Any) -> None:
         super().__init__(tgt_dict, **common)
         self.p = check("search_p", p)
         self.scores = check("search_scores", scores)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
+import logging
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,9 +36,7 @@ def _positive(text: str) -> int:
 def _batch_sizes(text: str) -> tuple[str, list[int]]:
     engine, _, sizes = text.partition("=")
     if engine not in BATCH_SIZES:
-        raise argparse.ArgumentTypeError(
-            f"the engine must be one of {', '.join(BATCH_SIZES)}, got {engine!r}"
-        )
+        raise argparse.ArgumentTypeError(f"the engine must be one of {', '.join(BATCH_SIZES)}, got {engine!r}")
     is_default = sizes == "default" and engine not in PEERS
     return engine, [0] if is_default else [_positive(size) for size in sizes.split(",")]
 
@@ -68,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         "--random-transformer",
         type=_positive,
         metavar="LENGTH",
-        help="time fairseq's base Transformer instead, on this model's vocabulary, with random weights and outputs of this length",
+        help="time a random base Transformer instead, on this model's vocabulary, with outputs of this length",
     )
     add("--work", type=Path, default=Path("runs/benchmark"), help="finished runs are kept here and reused")
     return parser
@@ -134,13 +133,11 @@ def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], m
     for name, (size, trials) in results.items():
         first, contender = trials[0], CONTENDERS[name]
         scores = getattr(metrics, metric)(first.texts, references)
-        ratios = (
-            f"{seconds[peer] / seconds[name]:.2f}x {peer}" for peer in contender.against if peer in seconds
-        )
+        ratios = (f"{seconds[peer] / seconds[name]:.2f}x {peer}" for peer in contender.against if peer in seconds)
         timing = {
             "seconds": f"{seconds[name]:.1f}",
             "speed": ", ".join(ratios),
-            "peak GB": f"{max(trial.peak_gigabytes for trial in trials):.2f}",
+            "peak GB": f"{max(trial.peak_bytes for trial in trials) / 1e9:.2f}",
             "in products": f"{first.product_seconds / first.seconds:.0%}" if first.product_seconds else "",
         }
         lines.append(
@@ -157,6 +154,7 @@ def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], m
 
 def main() -> None:
     args = _parser().parse_args()
+    logging.getLogger().setLevel(logging.WARNING)
     try:
         pairs = list(read_pairs(args.source, args.reference, args.encoding))[:: args.every]
         bench = _set_up(args, pairs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import resource
 import sys
 import time
 from collections import Counter
@@ -21,6 +20,7 @@ from ...generator import NucleusGenerator, passes
 from ...generator.ledger import Ledger
 from ...plugin.patching import wrap
 from ...rows import Rows
+from .peer_worker import peak_bytes
 
 counts: Any = Counter()
 
@@ -65,7 +65,7 @@ def main() -> None:
         sys.argv.remove("--optimal-bound")
         wrap(passes, "decode", _decode_with_optimal_bound)
     generate.cli_main()
-    counts["max_rss"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    counts["peak_bytes"] = peak_bytes()
     destination.write_text(json.dumps(counts))
 
 

@@ -13,10 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
+
+
+def peak_bytes() -> int:
+    """On Linux, getrusage would count the parent's peak too."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) -> tuple[list[Any], float]:
+    import transformers
+
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(job["origin"], dtype=torch.float32)
     model.to(job["device"]).eval()
     order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
@@ -24,9 +33,7 @@ def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]])
     seconds = 0.0
     for first in range(0, len(order), job["batch_size"]):
         some = order[first : first + job["batch_size"]]
-        batch = tokenizer.pad({"input_ids": [sources[i] for i in some]}, return_tensors="pt").to(
-            job["device"]
-        )
+        batch = tokenizer.pad({"input_ids": [sources[i] for i in some]}, return_tensors="pt").to(job["device"])
         start = time.perf_counter()
         with torch.inference_mode():
             # Its other settings are the model's own. Early stopping is fairseq's rule, and the faster one.
@@ -65,6 +72,8 @@ def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) 
 
 
 def main() -> None:
+    import transformers
+
     path = Path(sys.argv[1])
     job = json.loads(path.read_text())
     tokenizer = transformers.AutoTokenizer.from_pretrained(job["origin"])
@@ -73,9 +82,8 @@ def main() -> None:
         job, tokenizer, sources
     )
     texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    max_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     path.write_text(
-        json.dumps({"texts": [text.strip() for text in texts], "seconds": seconds, "max_rss": max_rss})
+        json.dumps({"texts": [text.strip() for text in texts], "seconds": seconds, "peak_bytes": peak_bytes()})
     )
 
 

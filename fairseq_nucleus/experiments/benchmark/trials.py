@@ -19,13 +19,9 @@ from .contenders import CONTENDERS, PEERS
 class Trial:
     texts: list[str]
     seconds: float
-    max_rss: int
+    peak_bytes: int
     rows: int | None = None
     product_seconds: float | None = None
-
-    @property
-    def peak_gigabytes(self) -> float:
-        return self.max_rss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 @dataclass
@@ -44,9 +40,7 @@ class Bench:
             scratch = path.with_suffix(".partial")
             contender = CONTENDERS[name]
             run = self._peer if contender.engine in PEERS else self._fairseq
-            scratch.write_text(
-                json.dumps(asdict(run(contender.engine, contender.flags.split(), batch_size, scratch)))
-            )
+            scratch.write_text(json.dumps(asdict(run(contender.engine, contender.flags.split(), batch_size, scratch))))
             scratch.replace(path)
         trial = Trial(**json.loads(path.read_text()))
         print(
@@ -69,9 +63,7 @@ class Bench:
             "--num-workers",
             "0",
         ]
-        flags += (
-            ["--batch-size", str(batch_size), "--required-batch-size-multiple", "1"] if batch_size else []
-        )
+        flags += ["--batch-size", str(batch_size), "--required-batch-size-multiple", "1"] if batch_size else []
         flags += ["--cpu"] if self.device == "cpu" or "--int8" in flags else []
         generated = generate(flags, f"{__package__}.fairseq_worker", self._environment)
         return Trial(*generated, **json.loads(scratch.read_text()))

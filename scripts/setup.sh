@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Usage: scripts/setup.sh [EXTRA...]
+# Makes .venv from the versions in scripts/pins.txt. The extras are dev and bench.
+# BASE_PYTHON names the interpreter to start from (3.10 to 3.12), and VENV another folder.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+show_help_if_asked "$@"
+
+for extra in "$@"; do
+  [[ $extra == dev || $extra == bench ]] || fail "the extras are dev and bench, got '$extra'"
+done
+
+version=$({ echo "$ROOT"; cat "$ROOT"/{setup.cfg,setup.py,scripts/pins.txt} "$ROOT"/fairseq_nucleus/plugin/*_startup.*; } | cksum)
+missing=()
+for part in core "$@"; do
+  [[ -x $VENV/bin/python && $(cat "$VENV/.installed-$part" 2>/dev/null) == "$version" ]] || missing+=("$part")
+done
+[[ ${#missing[@]} -gt 0 ]] || exit 0
+
+if ! compgen -G "$VENV/lib/*/site-packages/fairseq-0.12.2.dist-info" >/dev/null; then
+  command -v "${CXX:-c++}" >/dev/null ||
+    fail "fairseq is built from source and needs a C++ compiler, but '${CXX:-c++}' is missing: install g++ (build-essential on Debian)"
+fi
+
+if [[ ! -x $VENV/bin/pip ]]; then
+  base=
+  for candidate in ${BASE_PYTHON:-python3 python3.12 python3.11 python3.10}; do
+    if "$candidate" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null; then
+      base=$candidate
+      break
+    fi
+  done
+  [[ -n $base ]] || fail "Python 3.10 to 3.12 is needed: name one with BASE_PYTHON"
+  "$base" -m venv "$VENV"
+fi
+
+echo "Installing into $VENV. The first time takes a few minutes." >&2
+extras=$(IFS=,; echo "$*")
+install=("$VENV/bin/python" -m pip install --quiet --constraint "$ROOT/scripts/pins.txt")
+"${install[@]}" --editable "$ROOT${extras:+[$extras]}"
+"${install[@]}" --no-deps fairseq
+for part in core "$@"; do
+  echo "$version" >"$VENV/.installed-$part"
+done

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Usage: scripts/test.sh [PYTEST ARGUMENT...]
+# Runs ruff, mypy, import-linter, shellcheck and pytest. PYTHON names your own environment.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+show_help_if_asked "$@"
+
+use_python dev bench
+cd "$ROOT"
+PATH=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$PATH
+ruff check .
+ruff format --check .
+mypy
+lint-imports
+shellcheck --external-sources scripts/*.sh .ci/run
+"$PYTHON" -m pytest "$@"

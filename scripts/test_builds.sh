@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Usage: scripts/test_builds.sh [conda] [python3.10] [python3.12]
+# Runs pytest on other builds, by default conda and python3.12. Each environment stays in .venv-NAME.
+#   conda       conda-forge's fairseq 0.12.3 on Python 3.10; needs micromamba, mamba or conda
+#   python3.N   Meta's fairseq 0.12.2 on the interpreter of that name
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+show_help_if_asked "$@"
+[[ $# -gt 0 ]] || set -- conda python3.12
+
+cd "$ROOT"
+for build in "$@"; do
+  prefix=$ROOT/.venv-$build
+  case $build in
+    conda)
+      manager=$(command -v micromamba || command -v mamba || command -v conda) || fail "micromamba, mamba or conda is needed"
+      [[ -x $prefix/bin/fairseq-generate ]] ||
+        "$manager" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+          python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
+      # The package itself is not installed, which tests the use of --user-dir alone.
+      "$prefix/bin/python" -m pip install --quiet --constraint scripts/pins.txt \
+        build psutil pytest rouge-score sentencepiece transformers
+      ;;
+    python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench ;;
+    *) fail "a build is conda or python3.N, got '$build'" ;;
+  esac
+  echo "== $build"
+  "$prefix/bin/python" -m pytest -q
+done

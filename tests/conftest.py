@@ -1,0 +1,85 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fairseq_nucleus import devices
+from fairseq_nucleus.version import USER_DIR
+from tests.support import tiny
+from tests.support.commands import call, nucleus, python
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """Take the code paths of a GPU, on the CPU."""
+    monkeypatch.setattr(devices, "is_host", lambda device: False)
+
+
+@pytest.fixture(params=["host", "accelerator"])
+def either_device(request):
+    if request.param == "accelerator":
+        request.getfixturevalue("as_accelerator")
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The toy corpus as text, binarized as a pair, and binarized for a language model."""
+    folder = tmp_path_factory.mktemp("toy")
+    tiny.write_corpus(folder)
+    splits = [part for split in ("train", "valid", "test") for part in (f"--{split}pref", folder / split)]
+    arguments = ("-s en -t fr --joined-dictionary --destdir", folder / "bin", *splits)
+    assert call("fairseq_cli.preprocess", "cli_main", *arguments).status == 0
+    data = folder / "bin"
+    lm_data = folder / "lm-bin"
+    lm_data.mkdir()
+    for place in (data, lm_data):  # --lm-path looks beside the pair
+        shutil.copy(data / "dict.fr.txt", place / "dict.txt")
+    for suffix in ("bin", "idx"):
+        shutil.copy(data / f"test.en-fr.fr.{suffix}", lm_data / f"test.{suffix}")
+    return SimpleNamespace(text=folder, data=data, lm_data=lm_data)
+
+
+@pytest.fixture(scope="session")
+def trained(toy):
+    """A Transformer from a real fairseq-train with our user dir, and the arguments that decode with it."""
+    training = python(
+        "-m fairseq_cli.train",
+        toy.data,
+        tiny.TRANSFORMER,
+        "--optimizer adam --lr 0.004 --dropout 0 --batch-size 50 --max-update 360 --num-workers 0 --cpu",
+        "--validate-interval 30 --save-interval 30 --no-epoch-checkpoints --log-format none --user-dir",
+        USER_DIR,
+        "--save-dir",
+        toy.data,
+    )
+    assert training.status == 0, training.text[-3000:]
+    return toy.data, "--path", toy.data / "checkpoint_best.pt"
+
+
+def _imported(folder, save, **options):
+    original = save(folder / "original", **options)
+    result = nucleus("import", folder / "original", folder / "model")
+    assert result.status == 0, result.text
+    return SimpleNamespace(original=original, origin=folder / "original", folder=folder / "model", printed=result)
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    from tests.support.hugging_face import save_t5
+
+    return _imported(tmp_path_factory.mktemp("t5"), save_t5)
+
+
+@pytest.fixture(scope="session")
+def bart(tmp_path_factory):
+    from tests.support.hugging_face import save_bart
+
+    lengths = {"min_length": 8, "max_length": 16, "length_penalty": 2.0, "early_stopping": True}
+    decoding = {"forced_bos_token_id": 0, "num_beams": 3, "no_repeat_ngram_size": 2, **lengths}
+    return _imported(tmp_path_factory.mktemp("bart"), save_bart, **decoding)

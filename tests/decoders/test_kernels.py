@@ -1,0 +1,75 @@
+import pytest
+import torch
+from torch import nn
+
+from fairseq_nucleus import devices
+from fairseq_nucleus.decoders import attention, products
+from fairseq_nucleus.decoders.products import Product
+from tests.support import tiny
+from tests.support.tables import assert_same, decode, random_sources
+
+PROBES = (products._host_kernel, products._int8_weight_range, attention._has_in_place_operators)
+
+
+@pytest.fixture
+def remove_private_operators(monkeypatch):
+    def remove():
+        for library in ("mkl", "mkldnn", "onednn"):
+            monkeypatch.setattr(torch.ops, library, object())
+        monkeypatch.delattr(torch.sparse, "sampled_addmm")
+        for probe in PROBES:
+            probe.cache_clear()
+
+    yield remove
+    for probe in PROBES:
+        probe.cache_clear()
+
+
+@pytest.fixture
+def layers():
+    torch.manual_seed(0)
+    return [nn.Linear(300, 517), nn.Linear(300, 64, bias=False)]
+
+
+@torch.no_grad()
+def error_of(product, layers, rows):
+    x = torch.randn(rows, 300)
+    expected = torch.cat([layers[0](x) * 0.5, layers[1](x)], dim=1)
+    return float((product(x) - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-6), (True, 0.03)])
+def test_packed_products_serve_any_number_of_rows_and_threads(layers, int8, tolerance):
+    product, threads = Product(layers, int8, scale=0.5), torch.get_num_threads()
+    try:
+        for count in (threads, 1, 5):
+            torch.set_num_threads(count)
+            assert all(error_of(product, layers, rows) < tolerance for rows in (1, 2, 15, 64, 257, 1500))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_an_int8_row_does_not_depend_on_its_neighbours(layers):
+    if not products._int8_weight_range():
+        pytest.skip("this torch has one int8 scale for all rows")
+    product, x = Product(layers, int8=True), torch.randn(3, 300)
+    x[1] *= 1000
+    torch.testing.assert_close(product(x)[:1], product(x[:1]))
+
+
+def test_without_private_operators_the_public_ones_serve(toy, layers, remove_private_operators):
+    def run():
+        return decode(tiny.build(toy.data, tiny.TRANSFORMER)[0], random_sources(0), nbest=5, max_len_b=8)
+
+    expected = run()
+    remove_private_operators()
+    assert_same(run(), expected)
+    assert [probe() for probe in PROBES] == [products._plain, 0, False]
+    assert 1e-4 < error_of(Product(layers, int8=True, scale=0.5), layers, 20) < 0.05
+
+
+def test_a_wide_sentences_logits_come_in_parts(toy, monkeypatch):
+    model = tiny.build(toy.data, tiny.TRANSFORMER)[0]
+    expected = decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5)
+    monkeypatch.setattr(devices, "_HOST_BLOCK_BYTES", 600)
+    assert_same(decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5), expected)

@@ -1,0 +1,64 @@
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support.commands import ROOT, run
+from tests.support.hugging_face import PAIRS
+
+OWN_PYTHON = {"PYTHON": sys.executable}
+
+
+def table_of(result):
+    assert result.status == 0, result.text[-2000:]
+    titles, _, *lines = (
+        [cell.strip() for cell in line.split("|")] for line in result.text.splitlines() if line[:1] == "|"
+    )
+    return {cells[1]: dict(zip(titles, cells, strict=True)) for cells in lines}
+
+
+@pytest.fixture
+def benchmark_script(tmp_path):
+    for side, name in enumerate(("source", "reference")):
+        (tmp_path / name).write_text("".join(pair[side] + "\n" for pair in PAIRS), "utf-8")
+    files = "--source source --reference reference --every 12 --work work --cpu"
+    return lambda *flags: run(ROOT / "scripts/benchmark.sh", *flags, files, env=OWN_PYTHON, cwd=tmp_path)
+
+
+def test_the_benchmark_compares_with_peers_and_resumes(bart, benchmark_script):
+    peers = ["stock", "transformers", *(["ctranslate2"] if find_spec("ctranslate2") else [])]
+    sizes = "--batch-sizes ours=1,3 stock=3 transformers=3 ctranslate2=3"
+    arguments = (bart.folder, "--metric rouge --repeats 1", sizes, "--only beam p-exact-320-floor", *peers)
+    table = table_of(benchmark_script(*arguments))
+    assert [ratio.split()[1] for ratio in table["beam"]["speed"].split(", ")] == peers
+    assert 0 < int(table["beam"]["rows"]) < int(table["stock"]["rows"])
+    assert table["beam"]["in products"].endswith("%")
+    assert table["p-exact-320-floor"]["seconds"] == ""
+    assert table_of(benchmark_script(*arguments)) == table  # the same seconds, so nothing ran again
+
+
+def test_the_benchmark_on_a_random_transformer(t5, benchmark_script):
+    flags = "--random-transformer 4 --repeats 2 --batch-sizes ours=default --only"
+    assert table_of(benchmark_script(t5.folder, flags, "beam"))["beam"]["rows"] == str(3 * (1 + 4 * 5))
+    assert "a model that came from Hugging Face" in benchmark_script(t5.folder, flags, "transformers").refusal()
+
+
+@pytest.mark.hub
+def test_the_demo_translates(tmp_path):
+    result = run(ROOT / "scripts/demo.sh", tmp_path, env=OWN_PYTHON)
+    assert result.status == 0, result.text[-2000:]
+    rows = [line.rsplit(maxsplit=3) for line in result.text.splitlines()[-6:-2]]
+    assert [row[0] for row in rows] == ["stock beam 5", "p-exact", "dynamic-beam", "penalty"]
+    assert all(float(row[1]) > 40 for row in rows)
+    assert float(rows[2][3]) < 3
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ({"CXX": "no-such-compiler"}, "needs a C++ compiler"),
+        ({"BASE_PYTHON": "false", "CXX": "sh"}, "Python 3.10 to 3.12"),
+    ],
+)
+def test_setup_says_what_is_missing(tmp_path, environment, message):
+    assert message in run(ROOT / "scripts/setup.sh", env={"VENV": str(tmp_path / "venv"), **environment}).refusal()

@@ -1,0 +1,22 @@
+import pytest
+
+from fairseq_nucleus import NucleusError
+from fairseq_nucleus.metrics import bleu, rouge
+
+
+def test_rouge_is_the_mean_f1_on_stems():
+    hypotheses, references = ["the cats sat down", "no"], ["the cat sat", "yes"]
+    # The first pair shares 3 of 4 and 3 words, and 2 of 3 and 2 bigrams. The second shares nothing.
+    assert rouge(hypotheses, references) == pytest.approx({"ROUGE-1": 300 / 7, "ROUGE-2": 40, "ROUGE-L": 300 / 7})
+    assert rouge(hypotheses, references, stem=False)["ROUGE-2"] == 0
+
+
+def test_bleu_is_case_sensitive():
+    precisions = 4 / 5 * 3 / 4 * 2 / 3 * 1 / 2
+    assert bleu(["A b c d e"], ["a b c d e"])["BLEU"] == pytest.approx(100 * precisions**0.25)
+
+
+@pytest.mark.parametrize("metric", [bleu, rouge])
+def test_unequal_counts_are_refused(metric):
+    with pytest.raises(NucleusError, match="2 hypotheses against 1 references"):
+        metric(["a", "b"], ["a"])

@@ -1,0 +1,82 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from fairseq.logging import meters
+
+from fairseq_nucleus.plugin import checkpoints
+from fairseq_nucleus.settings import FLAGS
+from tests.support import tiny
+from tests.support.commands import generate, python
+
+restricted = pytest.mark.skipif(not checkpoints.RESTRICTS, reason="this torch has no allow-list")
+
+
+def test_args_and_cfg_checkpoints_load_with_what_real_ones_hold(toy, tmp_path):
+    model, args, cfg = tiny.build(toy.data, tiny.TRANSFORMER)
+    extras = {
+        "loss": np.float64(1),
+        "order": np.arange(3),
+        "meters": [meters.AverageMeter(), meters.TimeMeter()],
+    }
+    old = tiny.save(tmp_path / "args.pt", model, args=args, extra_state=extras)
+    new = tiny.save(tmp_path / "cfg.pt", model, args=None, cfg=cfg)
+    torch.save(torch.load(old), tmp_path / "legacy.pt", _use_new_zipfile_serialization=False)
+    results = [
+        generate(toy.data, "--search p-exact --max-len-b 5 --path", p) for p in (old, new, tmp_path / "legacy.pt")
+    ]
+    assert len(results[0].texts()) == tiny.TEST_LINES
+    assert results[0].texts() == results[1].texts() == results[2].texts()
+
+
+def test_weights_load_with_and_without_the_encoders_duplicates(toy, tmp_path):
+    model, args, _ = tiny.build(toy.data, tiny.TRANSFORMER)
+    plain = {key: value for key, value in model.state_dict().items() if not key.endswith(("_weight", "_bias"))}
+    results = []
+    for weights in (plain, {**plain, "encoder.layers.0.fc1_weight": torch.zeros(48, 32)}):
+        state = torch.load(tiny.save(tmp_path / "model.pt", model, args=args))
+        torch.save({**state, "model": weights}, tmp_path / "model.pt")
+        results.append(generate(toy.data, "--max-len-b 5 --path", tmp_path / "model.pt").texts())
+    assert results[0] == results[1] != {}
+
+
+def test_a_checkpoint_trained_with_our_user_dir_loads_without_us(trained):
+    script = (
+        "import sys; from fairseq import checkpoint_utils;"
+        "models, cfg = checkpoint_utils.load_model_ensemble([sys.argv[1]]);"
+        "print('fairseq_nucleus' in sys.modules, type(models[0]).__name__, *cfg.generation)"
+    )
+    result = python(f'-c "{script}"', trained[2], env={"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}, cwd=trained[0])
+    has_us, kind, *settings = result.last_line.split()
+    assert (has_us, kind) == ("False", "TransformerModel")
+    assert "beam" in settings
+    assert not FLAGS.keys() & settings
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.makedirs, (str(self.path),)
+
+
+@restricted
+def test_a_checkpoint_runs_code_only_when_trusted(toy, tmp_path):
+    model, args, _ = tiny.build(toy.data, tiny.TRANSFORMER)
+    path = tiny.save(tmp_path / "model.pt", model, args=args, note=MakesFolder(tmp_path / "ran"))
+    message = generate(toy.data, "--path", path).refusal()
+    assert "os.makedirs" in message
+    assert "--trust-checkpoint" in message
+    assert not (tmp_path / "ran").exists()
+    assert generate(toy.data, "--trust-checkpoint --max-len-b 2 --path", path).status == 0
+    assert (tmp_path / "ran").exists()
+    assert "os.makedirs" in generate(toy.data, "--path", path).refusal()
+
+
+@restricted
+@pytest.mark.parametrize("damage", [lambda data: data[:5000], lambda data: b"", lambda data: b"<html>Not found</html>"])
+def test_a_broken_file_gets_one_sentence(trained, tmp_path, damage):
+    (tmp_path / "model.pt").write_bytes(damage(trained[2].read_bytes()))
+    assert "is not a checkpoint, or is cut short" in generate(trained[0], "--path", tmp_path / "model.pt").refusal()

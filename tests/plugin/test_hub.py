@@ -1,0 +1,68 @@
+import json
+import re
+
+import pytest
+from fairseq.models.bart import BARTModel
+from fairseq.models.transformer import TransformerModel
+
+from fairseq_nucleus import NucleusError
+from tests.support.commands import ROOT, generate
+from tests.support.tables import BOS
+
+
+@pytest.fixture(scope="module")
+def hub(trained):
+    return TransformerModel.from_pretrained(str(trained[0]), "checkpoint_best.pt")
+
+
+def test_translate_takes_the_flags_as_keywords(toy, trained, hub, tmp_path):
+    sentences = (toy.text / "test.en").read_text().splitlines()
+    found = hub.translate(sentences, search="penalty", repetition_penalty=4, search_trace=str(tmp_path / "trace"))
+    assert found == [
+        texts[0] for texts in generate(*trained, "--search penalty --repetition-penalty 4").texts().values()
+    ]
+    assert found != hub.translate(sentences)
+    records = [json.loads(line) for line in (tmp_path / "trace").read_text().splitlines()]
+    assert [record["id"] for record in records] == list(range(len(sentences)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"search": "p-exact", "search_p": 2}, "--search-p must be in"),
+        ({"search_p": 0.5}, "--search-p 0.5 needs --search"),
+        ({"search": "p-exact", "searchp": 0.5}, "unknown setting searchp"),
+        ({"search": "beam", "prefix_allowed_tokens_fn": lambda *_: [4]}, "prefix_allowed_tokens_fn"),
+        ({"search": "beam", "lm_path": "lm.pt"}, "--lm-path lm.pt is loaded by fairseq-generate only"),
+    ],
+)
+def test_no_keyword_is_ignored(hub, options, message):
+    with pytest.raises(NucleusError, match=message):
+        hub.translate(["one"], **options)
+
+
+def test_settings_are_refused_where_fairseq_would_drop_them(trained):
+    with pytest.raises(NucleusError, match="pass search to translate"):
+        TransformerModel.from_pretrained(str(trained[0]), "checkpoint_best.pt", search="p-exact")
+
+
+def test_barts_sample_still_forces_bos(bart):
+    hub = BARTModel.from_pretrained(str(bart.folder))
+    documents, settings = ["the first document", "another"], {"beam": 3, "max_len_b": 9}
+    assert hub.sample(documents, search="beam", **settings) == hub.sample(documents, **settings)
+    found = hub.generate([hub.encode(text) for text in documents], search="p-exact", **settings)
+    assert [(int(best[0]["tokens"][0]), best[0]["trace"]["id"]) for best in found] == [(BOS, 0), (BOS, 1)]
+
+
+def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t5").symlink_to(t5.folder)
+    (tmp_path / "bart").symlink_to(bart.folder)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    names = {}
+    for example in examples:
+        exec(example, names)
+    assert len(names["translations"]) == len(names["sentences"])
+    assert len(names["summaries"]) == 1
+    assert names["best"]["trace"]["exact"] is not None
+    assert [h[0]["tokens"].tolist() for h in names["ours"]] == [h[0]["tokens"].tolist() for h in names["theirs"]]

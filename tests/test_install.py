@@ -1,0 +1,53 @@
+"""A built wheel in a new environment, which borrows this one's libraries so as not to download torch."""
+
+import shutil
+import sysconfig
+from pathlib import Path
+
+import fairseq
+import fairseq_cli
+import pytest
+
+from tests.support.commands import ROOT, generate, python, run
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    shutil.copytree(ROOT / "fairseq_nucleus", source / "fairseq_nucleus")
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    built = python("-m build", source)  # the wheel is built from the source archive
+    assert built.status == 0, built.text[-2000:]
+    return next(source.glob("dist/*.whl"))
+
+
+def test_the_wheel_asks_for_fairseq_then_works_from_any_folder(wheel, trained, tmp_path):
+    environment = tmp_path / "environment"
+    assert python("-m venv --without-pip", environment).status == 0
+    assert python("-m pip --python", environment / "bin/python", "install --no-deps", wheel).status == 0
+    command = environment / "bin/fairseq-nucleus"
+    assert run(command, "import a b").refusal().endswith("pip install --no-deps fairseq==0.12.2")
+    installed = Path(run(command, "path").last_line)
+    assert installed.is_relative_to(environment)
+    assert (installed / "experiments/demo_pairs.tsv").exists()
+
+    # A folder named in a .pth file has its own .pth files ignored, so only the wheel's hook can act.
+    (installed.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
+    for package in (fairseq, fairseq_cli):
+        shutil.copytree(Path(package.__file__).parent, installed.parent / package.__name__)
+    flags = "--search dynamic-beam --search-p 0.7"
+    result = run(
+        environment / "bin/python",
+        "-m fairseq_cli.generate --user-dir fairseq_nucleus",
+        *trained,
+        flags,
+        cwd=tmp_path,
+    )
+    assert result.texts() == generate(*trained, flags).texts()
+
+
+def test_the_start_up_hook_imports_nothing_heavy(tmp_path):
+    result = python("""-c "import sys; print(*sys.modules)" """, cwd=tmp_path)
+    assert "site" in result.text.split()
+    assert not {"fairseq_nucleus", "fairseq", "torch", "dataclasses"} & set(result.text.split())
