@@ -14,4 +14,4 @@ ruff format --check .
 mypy
 lint-imports
 shellcheck --external-sources scripts/*.sh .ci/run
-"$PYTHON" -m pytest "$@"
+"$PYTHON" -m pytest --numprocesses 2 "$@"

@@ -20,11 +20,11 @@ for build in "$@"; do
           python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
       # The package itself is not installed, which tests the use of --user-dir alone.
       "$prefix/bin/python" -m pip install --quiet --constraint scripts/pins.txt \
-        build psutil pytest rouge-score sentencepiece transformers
+        build psutil pytest pytest-xdist rouge-score sacremoses sentencepiece subword-nmt transformers
       ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench ;;
     *) fail "a build is conda or python3.N, got '$build'" ;;
   esac
   echo "== $build"
-  "$prefix/bin/python" -m pytest -q
+  "$prefix/bin/python" -m pytest -q --numprocesses 2
 done

@@ -1,8 +1,12 @@
+import copy
+import functools
+import os
 import shutil
 from types import SimpleNamespace
 
 import pytest
 import torch
+from fairseq.dataclass import utils as dataclass_utils
 
 from fairseq_nucleus import devices
 from fairseq_nucleus.version import USER_DIR
@@ -13,6 +17,16 @@ from tests.support.commands import call, nucleus, python
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_commands():
+    """Tiny models gain nothing from threads, and hydra takes longer to compose a config than they take to decode."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    compose = dataclass_utils.compose
+    composed = functools.cache(lambda name, overrides, strict: compose(name, overrides=list(overrides), strict=strict))
+    dataclass_utils.compose = lambda name, overrides, strict: copy.deepcopy(composed(name, tuple(overrides), strict))
 
 
 @pytest.fixture
@@ -52,8 +66,10 @@ def trained(toy):
         "-m fairseq_cli.train",
         toy.data,
         tiny.TRANSFORMER,
-        "--optimizer adam --lr 0.004 --dropout 0 --batch-size 50 --max-update 360 --num-workers 0 --cpu",
-        "--validate-interval 30 --save-interval 30 --no-epoch-checkpoints --log-format none --user-dir",
+        "--encoder-normalize-before --decoder-normalize-before --no-scale-embedding --dropout 0 --clip-norm 1",
+        "--optimizer adam --lr 0.006 --lr-scheduler polynomial_decay --warmup-updates 30 --total-num-update 480",
+        "--batch-size 50 --max-update 480 --num-workers 0 --cpu",
+        "--validate-interval 40 --save-interval 40 --no-epoch-checkpoints --log-format none --user-dir",
         USER_DIR,
         "--save-dir",
         toy.data,

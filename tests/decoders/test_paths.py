@@ -1,6 +1,5 @@
 """The fast path, the general path and stock fairseq against each other."""
 
-import itertools
 from functools import partial
 
 import pytest
@@ -10,7 +9,7 @@ from fairseq.models.transformer import TransformerDecoderBase
 from fairseq.modules.transformer_layer import TransformerDecoderLayerBase
 from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_nucleus import DynamicBeamSearch, NucleusError, NucleusGenerator
+from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusError, NucleusGenerator
 from fairseq_nucleus.decoders import cache, decoder_for, encoder
 from fairseq_nucleus.decoders.general import GeneralDecoder
 from fairseq_nucleus.generator import generator as generator_module
@@ -125,14 +124,19 @@ def test_a_step_where_one_sentence_gains_a_row_as_another_loses_one(toy, path, m
     model = tiny.build(toy.data, f"--arch bart_base {tiny.SIZES}")[0]
     model.set_beam_size(5)  # as an earlier stock generator would have left it
     monkeypatch.setattr(generator_module, "decoder_for", path)
-    run = partial(decode, model, search=DynamicBeamSearch(model.decoder.dictionary, 0.3), beam_size=50, max_len_b=6)
-    trades = 0
-    for pair in itertools.combinations(SOURCES, 2):
-        together = run(pair)
-        assert_same(together, [run([source])[0] for source in pair], 1e-3)
-        steps = list(zip(*(best[0]["trace"]["widths"] for best in together), strict=False))
-        trades += any(a != b and sum(a) == sum(b) for a, b in itertools.pairwise(steps))
-    assert trades > 0
+
+    class TakingTurns(BeamSearch):
+        def __init__(self, first):
+            super().__init__(model.decoder.dictionary)
+            self.first = first
+
+        def keep_per_sentence(self, frontier, ranked):
+            return torch.from_numpy(1 + (self.first + frontier.rows.sentences + frontier.step) % 2)
+
+    run = partial(decode, model, min_len=4, max_len_b=4)
+    together = run(SOURCES[:2], TakingTurns(0))
+    assert [best[0]["trace"]["widths"] for best in together] == [[1, 1, 2, 1, 2], [1, 2, 1, 2, 1]]
+    assert_same(together, [run([SOURCES[i]], TakingTurns(i))[0] for i in range(2)], 1e-3)
 
 
 def test_packed_weights_follow_the_model_through_training(toy):
