@@ -14,6 +14,8 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 # glibc reuses blocks up to 32 MB. It maps larger ones afresh, and their page faults cost as much as a softmax.
 _HOST_BLOCK_BYTES = 24 << 20
+# What a missing or changed private operator raises.
+UNAVAILABLE = (AttributeError, RuntimeError, TypeError)
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
 
 

@@ -18,7 +18,6 @@ from torch import Tensor
 
 from .. import devices
 from ..rows import Rows
-from .products import UNAVAILABLE
 
 # (scaled queries [R, heads, head size], table) to [R, heads * head size]. One serves every layer of a step.
 Attend = Callable[[Tensor, Tensor], Tensor]
@@ -102,6 +101,6 @@ def _has_in_place_operators() -> bool:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch says, once, that its sparse tensors are in beta
             found = _in_place(slots.flatten(), np.array([2, 2]), None, table)(queries, table)
-    except UNAVAILABLE:
+    except devices.UNAVAILABLE:
         return False
     return torch.allclose(found, _gathered(queries[:, None], table, slots, None)[:, 0], atol=1e-5)

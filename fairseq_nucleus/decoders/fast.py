@@ -41,7 +41,7 @@ class FastDecoder:
         self.layout = layout
         self.layers = [Layer(layer, int8) for layer in layout.decoder.layers]
         self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, int8)
-        self.output = None if layout.output is None else Product([layout.output], int8)
+        self.output = None if layout.output is None else Product([layout.output], int8, is_output=True)
         own_encoder = hasattr(model, "encoder") and self.encoder is None
         self.description = "fast path" + (", after the model's own encoder" if own_encoder else "")
         self._like = layout.decoder.layers[0].self_attention.query.weight.detach()

@@ -3,12 +3,12 @@ import torch
 from torch import nn
 
 from fairseq_nucleus import devices
-from fairseq_nucleus.decoders import attention, products
+from fairseq_nucleus.decoders import attention, int8, products
 from fairseq_nucleus.decoders.products import Product
 from tests.support import tiny
 from tests.support.tables import assert_same, decode, random_sources
 
-PROBES = (products._host_kernel, products._int8_weight_range, attention._has_in_place_operators)
+PROBES = (products._host_kernel, int8.backend, attention._has_in_place_operators)
 
 
 @pytest.fixture
@@ -16,6 +16,7 @@ def remove_private_operators(monkeypatch):
     def remove():
         for library in ("mkl", "mkldnn", "onednn"):
             monkeypatch.setattr(torch.ops, library, object())
+        monkeypatch.setattr(torch.ops.quantized, "linear_with_input_q_dq_qweight_dq_output_fp32", None, raising=False)
         monkeypatch.delattr(torch.sparse, "sampled_addmm")
         for probe in PROBES:
             probe.cache_clear()
@@ -38,9 +39,9 @@ def error_of(product, layers, rows):
     return float((product(x) - expected).norm() / expected.norm())
 
 
-@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-6), (True, 0.03)])
-def test_packed_products_serve_any_number_of_rows_and_threads(layers, int8, tolerance):
-    product, threads = Product(layers, int8, scale=0.5), torch.get_num_threads()
+@pytest.mark.parametrize(("quantized", "tolerance"), [(False, 1e-6), (True, 0.03)])
+def test_packed_products_serve_any_number_of_rows_and_threads(layers, quantized, tolerance):
+    product, threads = Product(layers, quantized, scale=0.5), torch.get_num_threads()
     try:
         for count in (threads, 1, 5):
             torch.set_num_threads(count)
@@ -50,11 +51,22 @@ def test_packed_products_serve_any_number_of_rows_and_threads(layers, int8, tole
 
 
 def test_an_int8_row_does_not_depend_on_its_neighbours(layers):
-    if not products._int8_weight_range():
+    if int8.backend() is int8.PUBLIC:
         pytest.skip("this torch has one int8 scale for all rows")
     product, x = Product(layers, int8=True), torch.randn(3, 300)
     x[1] *= 1000
     torch.testing.assert_close(product(x)[:1], product(x[:1]))
+
+
+@torch.no_grad()
+def test_int8_keeps_an_output_layers_small_differences():
+    """Like T5's: every row shares one large vector, and the columns differ in size a hundredfold."""
+    torch.manual_seed(0)
+    layer, sizes = nn.Linear(256, 500), torch.logspace(-1, 1, 256)
+    layer.weight.copy_((torch.randn(500, 256) + 30 * torch.randn(256)) * sizes)
+    x = torch.randn(20, 256) / sizes
+    error = Product([layer], int8=True, is_output=True)(x) - layer(x)
+    assert error.std() < 0.04 * layer(x).std(1).mean()
 
 
 def test_without_private_operators_the_public_ones_serve(toy, layers, remove_private_operators):
@@ -64,7 +76,7 @@ def test_without_private_operators_the_public_ones_serve(toy, layers, remove_pri
     expected = run()
     remove_private_operators()
     assert_same(run(), expected)
-    assert [probe() for probe in PROBES] == [products._plain, 0, False]
+    assert [probe() for probe in PROBES] == [products._plain, int8.PUBLIC, False]
     assert 1e-4 < error_of(Product(layers, int8=True, scale=0.5), layers, 20) < 0.05
 
 
