@@ -4,6 +4,7 @@ Importing this package, as `--user-dir` does, adds `--search` and its companions
 """
 
 import logging
+from importlib import import_module
 from importlib.util import find_spec
 
 from .errors import INSTALL_FAIRSEQ, NucleusError
@@ -18,7 +19,9 @@ __all__ = [
     "Penalty",
     "PenaltySearch",
     "SamplingSearch",
+    "TextDecoder",
     "__version__",
+    "decode",
 ]
 
 if find_spec("fairseq") is not None:
@@ -30,9 +33,13 @@ if find_spec("fairseq") is not None:
     from .search import BeamSearch, DynamicBeamSearch, Penalty, PenaltySearch, PExactSearch, SamplingSearch
 
     plugin.install()
-else:
-    # The package must still import, so that `fairseq-nucleus` can say what is missing.
-    def __getattr__(name: str) -> object:
-        if name in __all__:
-            raise ImportError(INSTALL_FAIRSEQ)
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
         raise AttributeError(name)
+    # Without fairseq the package still imports, so that `fairseq-nucleus` can say what is missing.
+    if find_spec("fairseq") is None:
+        raise ImportError(INSTALL_FAIRSEQ)
+    # These load on first use, since --user-dir must not need the tokenizers' libraries.
+    return getattr(import_module(".text_decoder", __name__), name)

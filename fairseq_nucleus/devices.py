@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 _HOST_BLOCK_BYTES = 24 << 20
 # What a missing or changed private operator raises.
 UNAVAILABLE = (AttributeError, RuntimeError, TypeError)
+_CACHED_KERNELS = 64
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
 
 
@@ -47,6 +49,12 @@ def large_empty(like: Tensor, *shape: int) -> Tensor:
     if like.device.type == "cpu" and like.dtype == torch.float32 and all(shape):
         return torch.from_numpy(np.empty(shape, np.float32))
     return like.new_empty(shape)
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN keeps about 1 MB for each of its last 1,024 shapes, twice, and our rows change at every step."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # each is read on first use
+        os.environ.setdefault(name, str(_CACHED_KERNELS))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -15,5 +15,9 @@ class InputError(NucleusError, ValueError):
     """A file or folder cannot be used."""
 
 
+class WriteError(InputError):
+    """A result cannot be written."""
+
+
 class DecodingError(NucleusError, RuntimeError):
     """A sentence cannot be decoded."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
 from typing import Any
 
+from . import rules
 from .errors import SettingsError
+from .rules import FILE, NUMBER, SWITCH, Rule, Table, need, one_of, shown, whole_from
 
 NUCLEUS_SEARCHES = ("p-exact", "dynamic-beam")
 SEARCHES = (*NUCLEUS_SEARCHES, "penalty", "beam")
@@ -19,43 +18,18 @@ DEFAULT_WINDOW = 100
 DEFAULT_SPACE = "centered"
 
 
-@dataclass(frozen=True)
-class Rule:
-    """The values that a setting takes."""
-
-    kind: type
-    text: str
-    holds: Callable[[Any], bool] = lambda _: True
-
-    def admits(self, value: Any) -> bool:
-        if self.kind in (int, float):
-            number = isinstance(value, Integral if self.kind is int else Real) and not isinstance(value, bool)
-            return number and math.isfinite(value) and self.holds(value)
-        return isinstance(value, self.kind) and self.holds(value)
-
-
-def _one_of(*choices: str) -> Rule:
-    return Rule(str, f"one of {', '.join(choices)}", lambda value: value in choices)
-
-
-def _whole_from(least: int) -> Rule:
-    return Rule(int, f"a whole number of at least {least}", lambda value: value >= least)
-
-
-_SWITCH = Rule(bool, "true or false")
-_NUMBER = Rule(float, "a finite number")
 _MASS = Rule(float, "in (0, 1]", lambda value: 0 < value <= 1)
 
 # The flags that this package adds, by their names in fairseq's generation config.
-FLAGS: dict[str, tuple[Rule, str]] = {
+FLAGS: Table = {
     "search": (
-        _one_of(*SEARCHES),
+        one_of(*SEARCHES),
         "decode with p-exact, dynamic-beam, penalty, or beam (fairseq's beam search on the same generator); "
         "--beam then caps the live prefixes of each sentence",
     ),
     "search_p": (_MASS, f"nucleus mass for p-exact and dynamic-beam, in (0, 1] (default: {DEFAULT_P})"),
     "search_scores": (
-        _one_of(DEFAULT_SCORES, "original"),
+        one_of(DEFAULT_SCORES, "original"),
         f"whether p-exact adds up renormalized or original log-probabilities (default: {DEFAULT_SCORES})",
     ),
     "repetition_penalty": (
@@ -63,44 +37,48 @@ FLAGS: dict[str, tuple[Rule, str]] = {
         f"weaken recent tokens by this factor, with any search (default: {DEFAULT_ALPHA} for penalty, else 1)",
     ),
     "penalty_window": (
-        _whole_from(-1),
+        whole_from(-1),
         f"how many recent tokens are penalized; 0 is none, -1 is all (default: {DEFAULT_WINDOW})",
     ),
-    "penalty_target_len": (_whole_from(1), "weaken EOS until this many tokens are generated (default: off)"),
+    "penalty_target_len": (whole_from(1), "weaken EOS until this many tokens are generated (default: off)"),
     "penalty_space": (
-        _one_of(DEFAULT_SPACE, "logits", "logprobs"),
+        one_of(DEFAULT_SPACE, "logits", "logprobs"),
         f"the values that the penalty scales: centered, logits or logprobs (default: {DEFAULT_SPACE})",
     ),
-    "search_trace": (Rule(str, "a file name", bool), "write one JSON line for each sentence to this file"),
+    "search_trace": (FILE, "write one JSON line for each sentence to this file"),
     "search_max_rows": (
-        _whole_from(1),
+        whole_from(1),
         "the most prefixes decoded at once; changes memory and time, never results (default: from free memory)",
     ),
-    "int8": (_SWITCH, "use int8 matrix products on the CPU"),
-    "force_bos": (_SWITCH, "make <s> the first output token; also applies without --search"),
+    "int8": (SWITCH, "use int8 matrix products on the CPU"),
+    "force_bos": (SWITCH, "make <s> the first output token; also applies without --search"),
     "trust_checkpoint": (
-        _SWITCH,
+        SWITCH,
         "load a checkpoint even though it can run code; also applies without --search",
     ),
 }
 _WORK_WITHOUT_SEARCH = ("force_bos", "trust_checkpoint")
 
-_RULES: dict[str, Rule] = {
-    **{name: rule for name, (rule, _) in FLAGS.items()},
-    "beam": _whole_from(1),
-    "nbest": _whole_from(1),
-    "max_len_a": Rule(float, "at least 0", lambda value: value >= 0),
-    "max_len_b": Rule(int, "a whole number"),
-    "min_len": _whole_from(0),
-    "lenpen": _NUMBER,
-    "unkpen": _NUMBER,
-    "lm_weight": _NUMBER,
-    "temperature": Rule(float, "above 0", lambda value: value > 0),
-    "no_repeat_ngram_size": _whole_from(0),
-    "sampling_topk": _whole_from(1),
-    "sampling_topp": _MASS,
-    "print_alignment": _one_of("hard", "soft"),
+# fairseq's own flags that every search honours.
+FAIRSEQ_FLAGS: Table = {
+    "beam": (whole_from(1), "the cap on each sentence's live prefixes (default: 5)"),
+    "nbest": (whole_from(1), "how many hypotheses to give (default: 1)"),
+    "max_len_a": (
+        Rule(float, "at least 0", lambda value: value >= 0),
+        "the length limit is a x the source's length + b (default: 0)",
+    ),
+    "max_len_b": (Rule(int, "a whole number"), "default: 200"),
+    "min_len": (whole_from(0), "the fewest output tokens (default: 1)"),
+    "lenpen": (NUMBER, "rerank by score / length^lenpen (default: 1)"),
+    "unkpen": (NUMBER, "subtracted from the log-probability of <unk>"),
+    "lm_weight": (NUMBER, "of the fused language model"),
+    "temperature": (Rule(float, "above 0", lambda value: value > 0), "divides the logits (default: 1)"),
+    "no_repeat_ngram_size": (whole_from(0), "let no n-gram of this size repeat"),
+    "sampling_topk": (whole_from(1), "sample from the k best tokens"),
+    "sampling_topp": (_MASS, "sample from the nucleus of this mass"),
+    "print_alignment": (one_of("hard", "soft", bare="hard"), "give hard or soft source alignments"),
 }
+_RULES = {name: rule for name, (rule, _) in (FLAGS | FAIRSEQ_FLAGS).items()}
 
 # fairseq's flags that select another decoder, with the values that mean "off".
 _REFUSED: dict[str, tuple[Any, ...]] = {
@@ -120,15 +98,8 @@ _REFUSED: dict[str, tuple[Any, ...]] = {
 }
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def check(name: str, value: Any) -> Any:
-    """Return `value`, or raise an error that names the flag, the rule and the value."""
-    if not _RULES[name].admits(value):
-        raise SettingsError(f"{flag(name)} must be {_RULES[name].text}, got {value!r}")
-    return value
+    return _RULES[name].check(name, value)
 
 
 def _setting(name: str, default: Any) -> Any:
@@ -182,9 +153,7 @@ class GeneratorSettings:
 
 
 def given_flags(config: Any) -> dict[str, Any]:
-    """Those of our flags that `config` sets. Ours have no stored default, so that a stray one shows."""
-    values = {name: getattr(config, name, None) for name in FLAGS}
-    return {name: value for name, value in values.items() if value is not None and value is not False}
+    return rules.given(config, FLAGS)
 
 
 def truncation(config: Any) -> dict[str, Any]:
@@ -213,7 +182,7 @@ def check_config(config: Any) -> None:
         check(name, value)
     search = given.get("search")
     if search is None:
-        _need("--search", {name: given[name] for name in given if name not in _WORK_WITHOUT_SEARCH})
+        need("--search", {name: given[name] for name in given if name not in _WORK_WITHOUT_SEARCH})
         return
 
     def among(*names: str) -> dict[str, Any]:
@@ -224,15 +193,15 @@ def check_config(config: Any) -> None:
         if getattr(config, name, None) not in off:
             raise SettingsError(f"{shown(name, getattr(config, name))} does not work with --search {search}")
     if search not in NUCLEUS_SEARCHES:
-        _need(f"--search p-exact or dynamic-beam, got --search {search}", among("search_p"))
+        need(f"--search p-exact or dynamic-beam, got --search {search}", among("search_p"))
     if search != "p-exact":
-        _need(f"--search p-exact, got --search {search}", among("search_scores"))
+        need(f"--search p-exact, got --search {search}", among("search_scores"))
     if search != "penalty" and "repetition_penalty" not in given:
-        _need("--repetition-penalty or --search penalty", among("penalty_window"))
+        need("--repetition-penalty or --search penalty", among("penalty_window"))
         if "penalty_target_len" not in given:
-            _need("--repetition-penalty, --penalty-target-len or --search penalty", among("penalty_space"))
+            need("--repetition-penalty, --penalty-target-len or --search penalty", among("penalty_space"))
     if not getattr(config, "sampling", False):
-        _need("--sampling", truncation(config))
+        need("--sampling", truncation(config))
     elif search in NUCLEUS_SEARCHES:
         raise SettingsError(f"--sampling needs --search penalty or beam, got --search {search}")
     else:
@@ -254,12 +223,3 @@ def check_int8(on_cpu: bool, float32: bool) -> None:
         raise SettingsError("--int8 runs on the CPU only, and this run is on a GPU: add --cpu")
     if not float32:
         raise SettingsError("--int8 needs a float32 model and does not work with --fp16")
-
-
-def shown(name: str, value: Any) -> str:
-    return flag(name) if value is True else f"{flag(name)} {value}"
-
-
-def _need(requirement: str, stray: dict[str, Any]) -> None:
-    for name, value in stray.items():
-        raise SettingsError(f"{shown(name, value)} needs {requirement}")

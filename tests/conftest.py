@@ -4,8 +4,10 @@ import os
 import shutil
 from types import SimpleNamespace
 
+import huggingface_hub.constants
 import pytest
 import torch
+from fairseq.data import Dictionary
 from fairseq.dataclass import utils as dataclass_utils
 
 from fairseq_nucleus import devices
@@ -27,6 +29,13 @@ def quick_commands():
     compose = dataclass_utils.compose
     composed = functools.cache(lambda name, overrides, strict: compose(name, overrides=list(overrides), strict=strict))
     dataclass_utils.compose = lambda name, overrides, strict: copy.deepcopy(composed(name, tuple(overrides), strict))
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """Imported models stay out of the user's cache. Downloads are still shared."""
+    monkeypatch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-cache")))
 
 
 @pytest.fixture
@@ -68,7 +77,7 @@ def trained(toy):
         tiny.TRANSFORMER,
         "--encoder-normalize-before --decoder-normalize-before --no-scale-embedding --dropout 0 --clip-norm 1",
         "--optimizer adam --lr 0.006 --lr-scheduler polynomial_decay --warmup-updates 30 --total-num-update 480",
-        "--batch-size 50 --max-update 480 --num-workers 0 --cpu",
+        "-s en -t fr --batch-size 50 --max-update 480 --num-workers 0 --cpu",
         "--validate-interval 40 --save-interval 40 --no-epoch-checkpoints --log-format none --user-dir",
         USER_DIR,
         "--save-dir",
@@ -76,6 +85,22 @@ def trained(toy):
     )
     assert training.status == 0, training.text[-3000:]
     return toy.data, "--path", toy.data / "checkpoint_best.pt"
+
+
+@pytest.fixture(scope="session")
+def download(trained, tmp_path_factory):
+    """The trained model, laid out like fairseq's WMT downloads. Its BPE codes make each number one symbol."""
+    folder = tmp_path_factory.mktemp("download")
+    for language in ("en", "fr"):
+        shutil.copy(trained[0] / f"dict.{language}.txt", folder)
+    state, french = torch.load(trained[2]), Dictionary.load(str(folder / "dict.fr.txt"))
+    for word in tiny.NUMBERS.values():  # without the second translations, a test knows what to expect
+        state["model"]["decoder.output_projection.weight"][french.index(word.upper())] = 0
+    torch.save(state, folder / "model.pt")
+    merges = [(word[:i], word[i] + "</w>" * (i == len(word) - 1)) for word in tiny.NUMBERS for i in range(1, len(word))]
+    merges.sort(key=lambda merge: -len(merge[0]))
+    (folder / "bpecodes").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merges))
+    return folder
 
 
 def _imported(folder, save, **options):

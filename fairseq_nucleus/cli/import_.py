@@ -20,5 +20,7 @@ def run(args: argparse.Namespace) -> None:
 
     import_model(args.name, args.dest)
     print(f"Wrote {args.dest}. To decode with the model's own settings:")
+    print(f"  fairseq-nucleus decode {shlex.quote(str(args.dest))} -i input.txt -o output.txt --search dynamic-beam")
+    print("Or, through fairseq-generate:")
     print(f"  fairseq-nucleus prepare {shlex.quote(str(args.dest))} --source input.txt --dest data-bin")
     print(f"  {generate_command('data-bin', ModelFolder(args.dest).generate_flags())}")

@@ -2,25 +2,29 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
 from ..errors import INSTALL_FAIRSEQ, NucleusError
 from ..version import __version__
-from . import import_, path, prepare
+from . import decode, import_, path, prepare, score
 
-COMMANDS = {"import": import_, "prepare": prepare, "path": path}
+COMMANDS = {"decode": decode, "score": score, "import": import_, "prepare": prepare, "path": path}
+_NEED_NO_FAIRSEQ = ("path", "score")
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="fairseq-nucleus", description="Models and data for fairseq_nucleus.")
+    parser = argparse.ArgumentParser(prog="fairseq-nucleus", description="Decoding, models and data for fairseq.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
-        command.add_arguments(subparsers.add_parser(name, help=command.__doc__, description=command.__doc__))
+        text = command.__doc__
+        command.add_arguments(subparsers.add_parser(name, help=text, description=text, allow_abbrev=False))
     args = parser.parse_args(arguments)
-    if args.command != "path" and find_spec("fairseq") is None:
+    if args.command not in _NEED_NO_FAIRSEQ and find_spec("fairseq") is None:
         sys.exit(f"error: {INSTALL_FAIRSEQ}")
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING, force=True)
     try:
@@ -28,4 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except NucleusError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush complains
+        sys.exit(_PIPE_CLOSED)

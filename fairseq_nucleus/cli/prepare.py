@@ -1,39 +1,45 @@
-"""Tokenize and binarize a test set for a model folder."""
+"""Tokenize and binarize a test set for fairseq-generate."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
+from ..pipeline import options
+from ..pipeline.text import TextFile, read_pairs
+from ..rules import add_flags, given, read_keywords
 from .path import generate_command
 
 
+def add_model_and_input_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a fairseq model folder, or a Hugging Face name or folder")
+    add_flags(parser, "input", options.READING | options.SOURCES)
+    add_flags(parser, "model", options.MODEL, {"source_lang": "-s", "target_lang": "-t"})
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a model folder")
-    parser.add_argument("--source", type=Path, required=True, help="plain text, one input a line")
-    parser.add_argument("--target", type=Path, help="the references, if there are any")
-    parser.add_argument("--dest", type=Path, required=True, help="the data folder to write")
-    parser.add_argument("--source-prefix", default="", help="put before each source line, such as T5's task")
-    parser.add_argument("--truncate", action="store_true", help="cut sources that are too long, and count them")
-    parser.add_argument("--source-lang", help="which dict.*.txt to use, if the checkpoint does not say")
-    parser.add_argument("--target-lang", help="likewise")
-    parser.add_argument("--max-source-tokens", type=int, help="a lower limit than the model's own")
-    parser.add_argument("--encoding", default="utf-8", help="of files without a byte order mark (default: utf-8)")
-    parser.add_argument("--trust-checkpoint", action="store_true", help="load a checkpoint even though it can run code")
+    parser.usage = "%(prog)s MODEL --source FILE [--target FILE] --dest FOLDER [other flags]"
+    parser.add_argument("--source", required=True, metavar="FILE", help="one input a line")
+    parser.add_argument("--target", metavar="FILE", help="the references, if there are any")
+    parser.add_argument("--target-field", help="the key of the references, in --target or else in --source")
+    parser.add_argument("--dest", type=Path, required=True, metavar="FOLDER", help="the data folder to write")
+    add_model_and_input_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..importers import locate_model
     from ..pipeline.model_folder import ModelFolder
     from ..pipeline.prepare import prepare
-    from ..pipeline.text import read_lines, read_pairs
 
-    model = ModelFolder(args.model, args.trust_checkpoint, (args.source_lang, args.target_lang))
-    examples = (
-        read_pairs(args.source, args.target, args.encoding)
-        if args.target
-        else zip(read_lines(args.source, args.encoding))
+    asked = read_keywords(given(args, options.SOURCES), options.SOURCES)
+    sources = TextFile(args.source, args.encoding, args.field)
+    has_references = args.target or args.target_field
+    references = has_references and TextFile(
+        args.target or args.source, args.encoding, args.target_field, "--target-field"
     )
-    counts = prepare(model, examples, args.dest, args.source_prefix, args.truncate, args.max_source_tokens)
+    model = ModelFolder(locate_model(args.model), **given(args, options.MODEL))
+    examples = read_pairs(sources, references) if references else zip(sources)
+    counts = prepare(model, examples, args.dest, **given(asked, options.SOURCES))
     print(f"Wrote {counts.lines:,} lines to {args.dest}.")
     if args.truncate:
         print(f"Sources truncated: {counts.truncated:,}.")

@@ -33,6 +33,7 @@ class Product:
         weight = torch.cat(weights) if len(layers) > 1 else weights[0]
         bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
         self.width = len(weight)
+        devices.limit_kernel_caches()
         if int8:
             self._kernel = int8_kernel(weight, bias, centered=is_output)
         elif devices.is_host(weight.device) and weight.dtype == torch.float32:

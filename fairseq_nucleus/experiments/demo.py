@@ -15,7 +15,7 @@ from ..importers import import_model
 from ..metrics import bleu
 from ..pipeline.model_folder import ModelFolder
 from ..pipeline.prepare import prepare
-from ..pipeline.text import read_lines
+from ..pipeline.text import TextFile
 from ..version import USER_DIR
 from .generate_output import generate
 
@@ -32,7 +32,7 @@ SAMPLES_SHOWN = 3
 
 
 def run(folder: Path) -> None:
-    pairs = [line.split("\t") for line in read_lines(Path(__file__).with_name("demo_pairs.tsv"))]
+    pairs = [line.split("\t") for line in TextFile(Path(__file__).with_name("demo_pairs.tsv"))]
     if not (folder / "t5").exists():
         print(f"Fetching {MODEL}", flush=True)
         import_model(MODEL, folder / "t5")
@@ -47,7 +47,11 @@ def run(folder: Path) -> None:
         trace = folder / f"{name}.jsonl"
         is_ours = "--search" in flags
         texts[name], seconds = generate([*common, *flags.split(), *(["--search-trace", str(trace)] * is_ours)])
-        widths = [w for line in read_lines(trace) for w in json.loads(line)["widths"]] if is_ours else [STOCK_BEAM]
+        widths = (
+            [w for line in trace.read_text().splitlines() for w in json.loads(line)["widths"]]
+            if is_ours
+            else [STOCK_BEAM]
+        )
         score = bleu(texts[name], [reference for _, reference in pairs])["BLEU"]
         table.append((name, score, seconds, sum(widths) / len(widths)))
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import NucleusError
+from ..pipeline.hypotheses import read_hypotheses
 
 
 class Generated(NamedTuple):
@@ -32,11 +33,9 @@ def generate(
 
 
 def read_output(output: str) -> Generated:
-    best: dict[int, str] = {}
-    for sentence, text in re.findall(r"^D-(\d+)\t\S+\t(.*)$", output, re.MULTILINE):
-        best.setdefault(int(sentence), text)
     # The line also gives the seconds, but to one decimal.
     closing = re.search(r"sentences \(([\d,]+) tokens\) in .* ([\d.]+) tokens/s", output)
     if closing is None:
         raise NucleusError("fairseq-generate printed no timing line: is LOGLEVEL above INFO?")
-    return Generated([best[i] for i in sorted(best)], int(closing[1].replace(",", "")) / float(closing[2]))
+    texts = read_hypotheses(output.split("\n"), "the output of fairseq-generate")
+    return Generated(texts, int(closing[1].replace(",", "")) / float(closing[2]))

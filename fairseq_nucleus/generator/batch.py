@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..decoders import Source
 class Batch:
     source: Source
     ids: np.ndarray  # [B] as on the S- lines; places in the batch where the caller gives none
-    has_ids: bool
+    namer: Callable[[int], str]  # from an id to the words for it in an error
     seeds: np.ndarray | None  # [B]
     source_lengths: np.ndarray  # [B]
     limits: np.ndarray  # [B] the step at which only EOS is allowed
@@ -30,7 +31,7 @@ class Batch:
         return len(self.ids)
 
     def name(self, sentence: int) -> str:
-        return f"sentence {self.ids[sentence]}" + ("" if self.has_ids else " of the batch")
+        return self.namer(self.ids[sentence])
 
     def part(self, start: int, stop: int) -> Batch:
         if stop - start == len(self):
@@ -43,7 +44,13 @@ class Batch:
         seeds = None if self.seeds is None else self.seeds[span]
         lengths = (self.source_lengths[span], self.limits[span])
         forced = (self.prefixes[span], self.prompt_lengths[span])
-        return Batch(source, self.ids[span], self.has_ids, seeds, *lengths, *forced, self.start_token)
+        return Batch(source, self.ids[span], self.namer, seeds, *lengths, *forced, self.start_token)
+
+
+def namer_for(sample: dict[str, Any]) -> Callable[[int], str]:
+    if sample.get("ids_are_lines"):
+        return lambda sentence: f"line {sentence + 1:,}"
+    return ("sentence {}" if torch.is_tensor(sample.get("id")) else "sentence {} of the batch").format
 
 
 def main_input(source: Source) -> Tensor:

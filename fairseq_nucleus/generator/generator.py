@@ -20,7 +20,7 @@ from ..settings import GeneratorSettings, check_int8, check_logits_space, check_
 from . import passes, report
 from .alignment import add_alignments
 from .allowed import AllowedTokens
-from .batch import Batch, ContentSeeds, main_input, source_lengths, with_bos
+from .batch import Batch, ContentSeeds, main_input, namer_for, source_lengths, with_bos
 from .ensemble import Ensemble
 from .ledger import Hypothesis, Policy
 from .loop import Loop
@@ -156,7 +156,8 @@ class NucleusGenerator:
         if isinstance(self.search, SamplingSearch):
             seeds = ids if has_ids else self._content_seeds(source)
         start = self.eos if bos_token is None else int(bos_token)
-        return Batch(source, ids, has_ids, seeds, lengths, limits, prefixes, (prefixes != pad).sum(1), start)
+        prompt_lengths = (prefixes != pad).sum(1)
+        return Batch(source, ids, namer_for(sample), seeds, lengths, limits, prefixes, prompt_lengths, start)
 
     def _row_budget(self, decoder: Ensemble, batch: Batch, device: torch.device) -> int:
         if self.settings.max_rows is not None:
@@ -196,7 +197,7 @@ class NucleusGenerator:
                 f"no hypothesis for {batch.name(sentence)} has any probability: the model rules out a token that "
                 "--force-bos or --prefix-size forces, or all that --min-len and --no-repeat-ngram-size allow"
             )
-        self.totals.add(outcome, self.settings.nbest)
+        self.totals.add(outcome, self.settings.nbest, int(batch.limits[sentence]))
         device = main_input(batch.source).device
         results = [_as_fairseq(hypothesis, device) for hypothesis in outcome.hypotheses]
         best = outcome.hypotheses[0]

@@ -70,14 +70,16 @@ class Totals:
     exact: int = 0
     short_lists: int = 0
     below_min_len: int = 0
+    at_limit: int = 0
 
-    def add(self, outcome: Outcome, nbest: int) -> None:
+    def add(self, outcome: Outcome, nbest: int, limit: int) -> None:
         self.sentences += 1
         self.rows += outcome.rows
         self.steps += len(outcome.hypotheses[0].widths)
         self.provable += outcome.exact is not None
         self.exact += bool(outcome.exact)
         self.short_lists += len(outcome.hypotheses) < nbest
+        self.at_limit += len(outcome.hypotheses[0].tokens) > limit
 
     def log(self, settings: GeneratorSettings) -> None:
         of_all = f"of {self.sentences:,}"
@@ -89,6 +91,8 @@ class Totals:
             logger.warning(
                 f"{self.short_lists:,} {of_all} sentences have fewer than --nbest {settings.nbest} hypotheses"
             )
+        if self.at_limit:
+            logger.warning(f"{self.at_limit:,} {of_all} outputs were ended by the length limit")
         if self.below_min_len:
             logger.warning(
                 f"{self.below_min_len:,} {of_all} sentences have a length limit below --min-len {settings.min_len}, "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from ..errors import InputError
+from ..pipeline.tokenizer_choice import HUGGING_FACE_BPE_FILES
 from ..plugin.hub import GPT2_BPE_FILES
 from .pretrained import Converted, Pretrained
 
@@ -54,5 +55,5 @@ def convert(pretrained: Pretrained) -> Converted:
         settings[f"{stack}_attention_heads"] = config[f"{stack}_attention_heads"]
     # With transformers' vocabulary as the BPE's table, a token's number is its index in the dictionary.
     symbols = [str(index) for index in range(len(_SPECIALS), len(embeddings))]
-    files = dict(zip(GPT2_BPE_FILES.values(), map(pretrained.require, ("vocab.json", "merges.txt")), strict=True))
+    files = dict(zip(GPT2_BPE_FILES.values(), map(pretrained.require, HUGGING_FACE_BPE_FILES), strict=True))
     return Converted(settings, weights, symbols, files, {"force_bos": True} if forced == _BOS else {})

@@ -66,7 +66,10 @@ def save_checkpoint(path: Path, settings: dict[str, Any], languages: tuple[str, 
     args = Namespace(task="translation", data=".", source_lang=languages[0], target_lang=languages[1], **settings)
     history = [{"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}]
     with open(path, "wb") as file:
-        torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": {}}, file)
+        try:
+            torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": {}}, file)
+        except RuntimeError as error:  # torch hides a full disk behind its own failure to close the archive
+            raise error.__context__ or error from None
 
 
 def _decoding(config: dict[str, Any]) -> dict[str, Any]:

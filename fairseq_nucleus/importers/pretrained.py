@@ -7,46 +7,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub.utils import LocalEntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import InputError
+from ..pipeline.hugging_face import fetch
 from ..plugin import checkpoints
 
 
 class Pretrained:
     def __init__(self, name: str) -> None:
         self.name = name
+        if not (Path(name).is_dir() or self.find("config.json")):
+            raise InputError(f"{name} is neither a folder nor a Hugging Face model open to you")
         self.config = self.read_json("config.json")
 
     def find(self, file_name: str) -> Path | None:
         if Path(self.name).is_dir():
             path = Path(self.name, file_name)
             return path if path.is_file() else None
-        try:
-            return Path(huggingface_hub.hf_hub_download(self.name, file_name))
-        except Exception as error:  # the classes differ between releases and their HTTP clients
-            refused = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None) in (
-                401,
-                403,
-                404,
-            )
-            is_config = file_name == "config.json"
-            if not is_config and (
-                refused or isinstance(error, (LocalEntryNotFoundError, huggingface_hub.utils.EntryNotFoundError))
-            ):
-                return None
-            if refused or isinstance(
-                error,
-                (huggingface_hub.utils.HFValidationError, huggingface_hub.utils.RepositoryNotFoundError),
-            ):
-                raise InputError(f"{self.name} is neither a folder nor a Hugging Face model open to you") from None
-            raise InputError(
-                f"cannot fetch {file_name} of {self.name} from Hugging Face ({type(error).__name__})"
-            ) from None
+        return fetch(self.name, file_name)
 
     def require(self, file_name: str) -> Path:
         path = self.find(file_name)

@@ -8,7 +8,8 @@ from torch import Tensor
 from ..errors import InputError
 from ..models.t5 import ARCHITECTURE
 from ..models.t5_modules import ACTIVATIONS
-from ..pipeline.tokenizers import SENTENCEPIECE_FILE, SentencePiece
+from ..pipeline.tokenizer_choice import SENTENCEPIECE_FILE
+from ..pipeline.tokenizers import SentencePiece
 from .pretrained import Converted, Pretrained
 
 _SENTINELS = 100

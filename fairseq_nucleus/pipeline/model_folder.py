@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,75 +15,141 @@ from fairseq.data.data_utils import infer_language_pair
 
 from ..errors import InputError
 from ..plugin import checkpoints
-from ..settings import flag
+from ..rules import flag, read_keywords
+from .options import MODEL, PRESETS
 from .output_folder import read_manifest
-from .tokenizers import find_tokenizer
+from .tokenizer_choice import choose_tokenizer
+
+logger = logging.getLogger("fairseq_nucleus")
 
 CHECKPOINT_FILES = ("model.pt", "checkpoint_best.pt")
 FAIRSEQ_MAX_POSITIONS = 1024  # the translation task's default
+SOURCE, TARGET = 0, 1
 
 
 class ModelFolder:
-    def __init__(
-        self, path: Path, trust_checkpoint: bool = False, languages: Sequence[str | None] = (None, None)
-    ) -> None:
-        self.path = path
-        found = [path / name for name in CHECKPOINT_FILES if (path / name).is_file()]
-        if not found:
-            raise InputError(f"{path} is not a model folder: it has no {' or '.join(CHECKPOINT_FILES)}")
-        self.checkpoint = found[0]
-        self.decoding: dict[str, Any] = read_manifest(path).get("decoding", {})
-        self.tokenizer = find_tokenizer(path)
-        stored = _stored_settings(self.checkpoint, trust_checkpoint)
-        # fairseq-train stores no languages if it took them from the data's file names.
-        guesses = (languages, (stored.get("source_lang"), stored.get("target_lang")), infer_language_pair(path))
-        source, target = (next(filter(None, side), None) for side in zip(*guesses, strict=True))
-        if source is None or target is None:
-            raise InputError(f"{self.checkpoint} names no languages: give --source-lang and --target-lang")
-        self.languages: tuple[str, str] = source, target
-        self.dictionary_files = [path / f"dict.{language}.txt" for language in self.languages]
-        self.dictionaries = [_load_dictionary(file) for file in self.dictionary_files]
+    """`path` is the folder, or a checkpoint in it. The keywords are those of `options.MODEL`."""
+
+    def __init__(self, path: Path, /, **keywords: Any) -> None:
+        options = read_keywords(keywords, MODEL)
+        self.path = path.parent if path.is_file() else path
+        self.checkpoints = _find_checkpoints(path, options.path)
+        self.trusted = bool(options.trust_checkpoint)
+        stored, embedding_rows = _read_checkpoint(self.checkpoints[0], self.trusted)
+        self.task: str = stored.get("task", "translation")
+        self.is_bart = str(stored.get("arch") or stored.get("_name")).startswith("bart")
         self.max_source_tokens: int = stored.get("max_source_positions") or FAIRSEQ_MAX_POSITIONS
-        self.source_bos = str(stored.get("arch") or stored.get("_name")).startswith("bart")
+        self.languages = _languages(self.path, options, stored)
+        self.dictionary_files = [_find_dictionary(self.path, language) for language in self.languages]
+        self.dictionaries = [_load_dictionary(file) for file in self.dictionary_files]
+        if self.task == "translation":  # other tasks add symbols of their own
+            for file, dictionary, rows in zip(self.dictionary_files, self.dictionaries, embedding_rows, strict=True):
+                # BART keeps a row for <mask>, which fairseq drops.
+                if rows not in (None, len(dictionary), len(dictionary) + self.is_bart):
+                    raise checkpoints.wrong_dictionary(str(file), len(dictionary), str(self.checkpoints[0]), rows)
+        hint = "gpt2" if self.is_bart else stored.get("bpe")
+        self.tokenizer = choose_tokenizer(self.path, options, self.languages, hint)
+        self.decoding = self._decoding(options.preset)
+
+    def _decoding(self, preset: str | None) -> dict[str, Any]:
+        own = read_manifest(self.path).get("decoding")
+        if preset is not None:
+            return {name: value for name, value in PRESETS[preset].items() if name != "force_bos" or self.is_bart}
+        if own is None and self.is_bart:
+            logger.warning(
+                f"{self.path} stores no decoding settings: "
+                f"{' or '.join(f'--preset {name}' for name in PRESETS)} gives BART's published ones"
+            )
+        return own or {}
+
+    def index(self, symbols: list[str], side: int) -> list[int]:
+        """The ids of `symbols`, with those that the model expects around them."""
+        dictionary = self.dictionaries[side]
+        start = [dictionary.bos()] if self.is_bart and side == SOURCE else []
+        # Text that spells a special symbol is not that symbol.
+        ids = (i if i >= dictionary.nspecial else dictionary.unk() for i in map(dictionary.index, symbols))
+        return [*start, *ids, dictionary.eos()]
 
     def encode(self, text: str, side: int) -> list[int]:
-        """The ids of a source (side 0) or a reference (side 1), with the symbols that the model expects around it."""
-        dictionary = self.dictionaries[side]
-        ids = (dictionary.index(symbol) for symbol in self.tokenizer.encode(text))
-        start = [dictionary.bos()] if self.source_bos and side == 0 else []
-        # Text that spells a special symbol is not that symbol.
-        return [*start, *(i if i >= dictionary.nspecial else dictionary.unk() for i in ids), dictionary.eos()]
+        return self.index(self.tokenizer.encode(text), side)
+
+    def files(self) -> list[Path]:
+        return [*self.checkpoints, *self.dictionary_files, *self.tokenizer.files]
 
     def generate_flags(self) -> list[str]:
         """What `fairseq-generate` needs to decode to plain text with the model's own settings."""
-        words = ["--path", str(self.checkpoint), *self.tokenizer.generate_flags]
+        words = ["--path", os.pathsep.join(map(str, self.checkpoints)), *self.tokenizer.generate_flags()]
         if self.max_source_tokens > FAIRSEQ_MAX_POSITIONS:
             words += ["--max-source-positions", str(self.max_source_tokens)]
-        for name, value in self.decoding.items():
+        for name, value in {**self.decoding, **({"trust_checkpoint": True} if self.trusted else {})}.items():
             words += [flag(name)] if value is True else [flag(name), str(value)]
         return words
 
 
-def _stored_settings(checkpoint: Path, trusted: bool) -> dict[str, Any]:
-    """The task's and the model's settings, from a checkpoint of the `args` or the `cfg` kind."""
-    state = checkpoints.load(
+def _find_checkpoints(path: Path, named: str | None) -> list[Path]:
+    if path.is_file():
+        if named is not None:
+            raise InputError(f"--path {named} needs a folder as the model, got the file {path}")
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"there is no folder {path}")
+    if named is None:
+        found = [path / name for name in CHECKPOINT_FILES if (path / name).is_file()]
+        if not found:
+            others = ", ".join(sorted(file.name for file in path.glob("*.pt"))[:8])
+            advice = f": choose among {others} with --path" if others else ""
+            raise InputError(f"{path} has no {' or '.join(CHECKPOINT_FILES)}{advice}")
+        return found[:1]
+    found = [path / name if (path / name).is_file() else Path(name) for name in named.split(os.pathsep)]
+    for file in found:
+        if not file.is_file():
+            raise InputError(f"--path must name checkpoints, and there is no {file} here or in {path}")
+    return found
+
+
+def _read_checkpoint(checkpoint: Path, trusted: bool) -> tuple[dict[str, Any], list[int | None]]:
+    """The task's and the model's settings, of the `args` or the `cfg` kind, and the rows of both embeddings."""
+    state = checkpoints.load_fairseq(
         checkpoint, str(checkpoint), trusted, map_location="cpu", mmap=zipfile.is_zipfile(checkpoint)
     )
-    if not isinstance(state, dict) or not (state.get("args") or state.get("cfg")):
-        raise InputError(f"{checkpoint} is not a fairseq checkpoint: it stores no settings")
-    parts = [state["args"]] if state.get("args") else [state["cfg"]["model"], state["cfg"]["task"]]
-    wanted = ("source_lang", "target_lang", "max_source_positions", "arch", "_name")
-    settings: dict[str, Any] = {}
-    for part in reversed(parts):
-        values = part if isinstance(part, Mapping) else vars(part)
-        settings.update({name: values[name] for name in wanted if name in values and values[name] is not None})
-    return settings
+    if not (state.get("args") or state.get("cfg")):
+        raise checkpoints.no_settings(str(checkpoint))
+    parts = [state["args"]] * 2 if state.get("args") else [state["cfg"]["task"], state["cfg"]["model"]]
+    task, model = map(_stored_values, parts)
+    settings = {**task, **model, "task": task.get("task") or task.get("_name") or "translation"}
+    tables = (state["model"].get(f"{stack}.embed_tokens.weight") for stack in ("encoder", "decoder"))
+    return settings, [None if table is None else len(table) for table in tables]
+
+
+def _stored_values(part: Any) -> dict[str, Any]:
+    values = part if isinstance(part, Mapping) else vars(part)
+    wanted = ("source_lang", "target_lang", "max_source_positions", "task", "arch", "_name", "bpe")
+    return {name: values[name] for name in wanted if name in values and values[name] is not None}
+
+
+def _languages(folder: Path, options: Namespace, stored: dict[str, Any]) -> tuple[str, str]:
+    # fairseq-train stores no languages if it took them from the data's file names.
+    names = ("source_lang", "target_lang")
+    guesses = [map(vars(options).get, names), map(stored.get, names), infer_language_pair(folder)]
+    if not any(folder.glob("dict.*.txt")):
+        guesses.append(("source", "target"))
+    source, target = (next(filter(None, side), None) for side in zip(*guesses, strict=True))
+    if source is None or target is None:
+        raise InputError(f"the checkpoint in {folder} names no languages: give --source-lang and --target-lang")
+    return source, target
+
+
+def _find_dictionary(folder: Path, language: str) -> Path:
+    own, shared = folder / f"dict.{language}.txt", folder / "dict.txt"
+    others = sorted(path.name for path in folder.glob("dict.*.txt"))
+    if own.is_file() or (shared.is_file() and not others):
+        return own if own.is_file() else shared
+    advice = f", only {', '.join(others)}: --source-lang and --target-lang choose among them" if others else ""
+    raise InputError(f"{folder} has no {own.name}{advice}")
 
 
 def _load_dictionary(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError(f"{path.parent} has no {path.name}, which its checkpoint needs")
     try:
         return Dictionary.load(str(path))
     except Exception as error:  # fairseq raises the base class for a wrong encoding
-        raise InputError(f"{path} is not a fairseq dictionary: {str(error).strip()}") from None
+        raise InputError(f"{path} is not a fairseq dictionary: {' '.join(str(error).split())[:200]}") from None

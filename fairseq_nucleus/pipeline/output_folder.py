@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from .scratch import scratch_beside, writing
 
 MANIFEST = "nucleus.json"
 FORMAT = 1
@@ -36,12 +35,7 @@ def output_folder(destination: Path, manifest: dict[str, Any]) -> Iterator[Path]
     """Yield a folder to fill. `manifest` names its "kind", and may be added to until the end."""
     destination = destination.resolve()
     _check_replaceable(destination, manifest["kind"])
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{destination.name}.partial-", dir=destination.parent))
-    except OSError as error:
-        raise InputError(f"cannot write {destination}: {error.strerror}") from None
-    try:
+    with scratch_beside(destination) as scratch, writing(destination):
         folder = scratch / "new"
         folder.mkdir()
         yield folder
@@ -52,10 +46,6 @@ def output_folder(destination: Path, manifest: dict[str, Any]) -> Iterator[Path]
         if destination.exists():
             destination.rename(scratch / "old")
         folder.rename(destination)
-    except OSError as error:
-        raise InputError(f"cannot write {destination}: {error.strerror}") from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _check_replaceable(destination: Path, kind: str) -> None:

@@ -64,8 +64,8 @@ def build_search(tgt_dict: Any, config: Any) -> BeamSearch:
     common: dict[str, Any] = {"penalty": penalty if is_on else None}
     p = given.get("search_p", settings.DEFAULT_P)
     if getattr(config, "sampling", False):
-        truncation = settings.truncation(config)
-        return SamplingSearch(tgt_dict, truncation.get("sampling_topk"), truncation.get("sampling_topp"), **common)
+        top_k, top_p = map(settings.truncation(config).get, ("sampling_topk", "sampling_topp"))
+        return SamplingSearch(tgt_dict, top_k, top_p, getattr(config, "seed", None), **common)
     if name == "p-exact":
         return PExactSearch(tgt_dict, p, given.get("search_scores", settings.DEFAULT_SCORES), **common)
     if name == "dynamic-beam":

@@ -72,13 +72,20 @@ def _post_process_prediction(
     """fairseq's --replace-unk cannot read the (source, target) pairs that its own generators give."""
     if align_dict is None or not isinstance(alignment, list) or not all(isinstance(a, tuple) for a in alignment):
         return stock(hypo_tokens, src_str, alignment, align_dict, tgt_dict, remove_bpe, extra_symbols_to_ignore)
-    source = src_str.split()
+    symbols = replace_unknowns(hypo_tokens, src_str.split(), alignment, align_dict, tgt_dict, extra_symbols_to_ignore)
+    text = post_process(symbols, remove_bpe)
+    return tgt_dict.encode_line(text, add_if_not_exist=True), text, alignment
+
+
+def replace_unknowns(
+    tokens: Any, source: list[str], alignment: Any, replacements: dict[str, str], dictionary: Any, ignored: Any
+) -> str:
+    """The symbols of `tokens`, with the aligned source symbol, or its replacement, for each <unk>."""
     aligned = {target: source[place] for place, target in alignment if place < len(source)}
     words = []
-    for place, token in enumerate(hypo_tokens):
-        if token == tgt_dict.unk() and place in aligned:
-            words.append(align_dict.get(aligned[place], aligned[place]))
+    for place, token in enumerate(tokens):
+        if token == dictionary.unk() and place in aligned:
+            words.append(replacements.get(aligned[place], aligned[place]))
         else:
-            words.append(tgt_dict.string(token[None], extra_symbols_to_ignore=extra_symbols_to_ignore))
-    text = post_process(" ".join(filter(None, words)), remove_bpe)
-    return tgt_dict.encode_line(text, add_if_not_exist=True), text, alignment
+            words.append(dictionary.string(token[None], extra_symbols_to_ignore=ignored))
+    return " ".join(filter(None, words))

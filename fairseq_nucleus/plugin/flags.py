@@ -13,6 +13,7 @@ from fairseq.dataclass import utils as dataclass_utils
 
 from .. import settings
 from ..errors import NucleusError, SettingsError
+from ..rules import add_flags, shown
 from . import checkpoints, commands
 from .patching import wrap
 
@@ -27,26 +28,9 @@ def install() -> None:
 
 def _add_flags(add_stock: Callable[..., Any], parser: Any) -> Any:
     stock_group = add_stock(parser)
-    group = parser.add_argument_group("fairseq_nucleus")
-    for name, (rule, text) in settings.FLAGS.items():
-        if rule.kind is bool:
-            group.add_argument(settings.flag(name), action="store_true", help=text)
-        else:
-            group.add_argument(settings.flag(name), type=_lenient(rule.kind), help=text)
+    add_flags(parser, "fairseq_nucleus", settings.FLAGS)
     setattr(parser, _MARK, True)
     return stock_group
-
-
-def _lenient(kind: type) -> Callable[[str], Any]:
-    """Leaves a malformed value for the setting's own check, whose message gives the rule."""
-
-    def convert(text: str) -> Any:
-        try:
-            return kind(text)
-        except ValueError:
-            return text
-
-    return convert
 
 
 def _parse_and_check(parse: Callable[..., Any], parser: Any, *args: Any, **kwargs: Any) -> Any:
@@ -87,27 +71,30 @@ def _check_command(flags: Any) -> None:
             ("print_alignment", get("print_alignment") == "soft" and "soft", "prints hard alignments only"),
         ):
             if value:
-                raise SettingsError(
-                    f"{settings.shown(name, value)} does not work in fairseq-interactive, which {reason}"
-                )
+                raise SettingsError(f"{shown(name, value)} does not work in fairseq-interactive, which {reason}")
     elif get("replace_unk") is not None and get("dataset_impl") != "raw":
         raise SettingsError(f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}")
-    if get("lm_weight") and not get("lm_path"):
-        raise SettingsError(f"--lm-weight {get('lm_weight')} needs --lm-path")
-    if get("lm_path") and not get("lm_weight"):
-        raise SettingsError("--lm-path needs an --lm-weight other than 0, which is fairseq's default")
     if get("bf16"):
         raise SettingsError("--bf16 has no effect in fairseq's generation commands: use --fp16")
-    if get("int8"):
-        settings.check_int8(get("cpu") or not torch.cuda.is_available(), not get("fp16"))
-    if get("penalty_space") == "logits":
-        settings.check_logits_space(len((get("path") or "").split(os.pathsep)), bool(get("lm_path")))
+    check_run(flags, len((get("path") or "").split(os.pathsep)))
     if (trace := get("search_trace")) is not None:
         folder = os.path.dirname(trace) or "."
         made_later = get("results_path") and os.path.abspath(folder) == os.path.abspath(get("results_path"))
         writable = os.access(trace if os.path.exists(trace) else folder, os.W_OK) and not os.path.isdir(trace)
         if not (writable or made_later):
             raise SettingsError(f"--search-trace must be a writable file in an existing folder, got {trace!r}")
+
+
+def check_run(flags: Any, models: int) -> None:
+    """The rules on the device and the other models, which hold for `decode` too."""
+    if flags.lm_weight and not flags.lm_path:
+        raise SettingsError(f"--lm-weight {flags.lm_weight} needs --lm-path")
+    if flags.lm_path and not flags.lm_weight:
+        raise SettingsError("--lm-path needs an --lm-weight other than 0, which is fairseq's default")
+    if flags.int8:
+        settings.check_int8(flags.cpu or not torch.cuda.is_available(), not flags.fp16)
+    if flags.penalty_space == "logits":
+        settings.check_logits_space(models, bool(flags.lm_path))
 
 
 def _mend_batching(flags: Any) -> None:
@@ -125,4 +112,6 @@ def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> A
         for name, value in settings.given_flags(args).items():
             text = "'{}'".format(value.replace("'", r"\'")) if isinstance(value, str) else value
             overrides.append(f"+generation.{name}={text}")
+        if args.search is not None and args.sampling:
+            overrides.append(f"+generation.seed={args.seed}")
     return overrides, deletes

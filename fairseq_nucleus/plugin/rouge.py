@@ -20,7 +20,7 @@ class RougeScorer(BaseScorer):
         rouge([""], [""])  # a missing library must show before decoding, not after
 
     def _scores(self) -> dict[str, float]:
-        return rouge(self.pred, self.ref, stem=not self.cfg.rouge_no_stem)
+        return rouge(self.pred, self.ref, "unstemmed" if self.cfg.rouge_no_stem else "stemmed")
 
     def score(self) -> float:
         return self._scores()["ROUGE-L"]

@@ -6,6 +6,7 @@ from fairseq_nucleus import devices
 from fairseq_nucleus.decoders import attention, int8, products
 from fairseq_nucleus.decoders.products import Product
 from tests.support import tiny
+from tests.support.commands import ROOT, python
 from tests.support.tables import assert_same, decode, random_sources
 
 PROBES = (products._host_kernel, int8.backend, attention._has_in_place_operators)
@@ -85,3 +86,14 @@ def test_a_wide_sentences_logits_come_in_parts(toy, monkeypatch):
     expected = decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5)
     monkeypatch.setattr(devices, "_HOST_BLOCK_BYTES", 600)
     assert_same(decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5), expected)
+
+
+def test_memory_does_not_grow_with_the_row_counts_seen():
+    """In a new process, since the kernels' caches take their size on first use."""
+    script = (
+        "import psutil, torch; from fairseq_nucleus.decoders.products import Product;"
+        "product, memory = Product([torch.nn.Linear(64, 512)], False), psutil.Process().memory_info;"
+        "before = memory().rss; [len(product(torch.zeros(rows, 64))) for rows in range(1, 900)];"
+        "print(memory().rss - before)"
+    )
+    assert int(python(f'-c "{script}"', cwd=ROOT).last_line) < 300e6

@@ -8,7 +8,12 @@ def test_rouge_is_the_mean_f1_on_stems():
     hypotheses, references = ["the cats sat down", "no"], ["the cat sat", "yes"]
     # The first pair shares 3 of 4 and 3 words, and 2 of 3 and 2 bigrams. The second shares nothing.
     assert rouge(hypotheses, references) == pytest.approx({"ROUGE-1": 300 / 7, "ROUGE-2": 40, "ROUGE-L": 300 / 7})
-    assert rouge(hypotheses, references, stem=False)["ROUGE-2"] == 0
+    assert rouge(hypotheses, references, "unstemmed")["ROUGE-2"] == 0
+
+
+def test_compare_mts_rouge_keeps_case_and_splits_at_anything_but_ascii_letters_and_digits():
+    # The cats caf 2 / the cats caf 2
+    assert rouge(["The cats' café-2"], ["the cats caf 2"], "compare-mt")["ROUGE-1"] == pytest.approx(75)
 
 
 def test_bleu_is_case_sensitive():

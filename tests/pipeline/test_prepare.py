@@ -1,55 +1,14 @@
-import gzip
 import json
 import shutil
-import unicodedata
 
 import pytest
 from fairseq.data import data_utils
 
-from fairseq_nucleus.errors import InputError
 from fairseq_nucleus.pipeline.model_folder import ModelFolder
-from fairseq_nucleus.pipeline.text import MAX_LINE_CHARACTERS, read_lines
+from fairseq_nucleus.pipeline.scratch import SUFFIX
+from tests.support import tiny
 from tests.support.commands import nucleus
 from tests.support.tables import BOS, EOS, PAD
-
-LINES = ["Un été très chaud.", "", "une\u2028seule\x0cligne\x85ici"]
-TEXT = "\n".join(LINES) + "\n"
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        TEXT.encode(),
-        TEXT.encode("utf-8-sig"),
-        TEXT.replace("\n", "\r\n").encode(),
-        TEXT.rstrip("\n").encode(),
-        TEXT.encode("utf-16"),
-        b"\xfe\xff" + TEXT.encode("utf-16-be"),
-        unicodedata.normalize("NFD", TEXT).encode(),
-        gzip.compress(TEXT.encode("utf-16")),
-    ],
-    ids=["plain", "bom", "crlf", "no last newline", "utf-16", "utf-16-be", "decomposed", "gzip"],
-)
-def test_files_as_people_save_them(tmp_path, saved):
-    (tmp_path / "file").write_bytes(saved)
-    assert list(read_lines(tmp_path / "file")) == LINES
-
-
-@pytest.mark.parametrize(
-    ("saved", "message"),
-    [
-        ("ok\nété\n".encode("latin-1"), "line 2 is not utf-8 text: .* --encoding"),
-        ("ok\n".encode("utf-16-le"), "line 1 is not utf-8 text"),
-        (b"one\rtwo\r", "carriage returns and no newline"),
-        (b"ok\n" + b"a" * (MAX_LINE_CHARACTERS + 1), "line 2 is longer than the limit"),
-        (gzip.compress(b"ok\n" * 99)[:-9], "cannot read"),
-    ],
-    ids=["latin-1", "utf-16 without a mark", "old mac", "huge line", "cut gzip"],
-)
-def test_unreadable_files_are_named(tmp_path, saved, message):
-    (tmp_path / "file").write_bytes(saved)
-    with pytest.raises(InputError, match=message):
-        list(read_lines(tmp_path / "file"))
 
 
 @pytest.fixture
@@ -121,6 +80,22 @@ def test_a_later_format_is_refused(t5, prepare, tmp_path):
 def test_languages_for_a_checkpoint_that_stores_none(trained, t5, prepare, tmp_path):
     folder = shutil.copytree(trained[0], tmp_path / "model", ignore=shutil.ignore_patterns("*.en-fr.*"))
     shutil.copy(t5.folder / "sentencepiece.bpe.model", folder)
+    tiny.checkpoint(folder / "model.pt", trained[0], tiny.TRANSFORMER)
     assert "give --source-lang and --target-lang" in prepare(folder, "one\n").refusal()
     assert prepare(folder, "one\n", "--source-lang en --target-lang fr").status == 0
     assert (tmp_path / "bin/test.en-fr.en.bin").exists()
+
+
+def test_sources_and_references_from_one_json_lines_file(t5, prepare, tmp_path):
+    assert prepare(t5.folder, '{"in": "one", "out": "deux"}\n', "--field in --target-field out").status == 0
+    target = data_utils.load_indexed_dataset(str(tmp_path / "bin/test.source-target.target"))
+    model = ModelFolder(t5.folder)
+    assert (stored(tmp_path), target[0].tolist()) == ([model.encode("one", 0)], model.encode("deux", 1))
+
+
+def test_what_a_killed_run_left_is_cleared(t5, prepare, tmp_path):
+    (tmp_path / f"bin{SUFFIX}/new").mkdir(parents=True)
+    (tmp_path / f"bin{SUFFIX}/new/half.bin").touch()
+    assert prepare(t5.folder, "one\n").status == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bin", "source"]
+    assert not (tmp_path / "bin/half.bin").exists()

@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
 import torch
+from fairseq.data.multilingual.multilingual_utils import LangTokStyle
 from fairseq.logging import meters
 
 from fairseq_nucleus.plugin import checkpoints
@@ -17,6 +19,8 @@ def test_args_and_cfg_checkpoints_load_with_what_real_ones_hold(toy, tmp_path):
     model, args, cfg = tiny.build(toy.data, tiny.TRANSFORMER)
     extras = {
         "loss": np.float64(1),
+        "enum": LangTokStyle.mbart,
+        "dictionary": model.decoder.dictionary,
         "order": np.arange(3),
         "meters": [meters.AverageMeter(), meters.TimeMeter()],
     }
@@ -75,8 +79,32 @@ def test_a_checkpoint_runs_code_only_when_trusted(toy, tmp_path):
     assert "os.makedirs" in generate(toy.data, "--path", path).refusal()
 
 
-@restricted
 @pytest.mark.parametrize("damage", [lambda data: data[:5000], lambda data: b"", lambda data: b"<html>Not found</html>"])
 def test_a_broken_file_gets_one_sentence(trained, tmp_path, damage):
     (tmp_path / "model.pt").write_bytes(damage(trained[2].read_bytes()))
     assert "is not a checkpoint, or is cut short" in generate(trained[0], "--path", tmp_path / "model.pt").refusal()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (torch.zeros(2), "was saved by torch, but is not a fairseq checkpoint"),
+        ({"layer.weight": torch.zeros(2)}, "was saved by torch, but is not a fairseq checkpoint"),
+        (
+            {"model": {}, "optimizer_history": [{"criterion_name": "", "lr_scheduler_state": {}}], "extra_state": {}},
+            "but not the settings",
+        ),
+    ],
+)
+def test_other_torch_files_get_one_sentence(trained, tmp_path, content, message):
+    torch.save(content, tmp_path / "model.pt")
+    assert message in generate(trained[0], "--path", tmp_path / "model.pt").refusal()
+
+
+@pytest.mark.parametrize(("language", "side"), [("en", "source"), ("fr", "target")])
+def test_a_dictionary_of_the_wrong_size_gets_one_sentence(trained, tmp_path, language, side):
+    data = shutil.copytree(trained[0], tmp_path / "data")
+    with open(data / f"dict.{language}.txt", "a") as file:
+        file.write("extra 1\n")
+    message = generate(data, *trained[1:]).refusal()
+    assert message == f"error: the {side} dictionary has 41 symbols, but {trained[2]} was trained with 40"

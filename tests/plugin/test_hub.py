@@ -63,6 +63,7 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
     for example in examples:
         exec(example, names)
     assert len(names["translations"]) == len(names["sentences"])
+    assert len(names["french"]) == 2
     assert len(names["summaries"]) == 1
     assert names["best"]["trace"]["exact"] is not None
     assert [h[0]["tokens"].tolist() for h in names["ours"]] == [h[0]["tokens"].tolist() for h in names["theirs"]]

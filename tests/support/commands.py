@@ -94,5 +94,12 @@ def run(*arguments, env=None, **options):
     return Output(done.returncode, done.stdout.decode())
 
 
+def start_nucleus(*arguments, **options):
+    """A new process, whose output and log stay apart."""
+    command = [sys.executable, "-m", "fairseq_nucleus", *words(arguments)]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.Popen(command, cwd=ROOT, **streams)
+
+
 def python(*arguments, **options):
     return run(shlex.quote(sys.executable), *arguments, **options)

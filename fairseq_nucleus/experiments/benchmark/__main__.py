@@ -16,11 +16,11 @@ from tabulate import tabulate
 
 from ... import metrics
 from ...errors import InputError, NucleusError
-from ...importers import import_model
+from ...importers import locate_model
 from ...pipeline.model_folder import ModelFolder
 from ...pipeline.output_folder import read_manifest
 from ...pipeline.prepare import prepare
-from ...pipeline.text import read_pairs
+from ...pipeline.text import TextFile, read_pairs
 from ...version import __version__
 from .contenders import BATCH_SIZES, CONTENDERS, DEFAULT, PEERS
 from .random_transformer import write_random_transformer
@@ -78,18 +78,14 @@ def _digest(*parts: object) -> str:
 
 
 def _set_up(args: argparse.Namespace, pairs: list[tuple[str, str]]) -> Bench:
-    path = Path(args.model)
-    if not path.is_dir() or (path / "config.json").exists():
-        path = args.work / f"model-{_digest(args.model)}"
-        if not path.exists():
-            import_model(args.model, path)
+    path = locate_model(args.model)
     if args.random_transformer:
         vocabulary, path = ModelFolder(path), args.work / f"model-{_digest(path, args.random_transformer)}"
         if not path.exists():
             write_random_transformer(vocabulary, args.random_transformer, path)
     model = ModelFolder(path)
     device = "cuda" if torch.cuda.is_available() and not args.cpu else "cpu"
-    setting = (model.generate_flags(), model.checkpoint.stat().st_mtime_ns, args.threads, device, __version__)
+    setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
     folder = args.work / _digest(*setting, args.source_prefix, pairs)
     counts = prepare(model, (pair[:1] for pair in pairs), folder / "data", args.source_prefix, truncate=True)
     print(f"{counts.lines:,} lines ({counts.truncated:,} truncated), {args.threads} threads, {device}\n")
@@ -156,7 +152,8 @@ def main() -> None:
     args = _parser().parse_args()
     logging.getLogger().setLevel(logging.WARNING)
     try:
-        pairs = list(read_pairs(args.source, args.reference, args.encoding))[:: args.every]
+        files = (TextFile(path, args.encoding) for path in (args.source, args.reference))
+        pairs = list(read_pairs(*files))[:: args.every]
         bench = _set_up(args, pairs)
         results = _run(bench, _names(args.only, bench), BATCH_SIZES | dict(args.batch_sizes), args.repeats)
         print(_table(results, [reference for _, reference in pairs], args.metric))

@@ -1,0 +1,104 @@
+"""A model folder, loaded: batches of sources in, their results out."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.data.data_utils import collate_tokens
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+
+from ..errors import InputError
+from ..plugin.fixes import replace_unknowns
+from .journal import Record
+from .model_folder import SOURCE, TARGET, ModelFolder
+from .sources import Source
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+def blank_record() -> Record:
+    return {"text": "", "score": None, "nbest": [], "trace": None}
+
+
+class Engine:
+    def __init__(self, model: ModelFolder, config: Namespace) -> None:
+        self._folder, self._config = model, config
+        self._device = torch.device("cuda" if torch.cuda.is_available() and not config.cpu else "cpu")
+        if model.task not in ("translation", "denoising"):
+            logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
+        source, target = model.dictionaries
+        self._task = TranslationTask(TranslationConfig(), source, target)
+        self._models = self._load(model.checkpoints, self._task)
+        fusion = {}
+        if config.lm_path:
+            (lm,) = self._load([Path(config.lm_path)], TranslationTask(TranslationConfig(), target, target))
+            fusion = {"lm_model": lm, "lm_weight": config.lm_weight}
+        self._replacements = _load_replacements(config.replace_unk)
+        # The trace is written with the output, in the input's order.
+        untraced = Namespace(**{**vars(config), "search_trace": None})
+        self.generator = self._task.build_generator(self._models, untraced, extra_gen_cls_kwargs=fusion)
+
+    def _load(self, paths: list[Path], task: Any) -> list[Any]:
+        overrides = {"trust_checkpoint": True} if self._folder.trusted else None
+        models, _ = checkpoint_utils.load_model_ensemble(list(map(str, paths)), overrides, task)
+        for model in models:
+            if self._config.fp16:
+                model.half()
+            model.to(self._device).prepare_for_inference_(Namespace(generation=self._config))
+        return models
+
+    def batches(self, sources: list[Source]) -> Iterator[list[Source]]:
+        """The longest come first, so that a lack of memory shows early."""
+        ordered, start = sorted(sources, key=lambda source: -len(source.tokens)), 0
+        while start < len(ordered):
+            size = self._config.batch_size or len(ordered)
+            if self._config.max_tokens:
+                size = max(1, min(size, self._config.max_tokens // len(ordered[start].tokens)))
+            yield ordered[start : start + size]
+            start += size
+
+    def decode(self, batch: list[Source]) -> list[Record]:
+        rows = [torch.tensor(source.tokens) for source in batch]
+        tokens = collate_tokens(rows, self._folder.dictionaries[SOURCE].pad(), left_pad=self._task.cfg.left_pad_source)
+        lengths = torch.tensor([len(row) for row in rows])
+        sample = {
+            "id": torch.tensor([source.id for source in batch]),
+            "ids_are_lines": True,
+            "net_input": {"src_tokens": tokens.to(self._device), "src_lengths": lengths.to(self._device)},
+        }
+        records = []
+        for source, hypotheses in zip(
+            batch, self._task.inference_step(self.generator, self._models, sample), strict=True
+        ):
+            nbest = [self._entry(source, hypothesis) for hypothesis in hypotheses]
+            records.append({key: nbest[0][key] for key in ("text", "score")} | {"nbest": nbest})
+            records[-1]["trace"] = hypotheses[0]["trace"]
+        return records
+
+    def _entry(self, source: Source, hypothesis: dict[str, Any]) -> Record:
+        dictionary, ignored = self._folder.dictionaries[TARGET], self.generator.symbols_to_strip_from_output
+        tokens, alignment = hypothesis["tokens"].cpu(), hypothesis["alignment"]
+        source_symbols = [dictionary.bos_word] * self._folder.is_bart + source.symbols
+        if self._replacements is None:
+            symbols = dictionary.string(tokens, extra_symbols_to_ignore=ignored)
+        else:
+            symbols = replace_unknowns(tokens, source_symbols, alignment, self._replacements, dictionary, ignored)
+        entry = {"text": self._folder.tokenizer.decode(symbols).strip(), "score": float(hypothesis["score"])}
+        if self._config.print_alignment:
+            number = int if self._config.print_alignment == "hard" else float
+            entry["source_symbols"], entry["symbols"] = source_symbols, [dictionary[i] for i in tokens[:-1].tolist()]
+            entry["alignment"] = [list(map(number, row)) for row in alignment]
+        return entry
+
+
+def _load_replacements(path: str | None) -> dict[str, str] | None:
+    try:
+        return utils.load_align_dict(path)
+    except (IndexError, UnicodeError):
+        raise InputError(f"--replace-unk needs two words of text on each line, which {path} does not have") from None

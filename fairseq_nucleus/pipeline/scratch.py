@@ -1,0 +1,65 @@
+"""The folder beside a result in which it is made, so that nothing unfinished has the final name."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError, WriteError
+
+SUFFIX = ".nucleus-partial"
+_LOCK = "lock"
+
+
+@contextmanager
+def writing(name: object) -> Iterator[None]:
+    """Turn a failed write into one sentence."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise WriteError(f"cannot write {name}: {error.strerror or error}") from None
+
+
+@contextmanager
+def locked(folder: Path, destination: Path, wait: bool = False) -> Iterator[None]:
+    """Make `folder`, and keep it from other runs that would write `destination`."""
+    lock = FileLock(folder / _LOCK)
+    with writing(destination), suppress(NotImplementedError):  # some cluster file systems have no locks
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=-1 if wait else 0)
+        except Timeout:
+            raise InputError(f"another run is writing {destination}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def scratch_beside(destination: Path, lasting: str | None = None) -> Iterator[Path]:
+    """Yield a folder for one run at a time. Only its file `lasting` outlives a run that fails or is killed."""
+    scratch = destination.with_name(destination.name + SUFFIX)
+    with locked(scratch, destination):
+        _clear(scratch, lasting)
+        try:
+            yield scratch
+            lasting = None
+        finally:
+            _clear(scratch, lasting)
+            if not (lasting and (scratch / lasting).exists()):
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _clear(scratch: Path, lasting: str | None) -> None:
+    for path in scratch.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        elif path.name not in (_LOCK, lasting):
+            path.unlink()

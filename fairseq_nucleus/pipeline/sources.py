@@ -1,0 +1,71 @@
+"""Input lines as a model reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..errors import InputError, SettingsError
+from .model_folder import SOURCE, ModelFolder
+
+
+class Source(NamedTuple):
+    id: int  # the line's number, from 0
+    symbols: list[str]
+    tokens: list[int]  # with the special symbols around them
+    is_blank: bool
+
+
+@dataclass
+class SourceCounts:
+    lines: int = 0
+    blank: int = 0
+    truncated: int = 0
+    with_unknowns: int = 0
+    tokens: int = 0  # of the lines that are not blank
+
+
+class SourceEncoder:
+    """Numbers, tokenizes and counts the lines of one input."""
+
+    def __init__(
+        self,
+        model: ModelFolder,
+        source_prefix: str | None = None,
+        truncate: bool | None = False,
+        max_source_tokens: int | None = None,
+    ) -> None:
+        self._model, self._prefix, self._truncate = model, source_prefix or "", truncate
+        self._nothing = model.tokenizer.encode(self._prefix)
+        self._limit = max_source_tokens or model.max_source_tokens
+        least = len(model.index(self._nothing, SOURCE)) + 1
+        if least > model.max_source_tokens:
+            raise SettingsError(f"--source-prefix leaves no room within the limit of {model.max_source_tokens} tokens")
+        if not least <= self._limit <= model.max_source_tokens:
+            raise SettingsError(
+                f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {self._limit}"
+            )
+        self.counts = SourceCounts()
+
+    def each(self, lines: Iterable[str]) -> Iterator[Source]:
+        return map(self, lines)
+
+    def __call__(self, text: str) -> Source:
+        counts = self.counts
+        counts.lines += 1
+        symbols = self._model.tokenizer.encode(self._prefix + text)
+        is_blank = symbols == self._nothing  # also a line of characters that the tokenizer drops
+        tokens = self._model.index(symbols, SOURCE)
+        if (excess := len(tokens) - self._limit) > 0:
+            if not self._truncate:
+                raise InputError(
+                    f"source line {counts.lines:,} has {len(tokens):,} tokens, above the limit of {self._limit:,}: "
+                    "add --truncate to cut it"
+                )
+            del symbols[-excess:], tokens[self._limit - 1 : -1]
+            counts.truncated += 1
+        counts.blank += is_blank
+        counts.tokens += 0 if is_blank else len(tokens)
+        counts.with_unknowns += self._model.dictionaries[SOURCE].unk() in tokens
+        return Source(counts.lines - 1, symbols, tokens, is_blank)

@@ -1,0 +1,81 @@
+"""Which tokenizer a model folder has: by the flags, then by the names of its files."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from ..errors import InputError
+from ..plugin.hub import GPT2_BPE_FILES
+from ..rules import flag, given, need
+from .hugging_face import fetch
+from .tokenizers import ByteLevelBPE, MergeCodes, Moses, SentencePiece, Tokenizer
+
+SENTENCEPIECE_FILE = "sentencepiece.bpe.model"
+GPT2_ON_HUGGING_FACE = "openai-community/gpt2"
+HUGGING_FACE_BPE_FILES = ("vocab.json", "merges.txt")
+
+# For each --bpe, its class, and for each of its files the flag and the names to look for.
+_KINDS: dict[str, tuple[type[Tokenizer], dict[str, tuple[str, ...]]]] = {
+    "sentencepiece": (SentencePiece, {"sentencepiece_model": (SENTENCEPIECE_FILE,)}),
+    "subword_nmt": (MergeCodes, {"bpe_codes": ("bpecodes", "code")}),
+    "gpt2": (ByteLevelBPE, {option: (name,) for option, name in GPT2_BPE_FILES.items()}),
+    "none": (Tokenizer, {}),
+}
+FILE_OPTIONS = [option for _, files in _KINDS.values() for option in files]
+
+
+def choose_tokenizer(folder: Path, options: Namespace, languages: tuple[str, str], hint: str | None) -> Tokenizer:
+    """`hint` is the --bpe that the checkpoint suggests."""
+    paths = {
+        option: _find(folder, options, option, names) for _, files in _KINDS.values() for option, names in files.items()
+    }
+    kind = _same_codes(options.bpe) or _guess(folder, options, paths, _same_codes(hint))
+    make, files = _KINDS[kind]
+    need(f"another --bpe than {kind}", given(options, set(FILE_OPTIONS) - set(files)))
+    found = [paths[option] for option in files]
+    if kind == "gpt2" and not any(found):
+        found = _fetch_gpt2(folder)
+    for (option, names), path in zip(files.items(), found, strict=True):
+        if path is None:
+            raise InputError(f"{folder} has no {names[0]}: put it there, or name it with {flag(option)}")
+    subwords = make(*filter(None, found))
+    if (options.tokenizer or ("moses" if kind == "subword_nmt" else "space")) == "moses":
+        return Moses(subwords, languages, bool(options.moses_no_dash_splits), bool(options.moses_no_escape))
+    need("--tokenizer moses", given(options, ("moses_no_dash_splits", "moses_no_escape")))
+    return subwords
+
+
+def _same_codes(kind: str | None) -> str | None:
+    return "subword_nmt" if kind == "fastbpe" else kind
+
+
+def _find(folder: Path, options: Namespace, option: str, names: tuple[str, ...]) -> Path | None:
+    if (named := getattr(options, option)) is None:
+        return next((folder / name for name in names if (folder / name).is_file()), None)
+    if not Path(named).is_file():
+        raise InputError(f"{flag(option)} must be a file, got {named!r}")
+    return Path(named)
+
+
+def _guess(folder: Path, options: Namespace, paths: dict[str, Path | None], hint: str | None) -> str:
+    named = [kind for kind, (_, files) in _KINDS.items() if given(options, files)]
+    present = [kind for kind, (_, files) in _KINDS.items() if any(paths[option] for option in files)]
+    if named or len(present) == 1:
+        return (named or present)[0]
+    if hint in present or (hint == "gpt2" and not present):
+        return str(hint)
+    if present:
+        raise InputError(f"{folder} has the files of {' and '.join(present)}: choose one with --bpe")
+    raise InputError(
+        f"{folder} has no tokenizer: it needs {SENTENCEPIECE_FILE}, bpecodes, or GPT-2's "
+        f"{' and '.join(GPT2_BPE_FILES.values())}; for text that is already split into its symbols, add --bpe none"
+    )
+
+
+def _fetch_gpt2(folder: Path) -> list[Path | None]:
+    """fairseq's BART downloads come without these."""
+    try:
+        return [fetch(GPT2_ON_HUGGING_FACE, name) for name in HUGGING_FACE_BPE_FILES]
+    except InputError as error:
+        raise InputError(f"{error}: put GPT-2's {' and '.join(GPT2_BPE_FILES.values())} in {folder}") from None

@@ -1,0 +1,126 @@
+"""Text in, text out: one output for each input line. `fairseq-nucleus decode` is this, with flags for keywords."""
+
+from __future__ import annotations
+
+import logging
+import os
+from argparse import Namespace
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+
+from .errors import InputError, SettingsError
+from .importers import locate_model
+from .pipeline import options
+from .pipeline.decoding_config import decisive_settings, decoding_config, named_files
+from .pipeline.engine import Engine
+from .pipeline.journal import Journal
+from .pipeline.model_folder import ModelFolder
+from .pipeline.output_file import json_line, output_file, text_line
+from .pipeline.sources import SourceCounts, SourceEncoder
+from .pipeline.text import STANDARD_STREAM, TextFile, clean
+from .pipeline.windows import decode_windows
+from .rules import given, need, read_keywords
+
+logger = logging.getLogger("fairseq_nucleus")
+
+FileName = str | os.PathLike[str]
+
+
+def decode(model: FileName, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:
+    """Decode a file, or a list of strings. See `TextDecoder`, which loads the model once for many calls."""
+    return TextDecoder(model, **settings)(input, output)
+
+
+class TextDecoder:
+    """`model` is a Hugging Face name or a model folder. The settings are the flags of `fairseq-nucleus decode`."""
+
+    def __init__(self, model: FileName, **settings: Any) -> None:
+        asked = read_keywords(settings, options.DECODE)
+        _import_user_dir(asked.user_dir)
+        self._model = ModelFolder(locate_model(model), **given(asked, options.MODEL))
+        self._config = decoding_config(asked, self._model)
+        self._files = [*self._model.files(), *map(Path, named_files(self._config).values())]
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(self._model, self._config)
+
+    def __call__(self, input: FileName | Iterable[str], output: FileName | None = None) -> Any:
+        """Without an `output`, return a string for each input, or a dictionary if the format is jsonl."""
+        config = self._config
+        lines = self._lines(input)
+        names = [os.fspath(name) for name in (output, config.search_trace) if name is not None]
+        _check_distinct(names, lines, self._files)
+        as_json, is_typed = config.output_format == "jsonl", isinstance(lines, TextFile) and lines.is_terminal
+        results: list[Any] = []
+        with ExitStack() as stack:
+            file = None if output is None else stack.enter_context(output_file(os.fspath(output)))
+            journal = Journal() if file is None else Journal(file.journal, file.name)
+            stack.enter_context(journal.open(self._files, decisive_settings(config), bool(config.restart)))
+            trace = config.search_trace and stack.enter_context(output_file(config.search_trace))
+            total = self._check_ahead(lines)
+            engine, encoder = self._engine, self._encoder()
+            if journal.lines:
+                logger.info(f"resuming after {journal.lines:,} lines")
+            size = 1 if is_typed else config.buffer_size
+            for records in decode_windows(encoder.each(lines), engine, journal, size, total, config.quiet or is_typed):
+                if trace:
+                    trace.write(json_line(record["trace"]) for record in records if record["trace"])
+                if file is None:
+                    results += records if as_json else [record["text"] for record in records]
+                else:
+                    file.write(json_line(record) if as_json else text_line(record["text"]) for record in records)
+            if total is not None and total != encoder.counts:
+                raise InputError("the input changed while it was being decoded")
+        engine.generator.log_totals()
+        _log_counts(encoder.counts, bool(config.truncate))
+        return results if output is None else None
+
+    def _lines(self, input: FileName | Iterable[str]) -> Iterable[str]:
+        if isinstance(input, (str, os.PathLike)):
+            return TextFile(input, self._config.encoding, self._config.field)
+        need("a file as the input", given(self._config, options.READING))
+        lines: Iterator[str] = (clean(text, f"line {number:,}") for number, text in enumerate(input, 1))
+        return list(lines) if isinstance(input, Collection) else lines
+
+    def _encoder(self) -> SourceEncoder:
+        return SourceEncoder(self._model, **given(self._config, options.SOURCES))
+
+    def _check_ahead(self, lines: Iterable[str]) -> SourceCounts | None:
+        """Find bad lines before anything is decoded, and the size of the work."""
+        encoder = self._encoder()
+        if not (lines.can_reread if isinstance(lines, TextFile) else isinstance(lines, list)):
+            return None
+        deque(encoder.each(lines), maxlen=0)
+        return encoder.counts
+
+
+def _import_user_dir(folder: str | None) -> None:
+    try:
+        if folder != __package__:  # which is loaded already, wherever it lies
+            utils.import_user_module(Namespace(user_dir=folder))
+    except FileNotFoundError:
+        raise InputError(f"--user-dir must be a folder, got {folder!r}") from None
+
+
+def _check_distinct(outputs: list[str], lines: Iterable[str], model_files: list[Path]) -> None:
+    if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in outputs}) < len(outputs):
+        raise SettingsError(f"--search-trace must be another file than the output, got {outputs[0]!r}")
+    read = [*(path.stat() for path in model_files), *([lines.status] if isinstance(lines, TextFile) else [])]
+    for name in outputs:
+        if os.path.isfile(name) and any(os.path.samestat(os.stat(name), status) for status in read):
+            raise InputError(f"{name} is the input or a part of the model: name another file to write")
+
+
+def _log_counts(counts: SourceCounts, truncating: bool) -> None:
+    of_all = f"of {counts.lines:,} lines"
+    if truncating:
+        logger.log(logging.WARNING if counts.truncated else logging.INFO, f"truncated {counts.truncated:,} {of_all}")
+    if counts.with_unknowns:
+        logger.warning(f"{counts.with_unknowns:,} {of_all} hold text that the model's vocabulary lacks")
