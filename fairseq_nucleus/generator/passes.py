@@ -13,7 +13,7 @@ from .batch import Batch
 from .ledger import Hypothesis, Ledger, Policy
 from .loop import Loop
 
-SCOUTING_CAPS = (4, 24)
+SCOUTING_CAPS = (2, 16)
 # A pass goes this far below the last one's bound, so that it finds that result again, with its true ranks,
 # however the products round.
 _SLACK = 1e-3
