@@ -16,7 +16,7 @@ from ..rows import Rows
 from .attention import Attend, attend_to_past, attend_to_source
 from .cache import TreeCache
 from .encoder import Encoder, run_own_encoder
-from .interface import Prediction, Predictor, Source, from_logits, from_model
+from .interface import Footprint, Prediction, Predictor, Source, from_logits, from_model
 from .layers import Layer
 from .layout import TransformerLayout
 from .products import Product
@@ -46,8 +46,9 @@ class FastDecoder:
         self.description = "fast path" + (", after the model's own encoder" if own_encoder else "")
         self._like = layout.decoder.layers[0].self_attention.query.weight.detach()
 
-    def bytes_per_token(self) -> int:
-        return sum(2 * layer.heads * layer.head_size for layer in self.layers) * self._like.element_size()
+    def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
+        token_bytes = sum(2 * layer.heads * layer.head_size for layer in self.layers) * self._like.element_size()
+        return Footprint(token_bytes * source_tokens, token_bytes * target_tokens)
 
     def start(self, source: Source, rows: Rows) -> FastState:
         tables = [self._like.new_empty(2, layer.heads, 0, layer.head_size) for layer in self.layers]

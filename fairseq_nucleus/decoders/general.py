@@ -14,7 +14,7 @@ from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
 from ..rows import Rows
-from .interface import Prediction, Predictor, Source, from_model
+from .interface import Footprint, Prediction, Predictor, Source, from_model
 
 
 class GeneralDecoder:
@@ -24,11 +24,12 @@ class GeneralDecoder:
         self.incremental = isinstance(getattr(model, "decoder", None), FairseqIncrementalDecoder)
         self._beamable = [m for m in model.modules() if isinstance(m, (MultiheadAttention, BeamableMM))]
 
-    def bytes_per_token(self) -> int:
+    def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
         # A Transformer caches 2 d numbers for each 16 d^2 weights. Reordering holds the state twice.
         weights = list(getattr(self.model, "decoder", self.model).parameters())
         matrices = [w for w in weights if w.dim() > 1]
-        return sum(min(w.shape[:2]) * w.element_size() for w in matrices) // 2 + 1
+        token_bytes = sum(min(w.shape[:2]) * w.element_size() for w in matrices) // 2
+        return Footprint(0, token_bytes * (source_tokens + target_tokens))
 
     def start(self, source: Source, rows: Rows) -> GeneralState:
         return GeneralState(self, rows.owners, encode(self.model, source), {})

@@ -22,6 +22,11 @@ class Prediction(NamedTuple):
 Predictor = Callable[[slice, float, bool], Prediction]
 
 
+class Footprint(NamedTuple):
+    sentence_bytes: int  # shared by its rows
+    row_bytes: int
+
+
 class DecoderState(Protocol):
     """What a decoder remembers of its rows' prefixes."""
 
@@ -37,8 +42,8 @@ class Decoder(Protocol):
     def description(self) -> str:
         """Which path this is, for the log."""
 
-    def bytes_per_token(self) -> int:
-        """Roughly what one more token adds to one row's state."""
+    def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
+        """Roughly what the state takes at these lengths."""
 
     def start(self, source: Source, rows: Rows) -> DecoderState:
         """Encode `source`. There is one row, with an empty prefix, for each of its sentences."""

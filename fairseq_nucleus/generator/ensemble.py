@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..decoders import Decoder, DecoderState, Prediction, Source
-from ..decoders.interface import Predictor
+from ..decoders.interface import Footprint, Predictor
 from ..rows import Rows
 
 
@@ -24,8 +24,9 @@ class Ensemble:
     def description(self) -> str:
         return "; ".join(dict.fromkeys(decoder.description for decoder in self.decoders))
 
-    def bytes_per_token(self) -> int:
-        return sum(decoder.bytes_per_token() for decoder in self.decoders)
+    def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
+        each = [decoder.footprint(source_tokens, target_tokens) for decoder in self.decoders]
+        return Footprint(sum(part.sentence_bytes for part in each), sum(part.row_bytes for part in each))
 
     def start(self, source: Source, rows: Rows) -> DecoderState:
         states = [decoder.start(source, rows) for decoder in self.decoders]

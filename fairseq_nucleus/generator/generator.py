@@ -28,7 +28,7 @@ from .loop import Loop
 logger = logging.getLogger("fairseq_nucleus")
 
 _SHARE_OF_FREE_MEMORY = 0.5
-_HOST_MAX_ROWS = 2048  # a CPU gains nothing from more
+_HOST_MAX_ROWS = 1024  # a CPU gains nothing from more
 _LOGIT_COPIES = 4
 
 
@@ -159,21 +159,24 @@ class NucleusGenerator:
         prompt_lengths = (prefixes != pad).sum(1)
         return Batch(source, ids, namer_for(sample), seeds, lengths, limits, prefixes, prompt_lengths, start)
 
-    def _row_budget(self, decoder: Ensemble, batch: Batch, device: torch.device) -> int:
-        if self.settings.max_rows is not None:
-            return self._max_rows
-        tokens = int(batch.limits.max() + batch.source_lengths.max())
-        row_bytes = decoder.bytes_per_token() * tokens + _LOGIT_COPIES * 4 * self.vocab_size
-        affordable = max(1, int(devices.free_bytes(device) * _SHARE_OF_FREE_MEMORY / row_bytes))
-        return min(affordable, self._max_rows, _HOST_MAX_ROWS if devices.is_host(device) else affordable)
+    def _budget(self, decoder: Ensemble, batch: Batch, device: torch.device) -> tuple[int, int]:
+        """The most sentences to encode at once, and the most rows."""
+        sentence_bytes, row_bytes = decoder.footprint(int(batch.source_lengths.mean()), int(batch.limits.max()))
+        room = devices.free_bytes(device) * _SHARE_OF_FREE_MEMORY
+        sentences = min(len(batch), self._max_sentences, max(1, int(room / 2 / (sentence_bytes + 1))))
+        rows = self._max_rows
+        if self.settings.max_rows is None:
+            affordable = (room - sentences * sentence_bytes) / (row_bytes + _LOGIT_COPIES * 4 * self.vocab_size)
+            rows = min(rows, max(1, int(affordable)), _HOST_MAX_ROWS if devices.is_host(device) else rows)
+        return min(sentences, rows), rows
 
     def _decode_within_memory(self, batch: Batch) -> list[passes.Outcome]:
         decoder, device = self._decoder(), main_input(batch.source).device
         allowed = AllowedTokens(self.settings, self.tgt_dict.pad(), self.tgt_dict.unk(), self.eos)
         outcomes: list[passes.Outcome] = []
         while len(outcomes) < len(batch):
-            budget = self._row_budget(decoder, batch, device)
-            part = batch.part(len(outcomes), min(len(batch), len(outcomes) + min(self._max_sentences, budget)))
+            sentences, budget = self._budget(decoder, batch, device)
+            part = batch.part(len(outcomes), min(len(batch), len(outcomes) + sentences))
             loop = Loop(self.search, allowed, self.vocab_size, bool(self.lm_weight), budget)
             try:
                 outcomes += passes.decode(part, decoder, loop, self._policy, self.cap, self.settings.nbest, device)

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 from fairseq_nucleus import DynamicBeamSearch, NucleusError, NucleusGenerator, PExactSearch, devices
+from fairseq_nucleus.decoders.fast import FastState
 from fairseq_nucleus.generator import loop
+from tests.support import tiny
 from tests.support.tables import EOS, TableModel, assert_same, decode, random_sources, sample_of
 
 
@@ -105,3 +107,13 @@ def test_a_long_batch_shows_progress(monkeypatch, caplog, seconds, shown):
     with caplog.at_level(logging.INFO):
         decode(TableModel.random(0), random_sources(0), max_len_b=6)
     assert ("4 of 4 sentences done" in caplog.text) == shown
+
+
+def test_a_shared_source_is_counted_once_for_its_sentence(toy, monkeypatch):
+    model, sources = tiny.build(toy.data, tiny.TRANSFORMER)[0], [[5] * 999 + [EOS]] * 8
+    source_bytes = 1000 * 2 * 2 * 32 * 4  # tokens, layers, keys and values, width, float32
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 4 * 4.5 * source_bytes)
+    seen, advance = [], FastState.advance
+    monkeypatch.setattr(FastState, "advance", lambda *args: seen.append(args[2].count) or advance(*args))
+    decode(model, sources, min_len=3, max_len_b=3)
+    assert max(seen) == 4 * 5
