@@ -18,8 +18,8 @@ for build in "$@"; do
       [[ -x $prefix/bin/fairseq-generate ]] ||
         "$manager" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
           python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
-      # The package itself is not installed, which tests the use of --user-dir alone.
-      "$prefix/bin/python" -m pip install --quiet --constraint scripts/pins.txt \
+      # The package itself is not installed, which tests the use of --user-dir alone. No pins: conda has chosen.
+      "$prefix/bin/python" -m pip install --quiet \
         build psutil pytest pytest-xdist rouge-score sacremoses sentencepiece subword-nmt transformers
       ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench ;;
