@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+MEMORY_INFO = Path("/proc/meminfo")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 # glibc reuses blocks up to 32 MB. It maps larger ones afresh, and their page faults cost as much as a softmax.
 _HOST_BLOCK_BYTES = 24 << 20
@@ -66,7 +67,15 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return min([psutil.virtual_memory().available, *_cgroup_headrooms()])
+    return min([_available_bytes(), *_cgroup_headrooms()])
+
+
+def _available_bytes() -> int:
+    """Without psutil, so that --user-dir needs nothing beyond fairseq. Outside Linux it is a guess."""
+    found = re.search(r"MemAvailable:\s+(\d+) kB", MEMORY_INFO.read_text()) if MEMORY_INFO.exists() else None
+    if found:
+        return int(found[1]) * 1024
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else 4 << 30
 
 
 def _cgroup_headrooms() -> list[int]:

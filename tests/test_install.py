@@ -51,3 +51,21 @@ def test_the_start_up_hook_imports_nothing_heavy(tmp_path):
     result = python("""-c "import sys; print(*sys.modules)" """, cwd=tmp_path)
     assert "site" in result.text.split()
     assert not {"fairseq_nucleus", "fairseq", "torch", "dataclasses"} & set(result.text.split())
+
+
+def test_the_user_dir_needs_nothing_that_fairseq_does_not(trained):
+    ours = [
+        "huggingface_hub",
+        "psutil",
+        "rouge_score",
+        "sacremoses",
+        "safetensors",
+        "sentencepiece",
+        "subword_nmt",
+        "transformers",
+    ]
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({ours})); from fairseq_cli.generate import cli_main; cli_main()"
+    )
+    result = python(f'-c "{script}"', *trained, "--search p-exact --num-workers 0 --user-dir", ROOT / "fairseq_nucleus")
+    assert result.texts() == generate(*trained, "--search p-exact").texts()
