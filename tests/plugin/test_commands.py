@@ -7,7 +7,8 @@ import re
 import pytest
 import torch
 
-from fairseq_nucleus.settings import FLAGS, flag
+from fairseq_nucleus.rules import flag
+from fairseq_nucleus.settings import FLAGS
 from fairseq_nucleus.version import USER_DIR, __version__
 from tests.support import tiny
 from tests.support.commands import ROOT, generate, interactive, python
