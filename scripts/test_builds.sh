@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Usage: scripts/test_builds.sh [conda] [python3.10] [python3.12]
-# Runs pytest on other builds, by default conda and python3.12. Each environment stays in .venv-NAME.
+# Usage: scripts/test_builds.sh [conda] [hydra1.0] [python3.10] [python3.12]
+# Runs pytest on other builds, by default conda, hydra1.0 and python3.12. Each environment stays in .venv-NAME.
 #   conda       conda-forge's fairseq 0.12.3 on Python 3.10; needs micromamba, mamba or conda
+#   hydra1.0    Meta's fairseq 0.12.2 with the hydra and omegaconf that it pins, as most of its users have it
 #   python3.N   Meta's fairseq 0.12.2 on the interpreter of that name
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 show_help_if_asked "$@"
-[[ $# -gt 0 ]] || set -- conda python3.12
+[[ $# -gt 0 ]] || set -- conda hydra1.0 python3.12
 
 cd "$ROOT"
 for build in "$@"; do
@@ -22,8 +23,13 @@ for build in "$@"; do
       "$prefix/bin/python" -m pip install --quiet \
         build psutil pytest pytest-xdist rouge-score sacremoses sentencepiece subword-nmt transformers
       ;;
+    hydra1.0)
+      VENV=$prefix scripts/setup.sh dev bench
+      "$prefix/bin/python" -m pip install --quiet 'pip<24.1' # later ones reject their metadata
+      "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
+      ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench ;;
-    *) fail "a build is conda or python3.N, got '$build'" ;;
+    *) fail "a build is conda, hydra1.0 or python3.N, got '$build'" ;;
   esac
   echo "== $build"
   "$prefix/bin/python" -m pytest -q --numprocesses 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from fairseq import options
 from fairseq.dataclass import utils as dataclass_utils
+from omegaconf import open_dict
 
 from .. import settings
 from ..errors import NucleusError, SettingsError
@@ -18,12 +20,14 @@ from . import checkpoints, commands
 from .patching import wrap
 
 _MARK = "nucleus_flags"
+_CARRIED = "fairseq_nucleus:"
 
 
 def install() -> None:
     wrap(options, "add_generation_args", _add_flags)
     wrap(options, "parse_args_and_arch", _parse_and_check)
     wrap(dataclass_utils, "override_module_args", _carry_into_config)
+    wrap(dataclass_utils, "compose", _compose)
 
 
 def _add_flags(add_stock: Callable[..., Any], parser: Any) -> Any:
@@ -109,9 +113,19 @@ def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> A
     """Only given flags enter fairseq's config, so the checkpoints of a training run hold no trace of us."""
     overrides, deletes = stock(args)
     if all(hasattr(args, name) for name in settings.FLAGS):  # not a checkpoint's stored arguments
-        for name, value in settings.given_flags(args).items():
-            text = "'{}'".format(value.replace("'", r"\'")) if isinstance(value, str) else value
-            overrides.append(f"+generation.{name}={text}")
+        values = settings.given_flags(args)
         if args.search is not None and args.sampling:
-            overrides.append(f"+generation.seed={args.seed}")
+            values["seed"] = args.seed
+        overrides.append(_CARRIED + json.dumps(values))
     return overrides, deletes
+
+
+def _compose(stock: Callable[..., Any], name: str, overrides: list[str], **options: Any) -> Any:
+    """Hydra 1.0 lets no override add a key to a typed config, so ours are set once it has composed the rest."""
+    config = stock(name, overrides=[text for text in overrides if not text.startswith(_CARRIED)], **options)
+    for text in overrides:
+        if text.startswith(_CARRIED):
+            with open_dict(config.generation):
+                for key, value in json.loads(text.removeprefix(_CARRIED)).items():
+                    config.generation[key] = value
+    return config
