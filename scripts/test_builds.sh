@@ -13,6 +13,7 @@ show_help_if_asked "$@"
 cd "$ROOT"
 for build in "$@"; do
   prefix=$ROOT/.venv-$build
+  options=(-q --numprocesses 2)
   case $build in
     conda)
       manager=$(command -v micromamba || command -v mamba || command -v conda) || fail "micromamba, mamba or conda is needed"
@@ -27,10 +28,11 @@ for build in "$@"; do
       VENV=$prefix scripts/setup.sh dev bench
       "$prefix/bin/python" -m pip install --quiet 'pip<24.1' # later ones reject their metadata
       "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
+      options+=(--assert=plain) # or pytest imports hydra by itself, past our start-up hook
       ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench ;;
     *) fail "a build is conda, hydra1.0 or python3.N, got '$build'" ;;
   esac
   echo "== $build"
-  "$prefix/bin/python" -m pytest -q --numprocesses 2
+  "$prefix/bin/python" -m pytest "${options[@]}"
 done
