@@ -34,6 +34,7 @@ CONTENDERS = {
     "ctranslate2-int8": Contender("ctranslate2", "--int8"),
     "beam": Contender("ours", "--search beam", _FLOAT32),
     "dynamic": Contender("ours", _DYNAMIC, _FLOAT32),
+    "dynamic-0.6": Contender("ours", "--search dynamic-beam --search-p 0.6", _FLOAT32),
     "dynamic-int8": Contender("ours", f"{_DYNAMIC} --int8", ("stock", "ctranslate2-int8")),
     "p-exact": Contender("ours", _P_EXACT, _FLOAT32),
     "penalty": Contender("ours", "--search penalty --repetition-penalty 1.05", _FLOAT32),
