@@ -19,5 +19,9 @@ class WriteError(InputError):
     """A result cannot be written."""
 
 
+class UnfinishedError(NucleusError):
+    """Some parts of the work failed, and the others are kept."""
+
+
 class DecodingError(NucleusError, RuntimeError):
     """A sentence cannot be decoded."""

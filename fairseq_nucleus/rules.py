@@ -57,6 +57,11 @@ def shown(name: str, value: Any) -> str:
     return flag(name) if value is True else f"{flag(name)} {value}"
 
 
+def as_words(settings: Mapping[str, Any]) -> list[str]:
+    """For a command line."""
+    return [word for name, value in settings.items() for word in (flag(name), str(value))[: 1 + (value is not True)]]
+
+
 def need(requirement: str, stray: Mapping[str, Any]) -> None:
     """Refuse the settings in `stray`, which would have no effect."""
     for name, value in stray.items():
@@ -78,10 +83,10 @@ def add_flags(parser: Any, title: str, table: Table, aliases: Mapping[str, str] 
         else:
             optional = {} if rule.bare is None else {"nargs": "?", "const": rule.bare}
             metavar = "FILE" if rule is FILE else {int: "N", float: "X"}.get(rule.kind, name.split("_")[-1].upper())
-            group.add_argument(*names, type=_lenient(rule.kind), metavar=metavar, help=text, **optional)
+            group.add_argument(*names, type=lenient(rule.kind), metavar=metavar, help=text, **optional)
 
 
-def _lenient(kind: type) -> Callable[[str], Any]:
+def lenient(kind: type) -> Callable[[str], Any]:
     """Leaves a malformed value for the setting's own check, whose message gives the rule."""
 
     def convert(text: str) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from argparse import Namespace
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
@@ -12,12 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fairseq import utils
-
 from .errors import InputError, SettingsError
 from .importers import locate_model
 from .pipeline import options
-from .pipeline.decoding_config import decisive_settings, decoding_config, named_files
+from .pipeline.decoding_config import decisive_settings, decoding_config, import_user_dir, named_files
 from .pipeline.engine import Engine
 from .pipeline.journal import Journal
 from .pipeline.model_folder import ModelFolder
@@ -42,7 +39,7 @@ class TextDecoder:
 
     def __init__(self, model: FileName, **settings: Any) -> None:
         asked = read_keywords(settings, options.DECODE)
-        _import_user_dir(asked.user_dir)
+        import_user_dir(asked.user_dir)
         self._model = ModelFolder(locate_model(model), **given(asked, options.MODEL))
         self._config = decoding_config(asked, self._model)
         self._files = [*self._model.files(), *map(Path, named_files(self._config).values())]
@@ -69,7 +66,7 @@ class TextDecoder:
             if journal.lines:
                 logger.info(f"resuming after {journal.lines:,} lines")
             size = 1 if is_typed else config.buffer_size
-            for records in decode_windows(encoder.each(lines), engine, journal, size, total, config.quiet or is_typed):
+            for records in decode_windows(map(encoder, lines), engine, journal, size, total, config.quiet or is_typed):
                 if trace:
                     trace.write(json_line(record["trace"]) for record in records if record["trace"])
                 if file is None:
@@ -79,7 +76,7 @@ class TextDecoder:
             if total is not None and total != encoder.counts:
                 raise InputError("the input changed while it was being decoded")
         engine.generator.log_totals()
-        _log_counts(encoder.counts, bool(config.truncate))
+        encoder.log_counts()
         return results if output is None else None
 
     def _lines(self, input: FileName | Iterable[str]) -> Iterable[str]:
@@ -97,16 +94,8 @@ class TextDecoder:
         encoder = self._encoder()
         if not (lines.can_reread if isinstance(lines, TextFile) else isinstance(lines, list)):
             return None
-        deque(encoder.each(lines), maxlen=0)
+        deque(map(encoder, lines), maxlen=0)
         return encoder.counts
-
-
-def _import_user_dir(folder: str | None) -> None:
-    try:
-        if folder != __package__:  # which is loaded already, wherever it lies
-            utils.import_user_module(Namespace(user_dir=folder))
-    except FileNotFoundError:
-        raise InputError(f"--user-dir must be a folder, got {folder!r}") from None
 
 
 def _check_distinct(outputs: list[str], lines: Iterable[str], model_files: list[Path]) -> None:
@@ -116,11 +105,3 @@ def _check_distinct(outputs: list[str], lines: Iterable[str], model_files: list[
     for name in outputs:
         if os.path.isfile(name) and any(os.path.samestat(os.stat(name), status) for status in read):
             raise InputError(f"{name} is the input or a part of the model: name another file to write")
-
-
-def _log_counts(counts: SourceCounts, truncating: bool) -> None:
-    of_all = f"of {counts.lines:,} lines"
-    if truncating:
-        logger.log(logging.WARNING if counts.truncated else logging.INFO, f"truncated {counts.truncated:,} {of_all}")
-    if counts.with_unknowns:
-        logger.warning(f"{counts.with_unknowns:,} {of_all} hold text that the model's vocabulary lacks")

@@ -19,6 +19,8 @@ from tests.support.commands import call, nucleus, python
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+    if item.get_closest_marker("slurm") and "NUCLEUS_TEST_PARTITION" not in os.environ:
+        pytest.skip("scripts/test_slurm.sh runs this")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,12 +7,21 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from ..errors import INSTALL_FAIRSEQ, NucleusError
+from ..errors import INSTALL_FAIRSEQ, NucleusError, UnfinishedError
 from ..version import __version__
-from . import decode, import_, path, prepare, score
+from . import decode, import_, path, prepare, report, score, sweep
 
-COMMANDS = {"decode": decode, "score": score, "import": import_, "prepare": prepare, "path": path}
-_NEED_NO_FAIRSEQ = ("path", "score")
+COMMANDS = {
+    "decode": decode,
+    "score": score,
+    "sweep": sweep,
+    "report": report,
+    "import": import_,
+    "prepare": prepare,
+    "path": path,
+}
+_NEED_NO_FAIRSEQ = ("path", "score", "report")
+_UNFINISHED = 3
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
 
 
@@ -29,6 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING, force=True)
     try:
         COMMANDS[args.command].run(args)
+    except UnfinishedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(_UNFINISHED)
     except NucleusError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import argparse
 import logging
-from functools import partial
 
-from .. import metrics
-from ..errors import SettingsError
+from ..metrics import Metrics
 from ..pipeline.hypotheses import read_hypotheses
 from ..pipeline.options import READING
 from ..pipeline.text import STANDARD_STREAM, TextFile, read_pairs
@@ -20,22 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-i", "--input", default=STANDARD_STREAM, help="the outputs (default: standard input)")
     parser.add_argument("--reference", required=True, help="one reference a line")
     parser.add_argument("--reference-field", help="the references are JSON Lines, and this key holds the text")
-    parser.add_argument("--metrics", nargs="+", choices=("bleu", "chrf", "rouge"), default=["bleu", "chrf"])
-    parser.add_argument("--rouge-variant", choices=metrics.ROUGE_VARIANTS, help="default: stemmed")
+    Metrics.add_flags(parser)
     add_flags(parser, "input", READING)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.rouge_variant and "rouge" not in args.metrics:
-        raise SettingsError(f"--rouge-variant {args.rouge_variant} needs --metrics rouge")
+    metrics = Metrics.from_flags(args)
     system = TextFile(args.input, args.encoding, args.field)
     gold = TextFile(args.reference, args.encoding, args.reference_field, "--reference-field")
     pairs = list(read_pairs(system, gold, read_hypotheses(list(system), system.name)))
     hypotheses, references = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     if split := sum("\u2581" in text or "@@ " in text for text in hypotheses):
         logger.warning(f"{split:,} outputs still hold subword marks: was fairseq-generate given --post-process?")
-    rouge = partial(metrics.rouge, variant=args.rouge_variant or "stemmed")
-    for name in dict.fromkeys(args.metrics):
-        scores = (rouge if name == "rouge" else getattr(metrics, name))(hypotheses, references)
+    for scores in metrics.each(hypotheses, references):
         for title, score in scores.items():
             print(f"{title} = {score:.2f}  {scores.signature}")

@@ -6,10 +6,13 @@ import os
 from argparse import Namespace
 from typing import Any
 
+from fairseq import utils
+
 from .. import settings
 from ..errors import InputError, SettingsError
 from ..plugin.flags import check_run
 from ..rules import flag, given, need, read_keywords, shown
+from ..version import USER_DIR
 from .model_folder import ModelFolder
 from .options import BUFFER_SIZE, DECODE, MAX_TOKENS, SEARCHING
 
@@ -18,7 +21,7 @@ _OTHER_TASKS = ("multi", "pretrained_bart", "language_modeling", "speech", "audi
 # With the model's files and the input's symbols, these decide the results.
 _DECISIVE = [
     *(name for name in SEARCHING if name not in ("search_trace", "search_max_rows", "lm_path", "no_force_bos")),
-    *("source_prefix", "source_lang", "target_lang", "tokenizer", "fp16", "buffer_size"),
+    *("source_prefix", "source_lang", "target_lang", "tokenizer", "post_process", "fp16", "buffer_size"),
 ]
 
 
@@ -64,6 +67,14 @@ def decoding_config(options: Namespace, model: ModelFolder) -> Namespace:
 def _exclude(name: str, others: dict[str, Any]) -> None:
     for other in others.items():
         raise SettingsError(f"{flag(name)} does not go with {shown(*other)}")
+
+
+def import_user_dir(folder: str | None) -> None:
+    try:
+        if folder != USER_DIR.name:  # which is loaded already, wherever it lies
+            utils.import_user_module(Namespace(user_dir=folder))
+    except FileNotFoundError:
+        raise InputError(f"--user-dir must be a folder, got {folder!r}") from None
 
 
 def named_files(config: Namespace) -> dict[str, str]:

@@ -35,11 +35,16 @@ class Engine:
         source, target = model.dictionaries
         self._task = TranslationTask(TranslationConfig(), source, target)
         self._models = self._load(model.checkpoints, self._task)
-        fusion = {}
+        self._lm = None
         if config.lm_path:
-            (lm,) = self._load([Path(config.lm_path)], TranslationTask(TranslationConfig(), target, target))
-            fusion = {"lm_model": lm, "lm_weight": config.lm_weight}
+            (self._lm,) = self._load([Path(config.lm_path)], TranslationTask(TranslationConfig(), target, target))
         self._replacements = _load_replacements(config.replace_unk)
+        self.configure(config)
+
+    def configure(self, config: Namespace) -> None:
+        """Search in another way from now on, with the same files, device and precision."""
+        self._config = config
+        fusion = {} if self._lm is None else {"lm_model": self._lm, "lm_weight": config.lm_weight}
         # The trace is written with the output, in the input's order.
         untraced = Namespace(**{**vars(config), "search_trace": None})
         self.generator = self._task.build_generator(self._models, untraced, extra_gen_cls_kwargs=fusion)
@@ -63,7 +68,8 @@ class Engine:
             yield ordered[start : start + size]
             start += size
 
-    def decode(self, batch: list[Source]) -> list[Record]:
+    def search(self, batch: list[Source]) -> list[list[dict[str, Any]]]:
+        """Each source's hypotheses, in fairseq's format."""
         rows = [torch.tensor(source.tokens) for source in batch]
         tokens = collate_tokens(rows, self._folder.dictionaries[SOURCE].pad(), left_pad=self._task.cfg.left_pad_source)
         lengths = torch.tensor([len(row) for row in rows])
@@ -72,14 +78,14 @@ class Engine:
             "ids_are_lines": True,
             "net_input": {"src_tokens": tokens.to(self._device), "src_lengths": lengths.to(self._device)},
         }
-        records = []
-        for source, hypotheses in zip(
-            batch, self._task.inference_step(self.generator, self._models, sample), strict=True
-        ):
-            nbest = [self._entry(source, hypothesis) for hypothesis in hypotheses]
-            records.append({key: nbest[0][key] for key in ("text", "score")} | {"nbest": nbest})
-            records[-1]["trace"] = hypotheses[0]["trace"]
-        return records
+        return self._task.inference_step(self.generator, self._models, sample)
+
+    def decode(self, batch: list[Source]) -> list[Record]:
+        return [self.record(*found) for found in zip(batch, self.search(batch), strict=True)]
+
+    def record(self, source: Source, hypotheses: list[dict[str, Any]]) -> Record:
+        nbest = [self._entry(source, hypothesis) for hypothesis in hypotheses]
+        return {"text": nbest[0]["text"], "score": nbest[0]["score"], "nbest": nbest, "trace": hypotheses[0]["trace"]}
 
     def _entry(self, source: Source, hypothesis: dict[str, Any]) -> Record:
         dictionary, ignored = self._folder.dictionaries[TARGET], self.generator.symbols_to_strip_from_output

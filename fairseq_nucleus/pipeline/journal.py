@@ -42,7 +42,7 @@ class Journal:
         if self._path is None:
             yield
             return
-        header = {"format": FORMAT, "model": _digest_files(model_files), "settings": settings}
+        header = {"format": FORMAT, "model": digest_files(model_files), "settings": settings}
         with writing(self._output):
             if restart or not self._resume(self._path, header):
                 self._path.write_bytes(_sealed(header))
@@ -138,7 +138,7 @@ def _digest(source: Source) -> str:
     return hashlib.sha256(json.dumps(source.symbols).encode()).hexdigest()[:16]
 
 
-def _digest_files(paths: Iterable[Path]) -> str:
+def digest_files(paths: Iterable[Path]) -> str:
     """By content, so that a model may be copied to another node."""
     digest = hashlib.sha256()
     for path in paths:

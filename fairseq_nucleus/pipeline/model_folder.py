@@ -15,7 +15,7 @@ from fairseq.data.data_utils import infer_language_pair
 
 from ..errors import InputError
 from ..plugin import checkpoints
-from ..rules import flag, read_keywords
+from ..rules import as_words, read_keywords
 from .options import MODEL, PRESETS
 from .output_folder import read_manifest
 from .tokenizer_choice import choose_tokenizer
@@ -28,9 +28,12 @@ SOURCE, TARGET = 0, 1
 
 
 class ModelFolder:
-    """`path` is the folder, or a checkpoint in it. The keywords are those of `options.MODEL`."""
+    """`path` is the folder, or a checkpoint in it. The keywords are those of `options.MODEL`.
 
-    def __init__(self, path: Path, /, **keywords: Any) -> None:
+    A `data_bin` supplies the dictionaries, which the folder then need not have.
+    """
+
+    def __init__(self, path: Path, data_bin: Path | None = None, /, **keywords: Any) -> None:
         options = read_keywords(keywords, MODEL)
         self.path = path.parent if path.is_file() else path
         self.checkpoints = _find_checkpoints(path, options.path)
@@ -39,9 +42,12 @@ class ModelFolder:
         self.task: str = stored.get("task", "translation")
         self.is_bart = str(stored.get("arch") or stored.get("_name")).startswith("bart")
         self.max_source_tokens: int = stored.get("max_source_positions") or FAIRSEQ_MAX_POSITIONS
-        self.languages = _languages(self.path, options, stored)
-        self.dictionary_files = [_find_dictionary(self.path, language) for language in self.languages]
+        self.languages = _languages(data_bin or self.path, options, stored)
+        self.dictionary_files = [_find_dictionary(data_bin or self.path, language) for language in self.languages]
         self.dictionaries = [_load_dictionary(file) for file in self.dictionary_files]
+        for file, dictionary in zip(self.dictionary_files, self.dictionaries, strict=True) if data_bin else ():
+            if (own := self.path / file.name).is_file() and _load_dictionary(own).symbols != dictionary.symbols:
+                raise InputError(f"{file} is not the model's dictionary, {own}: the data was binarized for another")
         if self.task == "translation":  # other tasks add symbols of their own
             for file, dictionary, rows in zip(self.dictionary_files, self.dictionaries, embedding_rows, strict=True):
                 # BART keeps a row for <mask>, which fairseq drops.
@@ -76,14 +82,16 @@ class ModelFolder:
     def files(self) -> list[Path]:
         return [*self.checkpoints, *self.dictionary_files, *self.tokenizer.files]
 
-    def generate_flags(self) -> list[str]:
-        """What `fairseq-generate` needs to decode to plain text with the model's own settings."""
-        words = ["--path", os.pathsep.join(map(str, self.checkpoints)), *self.tokenizer.generate_flags()]
+    def loading_flags(self) -> list[str]:
+        """What `fairseq-generate` needs to load the model."""
+        words = ["--path", os.pathsep.join(map(str, self.checkpoints))]
         if self.max_source_tokens > FAIRSEQ_MAX_POSITIONS:
             words += ["--max-source-positions", str(self.max_source_tokens)]
-        for name, value in {**self.decoding, **({"trust_checkpoint": True} if self.trusted else {})}.items():
-            words += [flag(name)] if value is True else [flag(name), str(value)]
-        return words
+        return words + as_words({"trust_checkpoint": True} if self.trusted else {})
+
+    def generate_flags(self) -> list[str]:
+        """What `fairseq-generate` needs to decode to plain text with the model's own settings."""
+        return [*self.loading_flags(), *self.tokenizer.generate_flags(), *as_words(self.decoding)]
 
 
 def _find_checkpoints(path: Path, named: str | None) -> list[Path]:

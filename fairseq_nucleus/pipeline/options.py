@@ -26,6 +26,10 @@ MODEL: Table = {
     "bpe_codes": (FILE, "in place of bpecodes"),
     "gpt2_encoder_json": (FILE, "in place of encoder.json"),
     "gpt2_vocab_bpe": (FILE, "in place of vocab.bpe"),
+    "post_process": (
+        one_of("subword_nmt", "sentencepiece", "wordpiece", "letter", bare="subword_nmt"),
+        "the input is already split into subwords: join the output's as fairseq does (default: subword_nmt)",
+    ),
     "tokenizer": (one_of("moses", "space"), "moses or space, before the BPE (default: moses with bpecodes)"),
     "moses_no_dash_splits": (SWITCH, "keep hyphenated words whole"),
     "moses_no_escape": (SWITCH, "do not turn quotes and brackets into HTML entities"),

@@ -15,18 +15,18 @@ MANIFEST = "nucleus.json"
 FORMAT = 1
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path, name: str = MANIFEST, newest: int = FORMAT) -> dict[str, Any]:
     """Empty for a folder that is not ours."""
-    path = folder / MANIFEST
+    path = folder / name
     if not path.is_file():
         return {}
     try:
         manifest = json.loads(path.read_bytes())
-        is_newer = manifest["format"] > FORMAT
+        is_newer = manifest["format"] > newest
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{path} is damaged: it must be a JSON object with a numeric format") from None
     if is_newer:
-        raise InputError(f"{path} has format {manifest['format']}, and this version reads {FORMAT}: upgrade")
+        raise InputError(f"{path} has format {manifest['format']}, and this version reads {newest}: upgrade")
     return manifest
 
 

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from ..errors import InputError, WriteError
 
 SUFFIX = ".nucleus-partial"
-_LOCK = "lock"
+LOCK = "lock"
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def writing(name: object) -> Iterator[None]:
 @contextmanager
 def locked(folder: Path, destination: Path, wait: bool = False) -> Iterator[None]:
     """Make `folder`, and keep it from other runs that would write `destination`."""
-    lock = FileLock(folder / _LOCK)
+    lock = FileLock(folder / LOCK)
     with writing(destination), suppress(NotImplementedError):  # some cluster file systems have no locks
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -61,5 +61,5 @@ def _clear(scratch: Path, lasting: str | None) -> None:
     for path in scratch.iterdir():
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
-        elif path.name not in (_LOCK, lasting):
+        elif path.name not in (LOCK, lasting):
             path.unlink()

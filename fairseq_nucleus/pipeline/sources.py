@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import logging
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import InputError, SettingsError
 from .model_folder import SOURCE, ModelFolder
+
+logger = logging.getLogger("fairseq_nucleus")
 
 
 class Source(NamedTuple):
@@ -48,8 +50,13 @@ class SourceEncoder:
             )
         self.counts = SourceCounts()
 
-    def each(self, lines: Iterable[str]) -> Iterator[Source]:
-        return map(self, lines)
+    def log_counts(self) -> None:
+        counts, of_all = self.counts, f"of {self.counts.lines:,} lines"
+        if self._truncate:
+            level = logging.WARNING if counts.truncated else logging.INFO
+            logger.log(level, f"truncated {counts.truncated:,} {of_all}")
+        if counts.with_unknowns:
+            logger.warning(f"{counts.with_unknowns:,} {of_all} hold text that the model's vocabulary lacks")
 
     def __call__(self, text: str) -> Source:
         counts = self.counts

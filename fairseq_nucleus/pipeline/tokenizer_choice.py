@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, SettingsError
 from ..plugin.hub import GPT2_BPE_FILES
 from ..rules import flag, given, need
 from .hugging_face import fetch
@@ -30,7 +30,10 @@ def choose_tokenizer(folder: Path, options: Namespace, languages: tuple[str, str
     paths = {
         option: _find(folder, options, option, names) for _, files in _KINDS.values() for option, names in files.items()
     }
-    kind = _same_codes(options.bpe) or _guess(folder, options, paths, _same_codes(hint))
+    if options.post_process and options.bpe not in (None, "none"):
+        raise SettingsError(f"--post-process is for input that is already split, and --bpe {options.bpe} splits it")
+    kind = "none" if options.post_process else _same_codes(options.bpe)
+    kind = kind or _guess(folder, options, paths, _same_codes(hint))
     make, files = _KINDS[kind]
     need(f"another --bpe than {kind}", given(options, set(FILE_OPTIONS) - set(files)))
     found = [paths[option] for option in files]
@@ -40,6 +43,7 @@ def choose_tokenizer(folder: Path, options: Namespace, languages: tuple[str, str
         if path is None:
             raise InputError(f"{folder} has no {names[0]}: put it there, or name it with {flag(option)}")
     subwords = make(*filter(None, found))
+    subwords.removal = options.post_process or subwords.removal
     if (options.tokenizer or ("moses" if kind == "subword_nmt" else "space")) == "moses":
         return Moses(subwords, languages, bool(options.moses_no_dash_splits), bool(options.moses_no_escape))
     need("--tokenizer moses", given(options, ("moses_no_dash_splits", "moses_no_escape")))
@@ -69,7 +73,8 @@ def _guess(folder: Path, options: Namespace, paths: dict[str, Path | None], hint
         raise InputError(f"{folder} has the files of {' and '.join(present)}: choose one with --bpe")
     raise InputError(
         f"{folder} has no tokenizer: it needs {SENTENCEPIECE_FILE}, bpecodes, or GPT-2's "
-        f"{' and '.join(GPT2_BPE_FILES.values())}; for text that is already split into its symbols, add --bpe none"
+        f"{' and '.join(GPT2_BPE_FILES.values())}; for text that is already split into its symbols, "
+        "add --bpe none, or --post-process to join the output's subwords"
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from tqdm import tqdm
 
@@ -15,6 +16,11 @@ from .sources import Source, SourceCounts
 _SECONDS_BETWEEN_LOGGED_BARS = 10
 
 
+def progress_bar(quiet: bool | None, **options: Any) -> tqdm:
+    interval = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOGGED_BARS
+    return tqdm(smoothing=0, mininterval=interval, disable=bool(quiet), **options)
+
+
 def decode_windows(
     sources: Iterator[Source], engine: Engine, journal: Journal, size: int, total: SourceCounts | None, quiet: bool
 ) -> Iterator[list[Record]]:
@@ -22,16 +28,14 @@ def decode_windows(
     done = journal.lines
     of_all = "" if total is None else f"/{total.lines - total.blank:,}"
     # It advances by tokens, since a window's long lines come first.
-    with tqdm(
+    with progress_bar(
+        quiet,
         desc=f"{done:,}{of_all} lines",
         total=total and total.tokens,
         initial=journal.tokens,
         bar_format="{percentage:3.0f}%|{bar}| {desc}, {elapsed} spent, {remaining} left"
         if total and total.tokens
         else "{desc}, {elapsed} spent",
-        smoothing=0,
-        mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOGGED_BARS,
-        disable=quiet,
     ) as bar:
         while window := list(islice(sources, size)):
             records = journal.recall(window)

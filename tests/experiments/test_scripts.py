@@ -9,14 +9,6 @@ from tests.support.hugging_face import PAIRS
 OWN_PYTHON = {"PYTHON": sys.executable}
 
 
-def table_of(result):
-    assert result.status == 0, result.text[-2000:]
-    titles, _, *lines = (
-        [cell.strip() for cell in line.split("|")] for line in result.text.splitlines() if line[:1] == "|"
-    )
-    return {cells[1]: dict(zip(titles, cells, strict=True)) for cells in lines}
-
-
 @pytest.fixture
 def benchmark_script(tmp_path):
     for side, name in enumerate(("source", "reference")):
@@ -29,17 +21,17 @@ def test_the_benchmark_compares_with_peers_and_resumes(bart, benchmark_script):
     peers = ["stock", "transformers", *(["ctranslate2"] if find_spec("ctranslate2") else [])]
     sizes = "--batch-sizes ours=1,3 stock=3 transformers=3 ctranslate2=3"
     arguments = (bart.folder, "--metric rouge --repeats 1", sizes, "--only beam p-exact-320-floor", *peers)
-    table = table_of(benchmark_script(*arguments))
+    table = benchmark_script(*arguments).table()
     assert [ratio.split()[1] for ratio in table["beam"]["speed"].split(", ")] == peers
     assert 0 < int(table["beam"]["rows"]) < int(table["stock"]["rows"])
     assert table["beam"]["in products"].endswith("%")
     assert table["p-exact-320-floor"]["seconds"] == ""
-    assert table_of(benchmark_script(*arguments)) == table  # the same seconds, so nothing ran again
+    assert benchmark_script(*arguments).table() == table  # the same seconds, so nothing ran again
 
 
 def test_the_benchmark_on_a_random_transformer(t5, benchmark_script):
     flags = "--random-transformer 4 --repeats 2 --batch-sizes ours=default --only"
-    assert table_of(benchmark_script(t5.folder, flags, "beam"))["beam"]["rows"] == str(3 * (1 + 4 * 5))
+    assert benchmark_script(t5.folder, flags, "beam").table()["beam"]["rows"] == str(3 * (1 + 4 * 5))
     assert "a model that came from Hugging Face" in benchmark_script(t5.folder, flags, "transformers").refusal()
 
 

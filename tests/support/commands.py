@@ -37,10 +37,21 @@ class Output:
         assert self.status == 0, self.text[-2000:]
         return {sentence: [line[-1] for line in lines] for sentence, lines in self.lines(kind).items()}
 
+    def table(self):
+        """The rows of the last Markdown table, by their first cells."""
+        assert self.status == 0, self.text[-2000:]
+        return markdown_table(self.text)
+
     def refusal(self):
         assert self.status != 0
         assert "Traceback" not in self.text
         return self.last_line
+
+
+def markdown_table(text):
+    lines = re.findall(r"(?m)(?:^\|.*\n)+", text)[-1].splitlines()
+    titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:]] for line in lines)
+    return {cells[0]: dict(zip(titles, cells, strict=True)) for cells in rows}
 
 
 def words(arguments):

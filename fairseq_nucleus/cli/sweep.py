@@ -1,0 +1,51 @@
+"""Decode a test set over a grid of searches and settings, and score each cell."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..experiments.sweep import options
+from ..metrics import Metrics
+from ..rules import add_flags, given
+from .prepare import add_model_and_input_flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL --source FILE --reference FILE --out FOLDER [--grid WORD...] [other flags]"
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FOLDER", help="new, or that of a sweep to go on with"
+    )
+    parser.add_argument(
+        "--grid",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar="WORD",
+        help="any of the paper's tables plain, cap5 and reranked (default: all), or a product of settings, such as "
+        "search=p-exact,dynamic-beam search-p=0.5,0.7; it may be repeated",
+    )
+    parser.add_argument(
+        "--tune-on",
+        nargs="+",
+        default=[],
+        metavar="DEV",
+        help="a source file and its references, or a split of --data-bin: run the grid on that, and only each "
+        "search's best cell on the test set",
+    )
+    Metrics.add_flags(parser)
+    add_flags(parser, "test set", options.DATA)
+    add_flags(parser, "cells (a setting given here holds for all)", options.CELLS | options.SEARCHING)
+    add_flags(parser, "running", options.WORKERS | options.RUNNING)
+    add_flags(parser, "with --slurm", options.SLURM)
+    add_model_and_input_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    from ..experiments.sweep.run import Sweep
+
+    settings = given(args, options.SWEEP | options.DECODING)
+    with logging_redirect_tqdm():
+        Sweep(args.model, args.grid, Metrics.from_flags(args), args.tune_on, **settings).run(args.out)

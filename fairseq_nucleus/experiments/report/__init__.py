@@ -1,0 +1,1 @@
+"""What a sweep shows, as Markdown and as one HTML page."""

@@ -1,0 +1,130 @@
+"""What the paper lacks: quality against cost, length against width, and exactness against p."""
+
+from __future__ import annotations
+
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ...extras import import_extra
+from ..sweep.grid import BASELINE_BEAM
+from .findings import Finding, Findings
+from .tables import HEADINGS
+
+# From the palette of Okabe and Ito, which stays distinct under colour blindness.
+COLOURS = {"beam": "#555555", "p-exact": "#0072b2", "dynamic-beam": "#d55e00", "penalty": "#009e73"}
+_MARKERS = {"beam": "s", "p-exact": "^", "dynamic-beam": "o", "penalty": "D"}
+_PANELS_ACROSS = 3
+_STYLE = {"svg.hashsalt": "report", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+Measure = Callable[[Finding], float]
+
+
+class Plot(NamedTuple):
+    name: str
+    heading: str
+    caption: str
+    svg: str
+
+
+def plots(findings: Findings) -> Iterator[Plot]:
+    sizes = sorted({len(found.results) for found in findings.by_name.values()})
+    sample = f" Filled marks are on {sizes[-1]:,} lines" + (f", hollow ones on {sizes[0]:,}." if sizes[1:] else ".")
+    metric, beam = findings.titles[0], f"beam {BASELINE_BEAM}"
+    width = "live prefixes at a step", lambda found: found.width
+    with import_extra("matplotlib", "the report").rc_context(_STYLE):
+        yield Plot(
+            "quality",
+            "Quality against cost",
+            f"Each mark is a cell, against {beam} on the same lines. Up and to the left is better. The vertical scale "
+            "is logarithmic beyond 2." + sample,
+            _panels(
+                findings,
+                (f"decoder rows over {beam}'s", lambda found: found.cost),
+                (f"{metric} minus {beam}'s", lambda found: found.gain),
+                level=0,
+            ),
+        )
+        yield Plot(
+            "length",
+            "Length against width",
+            "A wide search finds short outputs, which a model tends to overrate." + sample,
+            _panels(findings, width, ("words over the references'", lambda found: found.length_ratio), level=1),
+        )
+        yield Plot(
+            "empty",
+            "Empty outputs against width",
+            "Outputs without any text. They need --min-len 0, or a token that prints as nothing." + sample,
+            _panels(findings, width, ("empty outputs, %", lambda found: 100 * found.empty_share)),
+        )
+        if provable := [found for found in findings.by_name.values() if found.exact_share is not None]:
+            caption = "The share of p-exact's results that no wider search of the same tree could beat."
+            yield Plot("exact", "Provably exact results against p", caption + sample, _exactness(findings, provable))
+
+
+def _figure(width: float, height: float) -> Any:
+    return import_extra("matplotlib.figure", "the report").Figure((width, height), layout="constrained")
+
+
+def _panels(findings: Findings, x: tuple[str, Measure], y: tuple[str, Measure], level: float | None = None) -> str:
+    """One for each table."""
+    tables = {title: cells for title in findings.sweep.tables if (cells := findings.table(title))}
+    across = max(1, min(len(tables), _PANELS_ACROSS))
+    down = max(1, -(-len(tables) // across))
+    figure = _figure(max(5.0, 3.3 * across), 3.2 * down)
+    grid = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
+    for axes in grid[len(tables) :]:
+        axes.set_visible(False)
+    for axes, (title, cells) in zip(grid, tables.items(), strict=False):
+        for search in dict.fromkeys(found.search for found in cells):
+            own = sorted((found for found in cells if found.search == search), key=x[1])
+            _curve(axes, findings, own, x[1], y[1], label=search, color=COLOURS[search], marker=_MARKERS[search])
+        if level is not None:
+            axes.axhline(level, color="#bbbbbb", linewidth=0.8, zorder=0)
+        axes.set_title(HEADINGS.get(title) or title.replace(" ", "\n"), fontsize=10, parse_math=False)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set_xlabel(x[0])
+        axes.grid(color="#eeeeee")
+        axes.legend(frameon=False)
+    if level == 0:  # so that a collapse does not flatten all else
+        grid[0].set_yscale("symlog", linthresh=2, linscale=1.5, base=2)
+        grid[0].yaxis.set_major_formatter("{x:g}")
+        grid[0].autoscale_view()
+    elif level is None:
+        top = max(1, grid[0].get_ylim()[1])
+        grid[0].set_ylim(-0.04 * top, top)
+    grid[0].set_ylabel(y[0])
+    return _svg(figure)
+
+
+def _exactness(findings: Findings, provable: list[Finding]) -> str:
+    figure, by_cap = _figure(5, 3.2), defaultdict(list)
+    axes = figure.subplots()
+
+    def mass(found: Finding) -> float:
+        return found.cell.settings["search_p"]
+
+    for found in sorted(provable, key=mass):
+        by_cap[found.cell.settings["beam"]].append(found)
+    for place, (cap, cells) in enumerate(sorted(by_cap.items())):
+        style = {"label": f"cap {cap}", "color": f"C{place}", "marker": "o"}
+        _curve(axes, findings, cells, mass, lambda found: 100 * (found.exact_share or 0), **style)
+    axes.set(xlabel="p", ylabel="provably exact, %", ylim=(-4, 104))
+    axes.grid(color="#eeeeee")
+    axes.legend(frameon=False)
+    return _svg(figure)
+
+
+def _curve(axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: Measure, **style: Any) -> None:
+    axes.plot([x(found) for found in cells], [y(found) for found in cells], linewidth=1, markersize=4.5, **style)
+    fewer = [found for found in cells if not findings.is_whole(found)]
+    hollow = style | {"label": None, "linestyle": "", "markerfacecolor": "white"}
+    axes.plot([x(found) for found in fewer], [y(found) for found in fewer], markersize=4.5, **hollow)
+
+
+def _svg(figure: Any) -> str:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return text.getvalue()

@@ -1,0 +1,1 @@
+"""Decodes one test set under many settings. Each combination of them is a cell."""

@@ -1,0 +1,145 @@
+"""A whole sweep: plan the cells, decode what is missing, merge and score."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from ...errors import SettingsError, UnfinishedError
+from ...importers import locate_model
+from ...metrics import Metrics, Scores
+from ...pipeline.options import DECODE
+from ...pipeline.scratch import locked
+from ...rules import given, read_keywords
+from . import grid, options
+from .examples import Examples, check_data_flags, read_examples
+from .jobs import check_job_flags, run_jobs
+from .plan import Plan
+from .store import DEVELOPMENT, Cell, CellFolder, Manifest, check_ours, rows_of
+from .worker import Shard, Worker, open_model
+
+
+class Sweep:
+    """`settings` are those of `options.SWEEP` and `options.DECODING`."""
+
+    def __init__(
+        self, model: str, grids: Sequence[Sequence[str]], metrics: Metrics, tune_on: Sequence[str], **settings: Any
+    ) -> None:
+        flags = self._flags = read_keywords(settings, DECODE | options.SWEEP)
+        check_data_flags(flags, tune_on)
+        check_job_flags(flags)
+        tables = grid.read_grids(grids, given(flags, options.SEARCHING), flags.paper_cap)
+        if flags.wide_limit and tune_on:
+            raise SettingsError("--tune-on compares all cells on the same lines, so it does not go with --wide-limit")
+        self._name, self._path, self._metrics, self._tune_on = model, locate_model(model), metrics, tune_on
+        self._model = open_model(self._path, flags)
+        self._plan = Plan(self._model, flags, tables)
+        if flags.wide_limit and not any(map(grid.is_wide, self._plan.settings.values())):
+            raise SettingsError(f"--wide-limit {flags.wide_limit} has no effect, since no cell is wide")
+        metrics.score(["a"], ["a"])  # a missing library shows now, not after the decoding
+
+    def run(self, out: Path) -> None:
+        flags, tables = self._flags, self._plan.tables
+        check_ours(out)
+        test = read_examples(self._model, flags, flags.source or flags.gen_subset or "test", flags.reference)
+        dev = read_examples(self._model, flags, *self._tune_on) if self._tune_on else None
+        if flags.dry_run:
+            self._list(out / DEVELOPMENT if dev else out, dev or test)
+            return
+        with locked(out, out):
+            tuned = {}
+            if dev:
+                tuned = self._choose(self._complete(out / DEVELOPMENT, dev, self._manifest(dev, tables)), dev)
+                tables = {"tuned": [choice["cell"] for choice in tuned.values()]}
+            manifest = self._manifest(test, tables)
+            manifest.tuned = tuned
+            self._complete(out, test, manifest)
+
+    def _manifest(self, examples: Examples, tables: dict[str, list[str]]) -> Manifest:
+        cells = self._plan.cells([name for names in tables.values() for name in names], examples)
+        sample = [
+            {"id": line, "source": examples.texts[line], "reference": examples.references[line]}
+            for line in cells[0].ids  # a baseline's
+        ]
+        model = self._path.resolve().name if Path(self._name).exists() else self._name
+        return Manifest(model, examples.name, len(examples.sources), self._metrics, sample, cells, tables)
+
+    def _shards(self, out: Path, cell: Cell, examples: Examples) -> list[Shard]:
+        """Of the lines that no run has decoded yet."""
+        folder = CellFolder(out / cell.folder)
+        done = folder.results()
+        missing = [examples.sources[line] for line in cell.ids if line not in done]
+        is_costly = grid.is_wide(cell.settings) and self._flags.engine != options.FAIRSEQ_GENERATE
+        size = self._flags.shard_size or (options.WIDE_SHARD_LINES if is_costly else options.SHARD_LINES)
+        config = self._plan.configs[cell.name]
+        return [Shard(cell.name, folder, config, missing[at : at + size]) for at in range(0, len(missing), size)]
+
+    def _list(self, out: Path, examples: Examples) -> None:
+        lines = []
+        for cell in self._manifest(examples, self._plan.tables).cells:
+            shards = self._shards(out, cell, examples)
+            lines.append((cell.name, len(cell.ids), sum(len(shard.sources) for shard in shards), len(shards)))
+        print(tabulate(lines, ("cell", "lines", "to decode", "shards"), "github"))
+        print(
+            f"\n{len(lines)} cells on {examples.name}"
+            + ", then each search's best on the test set" * bool(self._tune_on)
+        )
+
+    def _complete(self, out: Path, examples: Examples, manifest: Manifest) -> dict[str, Scores]:
+        manifest.write(out)
+        shards = []
+        for cell in manifest.cells:
+            own = self._shards(out, cell, examples)
+            CellFolder(out / cell.folder).reopen(shard.ids for shard in own)
+            shards += own
+        self._decode(shards, out / "logs")
+
+        scores, lines, failures = {}, [], []
+        for cell in manifest.cells:
+            folder = CellFolder(out / cell.folder)
+            done = folder.results()
+            if not done.keys() >= set(cell.ids):
+                failures.append(f"{cell.name}: {folder.error or 'its job ended early'}")
+                continue
+            results = [done[line] for line in cell.ids]
+            scores[cell.name] = self._metrics.score([r["text"] for r in results], manifest.references(cell.ids))
+            folder.merge(cell, results, scores[cell.name])
+            cost = {"rows a line": rows_of(results) / len(results), "seconds": sum(r["seconds"] for r in results)}
+            lines.append({"cell": cell.name, "lines": len(results), **scores[cell.name], **cost})
+        print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
+        if failures:
+            raise UnfinishedError(
+                f"{len(failures)} of {len(manifest.cells)} cells failed. The rest is kept, and the same command "
+                "tries these again:\n  " + "\n  ".join(failures)
+            )
+        return scores
+
+    def _decode(self, shards: list[Shard], logs: Path) -> None:
+        flags = self._flags
+        count = min(len(shards), flags.jobs or (options.SLURM_JOBS if flags.slurm else 1))
+        workers = [Worker(self._path, flags, self._plan.files, shards[first::count]) for first in range(count)]
+        if workers and (flags.slurm or count > 1):
+            run_jobs(workers, flags, logs)
+        elif workers:
+            workers[0](self._model)
+
+    def _choose(self, scores: dict[str, Scores], dev: Examples) -> dict[str, dict[str, Any]]:
+        """Each search's best cell by the first metric. Of equals, the first in the grid wins."""
+        rivals: dict[str, list[str]] = {}
+        for name in dict.fromkeys(name for names in self._plan.tables.values() for name in names):
+            rivals.setdefault(self._plan.settings[name]["search"], []).append(name)
+        lines = min(len(dev.sources), self._flags.limit or len(dev.sources))
+        best = {search: max(names, key=lambda name: scores[name].first) for search, names in rivals.items()}
+        return {
+            search: {
+                "cell": name,
+                "among": len(rivals[search]),
+                "data": dev.name,
+                "lines": lines,
+                "scores": {**scores[name]},
+            }
+            for search, name in best.items()
+        }

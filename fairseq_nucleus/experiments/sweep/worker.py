@@ -1,0 +1,101 @@
+"""One worker: it decodes its shards in turn, here or in a job."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import InputError, NucleusError
+from ...pipeline.decoding_config import import_user_dir
+from ...pipeline.model_folder import ModelFolder
+from ...pipeline.options import MODEL
+from ...pipeline.sources import Source
+from ...pipeline.windows import progress_bar
+from ...rules import given
+from . import engines
+from .options import FAIRSEQ_GENERATE
+from .store import CellFolder, Result
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+class Shard(NamedTuple):
+    cell: str
+    folder: CellFolder
+    config: Namespace
+    sources: list[Source]
+
+    @property
+    def ids(self) -> list[int]:
+        return [source.id for source in self.sources]
+
+
+def open_model(path: Path, flags: Namespace) -> ModelFolder:
+    import_user_dir(flags.user_dir)
+    return ModelFolder(path, flags.data_bin and Path(flags.data_bin), **given(flags, MODEL))
+
+
+def stamps(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:
+    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
+
+
+@dataclass
+class Worker:
+    model: Path
+    flags: Namespace
+    files: dict[Path, tuple[int, int]]  # the model's, as they were when the cells got their digests
+    shards: list[Shard]
+
+    def __call__(self, model: ModelFolder | None = None) -> None:
+        """A failed cell is noted in its folder. Only what would fail every cell is raised."""
+        shards = [shard for shard in self.shards if not shard.folder.shard(shard.ids).exists()]
+        if not shards:
+            return
+        model = model or open_model(self.model, self.flags)
+        start = engines.through_generate if self.flags.engine == FAIRSEQ_GENERATE else engines.loaded
+        decode, piece = start(model, shards[0].config), cache(model.tokenizer.decode)
+        with progress_bar(self.flags.quiet, iterable=shards, unit="shard") as bar:
+            for shard in bar:
+                bar.set_description_str(shard.cell, refresh=False)
+                if shard.folder.error is None:
+                    self._run(shard, decode, piece)
+
+    def _run(self, shard: Shard, decode: engines.ShardDecoder, piece: Callable[[str], str]) -> None:
+        sources = [source for source in shard.sources if not source.is_blank]
+        try:
+            decoded = decode(shard.config, sources) if sources else engines.Decoded({}, 0, "")
+        except Exception as error:  # a user's own model can raise anything
+            message = str(error) if isinstance(error, NucleusError) else f"{type(error).__name__}: {error}"
+            logger.warning(f"{shard.cell} failed: {message}", exc_info=not isinstance(error, NucleusError))
+            shard.folder.fail(message)
+            return
+        for path, stamp in stamps(list(self.files)).items():
+            if stamp != self.files[path]:  # such as the best checkpoint of a training run
+                raise InputError(f"{path} changed during the sweep: run it again, on a copy if it may change again")
+        shard.folder.add([_result(line, decoded, piece) for line in shard.ids])
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues. It skips the finished shards by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def _result(line: int, decoded: engines.Decoded, piece: Callable[[str], str]) -> Result:
+    if line not in decoded.outputs:
+        return {"id": line, "text": "", "pieces": [], "trace": None, "seconds": 0, "signature": ""}
+    text, symbols, trace = decoded.outputs[line]
+    pieces, share = [piece(symbol).strip() for symbol in symbols], decoded.seconds / len(decoded.outputs)
+    return {
+        "id": line,
+        "text": text,
+        "pieces": pieces,
+        "trace": trace,
+        "seconds": share,
+        "signature": decoded.signature,
+    }

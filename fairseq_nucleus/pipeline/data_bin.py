@@ -1,0 +1,48 @@
+"""fairseq's binarized data."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.data import data_utils, indexed_dataset
+
+from ..errors import InputError
+from .model_folder import ModelFolder
+
+
+def write_data_bin(model: ModelFolder, examples: Iterable[Sequence[list[int]]], folder: Path) -> None:
+    """Write `examples`, each the ids of a source or of a source and its reference, as the split `test`."""
+    if model.languages[0] == model.languages[1]:
+        raise InputError(f"fairseq's data needs two names for its sides, and both are {model.languages[0]}")
+    stems = [folder / f"test.{'-'.join(model.languages)}.{language}" for language in model.languages]
+    builders: list[Any] = []
+    for sides in examples:
+        for side, ids in enumerate(sides):
+            if side == len(builders):
+                builders.append(
+                    indexed_dataset.make_builder(f"{stems[side]}.bin", "mmap", len(model.dictionaries[side]))
+                )
+            builders[side].add_item(torch.tensor(ids))
+    if not builders:
+        raise InputError("the source has no lines")
+    for builder, stem in zip(builders, stems, strict=False):
+        builder.finalize(f"{stem}.idx")
+    for dictionary, language in zip(model.dictionary_files, model.languages, strict=True):
+        shutil.copyfile(dictionary, folder / f"dict.{language}.txt")
+
+
+def read_data_bin(model: ModelFolder, folder: Path, split: str, side: int) -> list[list[int]] | None:
+    """Each line's ids, or None if the split lacks that side. As in fairseq, the pair may be named in either order."""
+    for pair in (model.languages, model.languages[::-1]):
+        stem = folder / f"{split}.{'-'.join(pair)}.{model.languages[side]}"
+        try:
+            data = data_utils.load_indexed_dataset(str(stem), model.dictionaries[side])
+            if data is not None:
+                return [data[line].tolist() for line in range(len(data))]
+        except Exception as error:  # fairseq's readers assert, or leave it to struct and numpy
+            raise InputError(f"cannot read {stem} as binarized data ({type(error).__name__})") from None
+    return None
