@@ -1,0 +1,1 @@
+"""The papers' data sets and models, fetched and prepared for the task scripts."""

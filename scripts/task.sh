@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Sourced by the task scripts: their flags, and the steps that they share.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+# read_flags ARGUMENT... sets work, model and data. The other flags are the sweep's.
+read_flags() {
+  local argument
+  for argument in "$@"; do show_help_if_asked "$argument"; done
+  work=$ROOT/runs/$(basename "$0" .sh) model='' data='' sweep_flags=()
+  while [[ $# -gt 0 ]]; do
+    case $1 in
+      --work=* | --model=* | --data=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
+      --work | --model | --data)
+        [[ -n ${2:-} && $2 != --* ]] || fail "$1 needs a value"
+        printf -v "${1#--}" %s "$2"
+        shift 2
+        ;;
+      *)
+        sweep_flags+=("$1")
+        shift
+        ;;
+    esac
+  done
+  use_python experiments
+}
+
+# Leaves in `model` something that fairseq-nucleus can open. The argument is the default.
+fetch_model() {
+  model=$("$PYTHON" -m fairseq_nucleus.experiments.tasks model "$work" --model "${model:-$1}")
+}
+
+# Writes the task's text to $work/text.
+prepare_text() {
+  "$PYTHON" -m fairseq_nucleus.experiments.tasks "$1" "$work" --model "$model" --data "$data"
+}
+
+# sweep_and_report TASK FLAG... runs each cell of the grid as `fairseq-generate --user-dir`.
+sweep_and_report() {
+  local task=$1 status=0
+  shift
+  "$PYTHON" -m fairseq_nucleus sweep "$model" --out "$work/sweep" --engine fairseq-generate \
+    "$@" ${sweep_flags[@]+"${sweep_flags[@]}"} || status=$?
+  # Status 3 says that some cells failed. The others still get their report.
+  [[ ($status == 0 || $status == 3) && " ${sweep_flags[*]:-} " != *" --dry-run "* ]] || exit "$status"
+  "$PYTHON" -m fairseq_nucleus report "$work/sweep" --published "$task"
+  exit "$status"
+}
