@@ -22,6 +22,10 @@ _CACHED_KERNELS = 64
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
 
 
+def choose(cpu: bool | None) -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+
+
 def is_host(device: torch.device) -> bool:
     """Whether tensors on `device` can be read without waiting for it."""
     return device.type == "cpu"

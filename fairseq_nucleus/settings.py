@@ -10,22 +10,25 @@ from .errors import SettingsError
 from .rules import FILE, NUMBER, SWITCH, Rule, Table, need, one_of, shown, whole_from
 
 NUCLEUS_SEARCHES = ("p-exact", "dynamic-beam")
-SEARCHES = (*NUCLEUS_SEARCHES, "penalty", "beam")
+SEARCHES = (*NUCLEUS_SEARCHES, "penalty", "beam", "contrastive")
 DEFAULT_P = 0.6
 DEFAULT_SCORES = "renormalized"
 DEFAULT_ALPHA = 1.5
 DEFAULT_WINDOW = 100
 DEFAULT_SPACE = "centered"
+DEFAULT_CONTRASTIVE_ALPHA = 0.5
+TRUNCATIONS = ("sampling_topk", "sampling_topp", "sampling_typical", "sampling_eta", "sampling_mirostat")
 
 
 _MASS = Rule(float, "in (0, 1]", lambda value: 0 < value <= 1)
+_POSITIVE = Rule(float, "above 0", lambda value: value > 0)
 
 # The flags that this package adds, by their names in fairseq's generation config.
 FLAGS: Table = {
     "search": (
         one_of(*SEARCHES),
-        "decode with p-exact, dynamic-beam, penalty, or beam (fairseq's beam search on the same generator); "
-        "--beam then caps the live prefixes of each sentence",
+        "decode with p-exact, dynamic-beam, penalty, beam (fairseq's beam search on the same generator), or "
+        "contrastive; --beam then caps the live prefixes of each sentence",
     ),
     "search_p": (_MASS, f"nucleus mass for p-exact and dynamic-beam, in (0, 1] (default: {DEFAULT_P})"),
     "search_scores": (
@@ -45,6 +48,13 @@ FLAGS: Table = {
         one_of(DEFAULT_SPACE, "logits", "logprobs"),
         f"the values that the penalty scales: centered, logits or logprobs (default: {DEFAULT_SPACE})",
     ),
+    "contrastive_alpha": (
+        Rule(float, "in [0, 1]", lambda value: 0 <= value <= 1),
+        f"how much contrastive search shuns tokens like earlier ones (default: {DEFAULT_CONTRASTIVE_ALPHA})",
+    ),
+    "sampling_typical": (_MASS, "sample from the locally typical tokens of this mass"),
+    "sampling_eta": (Rule(float, "in (0, 1)", lambda value: 0 < value < 1), "eta sampling, with this epsilon"),
+    "sampling_mirostat": (_POSITIVE, "Mirostat sampling, aiming at this many bits of surprise a token"),
     "search_trace": (FILE, "write one JSON line for each sentence to this file"),
     "search_max_rows": (
         whole_from(1),
@@ -72,7 +82,7 @@ FAIRSEQ_FLAGS: Table = {
     "lenpen": (NUMBER, "rerank by score / length^lenpen (default: 1)"),
     "unkpen": (NUMBER, "subtracted from the log-probability of <unk>"),
     "lm_weight": (NUMBER, "of the fused language model"),
-    "temperature": (Rule(float, "above 0", lambda value: value > 0), "divides the logits (default: 1)"),
+    "temperature": (_POSITIVE, "divides the logits (default: 1)"),
     "no_repeat_ngram_size": (whole_from(0), "let no n-gram of this size repeat"),
     "sampling_topk": (whole_from(1), "sample from the k best tokens"),
     "sampling_topp": (_MASS, "sample from the nucleus of this mass"),
@@ -158,13 +168,18 @@ def given_flags(config: Any) -> dict[str, Any]:
 
 def truncation(config: Any) -> dict[str, Any]:
     """The sampling truncation flags that `config` sets. fairseq stores "off" as -1."""
-    values = {name: getattr(config, name, None) for name in ("sampling_topk", "sampling_topp")}
+    values = {name: getattr(config, name, None) for name in TRUNCATIONS}
     return {name: value for name, value in values.items() if value not in (None, -1)}
 
 
 def check_sampling(beam: int, nbest: int) -> None:
     if nbest != beam:
         raise SettingsError(f"--sampling needs --nbest equal to --beam ({beam}), got --nbest {nbest}")
+
+
+def check_contrastive(settings: GeneratorSettings) -> None:
+    if settings.nbest > 1:
+        raise SettingsError(f"--search contrastive gives one hypothesis, got --nbest {settings.nbest}")
 
 
 def check_truncation(given: dict[str, Any]) -> None:
@@ -196,13 +211,17 @@ def check_config(config: Any) -> None:
         need(f"--search p-exact or dynamic-beam, got --search {search}", among("search_p"))
     if search != "p-exact":
         need(f"--search p-exact, got --search {search}", among("search_scores"))
+    if search == "contrastive":
+        check_contrastive(settings)
+    else:
+        need(f"--search contrastive, got --search {search}", among("contrastive_alpha"))
     if search != "penalty" and "repetition_penalty" not in given:
         need("--repetition-penalty or --search penalty", among("penalty_window"))
         if "penalty_target_len" not in given:
             need("--repetition-penalty, --penalty-target-len or --search penalty", among("penalty_space"))
     if not getattr(config, "sampling", False):
         need("--sampling", truncation(config))
-    elif search in NUCLEUS_SEARCHES:
+    elif search not in ("penalty", "beam"):
         raise SettingsError(f"--sampling needs --search penalty or beam, got --search {search}")
     else:
         check_sampling(settings.beam_size, settings.nbest)

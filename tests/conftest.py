@@ -126,3 +126,10 @@ def bart(tmp_path_factory):
     lengths = {"min_length": 8, "max_length": 16, "length_penalty": 2.0, "early_stopping": True}
     decoding = {"forced_bos_token_id": 0, "num_beams": 3, "no_repeat_ngram_size": 2, **lengths}
     return _imported(tmp_path_factory.mktemp("bart"), save_bart, **decoding)
+
+
+@pytest.fixture(scope="session")
+def gpt2(tmp_path_factory):
+    from tests.support.hugging_face import save_gpt2
+
+    return _imported(tmp_path_factory.mktemp("gpt2"), save_gpt2)

@@ -1,4 +1,4 @@
-"""Write a Hugging Face T5, Flan-T5 or BART as a fairseq model folder."""
+"""Write a Hugging Face T5, Flan-T5, BART or GPT-2 as a fairseq model folder."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from ..version import USER_DIR
 from .path import generate_command
 
 
@@ -19,8 +20,14 @@ def run(args: argparse.Namespace) -> None:
     from ..pipeline.model_folder import ModelFolder
 
     import_model(args.name, args.dest)
+    model, folder = ModelFolder(args.dest), shlex.quote(str(args.dest))
+    search = "--search penalty --beam 1" if model.continues else "--search dynamic-beam"
     print(f"Wrote {args.dest}. To decode with the model's own settings:")
-    print(f"  fairseq-nucleus decode {shlex.quote(str(args.dest))} -i input.txt -o output.txt --search dynamic-beam")
-    print("Or, through fairseq-generate:")
-    print(f"  fairseq-nucleus prepare {shlex.quote(str(args.dest))} --source input.txt --dest data-bin")
-    print(f"  {generate_command('data-bin', ModelFolder(args.dest).generate_flags())}")
+    print(f"  fairseq-nucleus decode {folder} -i input.txt -o output.txt {search}")
+    if model.continues:
+        flags = ["--task", "language_modeling", "--user-dir", str(USER_DIR), *model.generate_flags()]
+        print(f"Or, through fairseq-interactive:\n  fairseq-interactive {folder} {shlex.join(flags)} {search}")
+    else:
+        print("Or, through fairseq-generate:")
+        print(f"  fairseq-nucleus prepare {folder} --source input.txt --dest data-bin")
+        print(f"  {generate_command('data-bin', model.generate_flags())}")

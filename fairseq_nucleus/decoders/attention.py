@@ -23,11 +23,18 @@ from ..rows import Rows
 Attend = Callable[[Tensor, Tensor], Tensor]
 
 
-def attend_to_past(slots: Tensor, bias: Tensor | None, table: Tensor) -> Attend:
-    """Each row attends to its own `slots` [R, T], with a `bias` [heads, T], in tables shaped like `table`."""
+def attend_to_past(slots: Tensor, bias: Tensor | None, table: Tensor, gaps: np.ndarray | None = None) -> Attend:
+    """Each row attends to its own `slots` [R, T], in tables shaped like `table`.
+
+    Either there is a `bias` [heads, T], or each row may leave out its first `gaps` [R] slots.
+    """
+    is_real, lengths = None, np.full(len(slots), slots.shape[1])
+    if gaps is not None and gaps.any():
+        is_real, lengths = devices.to_device(np.arange(slots.shape[1]) >= gaps[:, None], slots.device), lengths - gaps
     if _reads_in_place(table):
-        return _in_place(slots.flatten(), np.full(len(slots), slots.shape[1]), bias, table)
+        return _in_place(slots.flatten() if is_real is None else slots[is_real], lengths, bias, table)
     mask = None if bias is None else bias[None, :, None]
+    mask = mask if is_real is None else is_real[:, None, None]
     return lambda queries, table: _gathered(queries[:, None], table, slots, mask)[:, 0]
 
 

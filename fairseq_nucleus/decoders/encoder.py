@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import devices
 from .interface import Source
 from .layers import Layer
-from .layout import StackLayout
+from .layout import StackLayout, Transform
 
 # Enough for full-speed products, and few enough for the activations to stay in the CPU's cache.
 _HOST_GROUP_TOKENS = 1024
@@ -38,41 +38,52 @@ class Encoder:
         lengths = (~padding).sum(1).cpu().numpy()
         right_padded = tokens.gather(1, padding.int().argsort(dim=1, stable=True))
         order = np.argsort(-lengths, kind="stable")
-        return Encoded(order, lengths, self._groups(right_padded, order, lengths))
-
-    def _groups(self, tokens: Tensor, order: np.ndarray, lengths: np.ndarray) -> Iterator[Tensor]:
-        budget = _HOST_GROUP_TOKENS if devices.is_host(tokens.device) else _DEVICE_GROUP_TOKENS
-        while len(order):
-            longest = max(1, int(lengths[order[0]]))
-            group, order = np.split(order, [max(1, budget // longest)])
-            yield self._encode(tokens[devices.to_device(group, tokens.device), :longest], lengths[group])
+        groups = (
+            self._encode(right_padded[devices.to_device(group, tokens.device), :longest], lengths[group])
+            for group, longest in length_groups(order, lengths, tokens.device)
+        )
+        return Encoded(order, lengths, groups)
 
     def _encode(self, tokens: Tensor, lengths: np.ndarray) -> Tensor:
-        count, longest = tokens.shape
+        longest = tokens.shape[1]
         is_real = np.arange(longest) < lengths[:, None]  # [G, T]
-        real = devices.to_device(np.flatnonzero(is_real), tokens.device)
-        # Padding reads some real token's values, and is masked.
-        spread = devices.to_device(is_real.cumsum() - 1, tokens.device)
-        padded = not is_real.all()
-        x = self.layout.embed(tokens).flatten(0, 1)[real]
+        x = self.layout.embed(tokens).flatten(0, 1)[devices.to_device(np.flatnonzero(is_real), tokens.device)]
         mask = None
         if self.layout.position_bias is not None:
             positions = torch.arange(longest, device=tokens.device)
             mask = self.layout.position_bias(positions - positions[:, None])[None].contiguous()
-        if padded:
+        if not is_real.all():
             hidden = devices.to_device(np.where(is_real, 0, -math.inf).astype(np.float32), x.device)
             mask = hidden[:, None, None].to(x.dtype) + (0 if mask is None else mask)
-
-        def attend(projected: Tensor) -> Tensor:
-            grid = projected.index_select(0, spread) if padded else projected
-            queries, keys, values = grid.unflatten(0, (count, longest)).permute(2, 0, 3, 1, 4)
-            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
-            mixed = mixed.transpose(1, 2).reshape(count * longest, -1)
-            return mixed.index_select(0, real) if padded else mixed
-
+        attend = attend_within(is_real, mask, tokens.device)
         for layer in self.layers:
             x = layer(x, attend)
         return self.layout.finish(x)
+
+
+def length_groups(order: np.ndarray, lengths: np.ndarray, device: torch.device) -> Iterator[tuple[np.ndarray, int]]:
+    """Runs of the sentences in `order`, which has the longest first, each with its greatest length."""
+    budget = _HOST_GROUP_TOKENS if devices.is_host(device) else _DEVICE_GROUP_TOKENS
+    while len(order):
+        longest = max(1, int(lengths[order[0]]))
+        group, order = np.split(order, [max(1, budget // longest)])
+        yield group, longest
+
+
+def attend_within(is_real: np.ndarray, mask: Tensor | None, device: torch.device, causal: bool = False) -> Transform:
+    """Self-attention for the real tokens [N, 3, heads, size] of a right-padded grid [G, T]."""
+    real = devices.to_device(np.flatnonzero(is_real), device)
+    # Padding reads some real token's values, and is masked.
+    spread, padded = devices.to_device(is_real.cumsum() - 1, device), not is_real.all()
+
+    def attend(projected: Tensor) -> Tensor:
+        grid = projected.index_select(0, spread) if padded else projected
+        queries, keys, values = grid.unflatten(0, is_real.shape).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal, scale=1.0)
+        mixed = mixed.transpose(1, 2).reshape(is_real.size, -1)
+        return mixed.index_select(0, real) if padded else mixed
+
+    return attend
 
 
 def run_own_encoder(encoder: Any, source: Source) -> Encoded:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import torch.nn.functional as F
 from fairseq.models import BaseFairseqModel, FairseqDecoder
 from fairseq.models.speech_to_text.s2t_transformer import S2TTransformerModel, TransformerDecoderScriptable
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase, TransformerModelBase
-from fairseq.modules import MultiheadAttention
+from fairseq.modules import MultiheadAttention, gelu_accurate
 from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, TransformerEncoderLayerBase
 from torch import Tensor, nn
 
@@ -49,7 +52,8 @@ def layout_of(model: Any) -> TransformerLayout:
     except Unsupported:
         encoder = None
     output = linear(decoder.output_projection) if decoder.adaptive_softmax is None else None
-    return TransformerLayout(_decoder(decoder, hasattr(model, "encoder")), encoder, output, decoder.padding_idx)
+    stack, absent = _decoder(decoder, hasattr(model, "encoder")), tuple(getattr(model, "absent_tokens", ()))
+    return TransformerLayout(stack, encoder, output, decoder.padding_idx, absent)
 
 
 def require_stock(module: Any, classes: tuple[type, ...], methods: tuple[str, ...] = ("forward",)) -> None:
@@ -83,17 +87,25 @@ def _encoder(encoder: Any) -> StackLayout:
 
 
 def _decoder(decoder: Any, has_encoder: bool) -> StackLayout:
-    def embed(tokens: Tensor) -> Tensor:
-        x = decoder.embed_scale * decoder.embed_tokens(tokens[:, -1:].contiguous())
+    def embed_with(tokens: Tensor, positions: Callable[[], Tensor]) -> Tensor:
+        x = decoder.embed_scale * decoder.embed_tokens(tokens[:, None].contiguous())
         x = _then(x, decoder.quant_noise, decoder.project_in_dim)
         if decoder.embed_positions is not None:
-            x = x + decoder.embed_positions(tokens, incremental_state={})[:, -1:]
+            x = x + positions()
         return _then(x, decoder.layernorm_embedding)[:, 0]
+
+    def embed(tokens: Tensor) -> Tensor:
+        return embed_with(tokens[:, -1], lambda: decoder.embed_positions(tokens, incremental_state={})[:, -1:])
+
+    def embed_at(tokens: Tensor, positions: Tensor, bound: int) -> Tensor:
+        any_text = tokens.new_full((1, bound), decoder.padding_idx + 1)
+        return embed_with(tokens, lambda: decoder.embed_positions(any_text)[0, positions, None])
 
     return StackLayout(
         embed,
         layers=[_layer(layer, TransformerDecoderLayerBase, has_encoder) for layer in decoder.layers],
         finish=lambda x: _then(x, decoder.layer_norm, decoder.project_out_dim),
+        embed_at=embed_at,
     )
 
 
@@ -103,11 +115,13 @@ def _layer(layer: Any, stock: type, has_encoder: bool) -> LayerLayout:
         value = getattr(layer, option, None)
         if value is not None and value is not False:
             raise Unsupported(f"a layer with {option}")
+    # The same function, in one pass where fairseq's takes eight.
+    activation = partial(F.gelu, approximate="tanh") if layer.activation_fn is gelu_accurate else layer.activation_fn
     attends = has_encoder and layer.encoder_attn is not None
     return LayerLayout(
         _attention(layer.self_attn, layer.self_attn_layer_norm),
         _attention(layer.encoder_attn, layer.encoder_attn_layer_norm) if attends else None,
-        FeedForwardLayout(layer.final_layer_norm, linear(layer.fc1), layer.activation_fn, linear(layer.fc2)),
+        FeedForwardLayout(layer.final_layer_norm, linear(layer.fc1), activation, linear(layer.fc2)),
         layer.normalize_before,
     )
 

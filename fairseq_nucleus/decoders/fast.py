@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from .interface import Footprint, Prediction, Predictor, Source, from_logits, fr
 from .layers import Layer
 from .layout import TransformerLayout
 from .products import Product
+from .prompts import Prompts, read_prompts
 
 
 @dataclass
@@ -36,12 +37,16 @@ class SourceMemory:
 
 
 class FastDecoder:
+    mixes_prompt_lengths = True
+
     def __init__(self, model: Any, layout: TransformerLayout, int8: bool) -> None:
         self.model = weakref.proxy(model)  # the cache of decoders must not keep a model alive
         self.layout = layout
         self.layers = [Layer(layer, int8) for layer in layout.decoder.layers]
         self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, int8)
-        self.output = None if layout.output is None else Product([layout.output], int8, is_output=True)
+        self.output = None
+        if layout.output is not None:
+            self.output = Product([layout.output], int8, is_output=True, ignored=layout.absent_tokens)
         own_encoder = hasattr(model, "encoder") and self.encoder is None
         self.description = "fast path" + (", after the model's own encoder" if own_encoder else "")
         self._like = layout.decoder.layers[0].self_attention.query.weight.detach()
@@ -51,6 +56,8 @@ class FastDecoder:
         return Footprint(token_bytes * source_tokens, token_bytes * target_tokens)
 
     def start(self, source: Source, rows: Rows) -> FastState:
+        if source.get("is_prompt"):
+            return FastState(self, None, *read_prompts(source["src_tokens"], self.layout, self.layers, self._like))
         tables = [self._like.new_empty(2, layer.heads, 0, layer.head_size) for layer in self.layers]
         slots = torch.empty(rows.count, 0, dtype=torch.long, device=rows.device)
         return FastState(self, self._remember(source), TreeCache(tables, slots, 0))
@@ -98,6 +105,8 @@ class FastState:
     decoder: FastDecoder
     source: SourceMemory | None
     past: TreeCache
+    prompts: Prompts | None = None
+    features: Tensor = field(init=False)  # [R, C] from the last `advance`
 
     def advance(self, tokens: Tensor, rows: Rows) -> Predictor:
         stack = self.decoder.layout.decoder
@@ -105,7 +114,8 @@ class FastState:
         bias = None
         if stack.position_bias is not None:
             bias = stack.position_bias(torch.arange(1 - tokens.shape[1], 1, device=tokens.device)).contiguous()
-        to_past = attend_to_past(self.past.slots, bias, self.past.tables[0])
+        gaps = None if self.prompts is None else self.prompts.gaps[rows.owners]
+        to_past = attend_to_past(self.past.slots, bias, self.past.tables[0], gaps)
         to_source = None if self.source is None else self.source.attention(rows)
 
         def attend_self(table: Tensor, projected: Tensor) -> Tensor:
@@ -117,10 +127,15 @@ class FastState:
             assert self.source is not None
             return to_source(queries, self.source.tables[layer])
 
-        x = stack.embed(tokens)
+        if gaps is None or stack.embed_at is None:
+            x = stack.embed(tokens)
+        else:
+            lengths = self.past.slots.shape[1] - gaps
+            x = stack.embed_at(tokens[:, -1], rows.tensor(lengths - 1), int(lengths.max()))
         for i, layer in enumerate(self.decoder.layers):
             x = layer(x, partial(attend_self, self.past.tables[i]), partial(attend_source, i))
-        return partial(self.decoder.predict, stack.finish(x))
+        self.features = stack.finish(x)
+        return partial(self.decoder.predict, self.features)
 
     def select(self, parents: Tensor, rows: Rows, keep_original: bool) -> FastState:
-        return FastState(self.decoder, self.source, self.past.select(parents, keep_original))
+        return FastState(self.decoder, self.source, self.past.select(parents, keep_original), self.prompts)

@@ -18,6 +18,8 @@ from .interface import Footprint, Prediction, Predictor, Source, from_model
 
 
 class GeneralDecoder:
+    mixes_prompt_lengths = False  # the model counts one position for all rows
+
     def __init__(self, model: Any, reason: str) -> None:
         self.model = model
         self.description = f"general path (the fast path does not serve {reason})"
@@ -32,7 +34,15 @@ class GeneralDecoder:
         return Footprint(0, token_bytes * (source_tokens + target_tokens))
 
     def start(self, source: Source, rows: Rows) -> GeneralState:
-        return GeneralState(self, rows.owners, encode(self.model, source), {})
+        state = GeneralState(self, rows.owners, encode(self.model, source), {})
+        if source.get("is_prompt"):
+            padded = source["src_tokens"]
+            prompts = padded[:, padded[0] != self.model.decoder.dictionary.pad()]
+            # fairseq's incremental interface takes one token at a time.
+            for length in range(1, prompts.shape[1] if self.incremental else 0):
+                state.advance(prompts[:, :length], rows)
+            state.prompts = prompts, padded.shape[1]
+        return state
 
     @contextmanager
     def any_number_of_rows(self) -> Iterator[None]:
@@ -65,9 +75,13 @@ class GeneralState:
     owners: np.ndarray  # [R] each row's sentence
     encoded: Any
     cache: dict[str, Any]
+    prompts: tuple[Tensor, int] | None = None  # [B, P] without padding, and their width with it
 
     def advance(self, tokens: Tensor, rows: Rows) -> Predictor:
         model = self.decoder.model
+        if self.prompts is not None:
+            prompts, width = self.prompts
+            tokens = torch.cat([prompts[rows.tensor(rows.owners)], tokens[:, width:]], dim=1)
         with self.decoder.any_number_of_rows():
             if self.decoder.incremental:
                 output = model.decoder.forward(tokens, encoder_out=self.encoded, incremental_state=self.cache)
@@ -100,7 +114,7 @@ class GeneralState:
             for order in orders if cache else []:
                 model.decoder.reorder_incremental_state_scripting(cache, order)
         encoded = self.encoded if same_sentences else reorder_encoded(model, self.encoded, parents)
-        return GeneralState(self.decoder, rows.owners, encoded, cache)
+        return GeneralState(self.decoder, rows.owners, encoded, cache, self.prompts)
 
 
 def _copy_containers(value: Any) -> Any:

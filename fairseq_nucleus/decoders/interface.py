@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..rows import Rows
 
-Source = dict[str, Any]  # a batch's "net_input"
+Source = dict[str, Any]  # a batch's "net_input". With "is_prompt", its left-padded tokens are a language model's.
 
 
 class Prediction(NamedTuple):
@@ -39,6 +39,10 @@ class DecoderState(Protocol):
 
 class Decoder(Protocol):
     @property
+    def mixes_prompt_lengths(self) -> bool:
+        """Whether the prompts of one batch may differ in length."""
+
+    @property
     def description(self) -> str:
         """Which path this is, for the log."""
 
@@ -54,14 +58,16 @@ def from_logits(logits: Tensor, temperature: float, with_offset: bool) -> Predic
     logits = logits.float()
     if temperature != 1:
         logits.div_(temperature)
-    top_logit = logits.amax(1) if with_offset else None
+    last_logit = logits[:, -1].clone() if with_offset else None  # the absent tokens are among the first
     lprobs = torch.log_softmax(logits, 1, out=logits)
-    return Prediction(lprobs, None if top_logit is None else top_logit - lprobs.amax(1))
+    return Prediction(lprobs, None if last_logit is None else last_logit - lprobs[:, -1])
 
 
 def from_model(model: Any, output: Tensor, extra: Any, temperature: float, with_offset: bool) -> Prediction:
     """Normalize a decoder's `output` [R, 1, ...] as the model itself does, adaptive softmax included."""
     output = output / temperature
+    for token in getattr(model, "absent_tokens", ()):
+        output[..., token] = -torch.inf
     lprobs = model.get_normalized_probs((output, extra), log_probs=True, sample=None)[:, -1].float()
     lprobs = lprobs.masked_fill(lprobs.amax(1, keepdim=True).isnan(), torch.nan)
     has_logits = getattr(getattr(model, "decoder", None), "adaptive_softmax", None) is None

@@ -48,6 +48,8 @@ class StackLayout:
     finish: Transform
     # Key position minus query position [...] to a self-attention bias [heads, ...].
     position_bias: Transform | None = None
+    # A language model's: tokens [N], their positions [N] from 0, and a bound on those, to [N, C].
+    embed_at: Callable[[Tensor, Tensor, int], Tensor] | None = None
 
 
 @dataclass

@@ -20,9 +20,19 @@ _TYPICAL_ROWS = 64
 
 
 class Product:
-    """[N, inputs] to [N, outputs] for several linear layers side by side, the first multiplied by `scale`."""
+    """[N, inputs] to [N, outputs] for several linear layers side by side, the first multiplied by `scale`.
 
-    def __init__(self, layers: Sequence[nn.Linear], int8: bool, scale: float = 1.0, is_output: bool = False) -> None:
+    The outputs in `ignored` may hold anything.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[nn.Linear],
+        int8: bool,
+        scale: float = 1.0,
+        is_output: bool = False,
+        ignored: Sequence[int] = (),
+    ) -> None:
         weights = [layer.weight.detach() for layer in layers]
         biases = [
             weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
@@ -35,6 +45,8 @@ class Product:
         self.width = len(weight)
         devices.limit_kernel_caches()
         if int8:
+            if ignored:  # their rows may be huge, and must not set the others' scales
+                weight = weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :])
             self._kernel = int8_kernel(weight, bias, centered=is_output)
         elif devices.is_host(weight.device) and weight.dtype == torch.float32:
             self._kernel = _host_kernel()(weight, bias)

@@ -27,7 +27,7 @@ class AllowedTokens:
         Returns the log of the share of each row's mass that is left [R], where that is known without a sum
         over the vocabulary, given that the rows summed to one.
         """
-        settings, step = self.settings, tokens.shape[1] - 1
+        settings, step = self.settings, tokens.shape[1] - 1 - batch.given
         forced = np.full(rows.count, self.pad)
         if step < batch.prefixes.shape[1]:
             forced = batch.prefixes[rows.owners, step]

@@ -25,10 +25,15 @@ class Batch:
     limits: np.ndarray  # [B] the step at which only EOS is allowed
     prefixes: np.ndarray  # [B, P] forced tokens; pad leaves a step free
     prompt_lengths: np.ndarray  # [B]
-    start_token: int
+    context: np.ndarray  # [B, 1 + P] the start symbol, then any prompt that is read in one pass, padded on its left
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def given(self) -> int:
+        """How many of a prefix's tokens after the start symbol took no step."""
+        return self.context.shape[1] - 1
 
     def name(self, sentence: int) -> str:
         return self.namer(self.ids[sentence])
@@ -44,7 +49,7 @@ class Batch:
         seeds = None if self.seeds is None else self.seeds[span]
         lengths = (self.source_lengths[span], self.limits[span])
         forced = (self.prefixes[span], self.prompt_lengths[span])
-        return Batch(source, self.ids[span], self.namer, seeds, *lengths, *forced, self.start_token)
+        return Batch(source, self.ids[span], self.namer, seeds, *lengths, *forced, self.context[span])
 
 
 def namer_for(sample: dict[str, Any]) -> Callable[[int], str]:

@@ -24,6 +24,10 @@ class Ensemble:
     def description(self) -> str:
         return "; ".join(dict.fromkeys(decoder.description for decoder in self.decoders))
 
+    @property
+    def mixes_prompt_lengths(self) -> bool:
+        return all(decoder.mixes_prompt_lengths for decoder in self.decoders)
+
     def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
         each = [decoder.footprint(source_tokens, target_tokens) for decoder in self.decoders]
         return Footprint(sum(part.sentence_bytes for part in each), sum(part.row_bytes for part in each))

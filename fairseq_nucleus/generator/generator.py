@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import devices
 from ..decoders import decoder_for
-from ..errors import DecodingError, SettingsError
+from ..errors import DecodingError, InputError, SettingsError
 from ..search import BeamSearch, SamplingSearch
 from ..settings import GeneratorSettings, check_int8, check_logits_space, check_sampling
 from . import passes, report
@@ -24,6 +24,7 @@ from .batch import Batch, ContentSeeds, main_input, namer_for, source_lengths, w
 from .ensemble import Ensemble
 from .ledger import Hypothesis, Policy
 from .loop import Loop
+from .prompts import as_prompts, has_start_symbol
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -61,6 +62,7 @@ class NucleusGenerator:
         self.symbols_to_strip_from_output = {self.eos, *(symbols_to_strip_from_output or ())}
         self.lm_weight = 0.0 if lm_model is None else self.settings.lm_weight
         self._all_models = [*self.models, lm_model] if self.lm_weight else self.models
+        self._reads_start = has_start_symbol(self._all_models)
         self.cap = self.settings.beam_size
         if type(self.search) is BeamSearch:
             self.cap = min(self.cap, self.vocab_size - 1)  # as fairseq's beam search does
@@ -101,6 +103,9 @@ class NucleusGenerator:
         """Each sentence's `nbest` hypotheses, best first, in fairseq's format. The first also has a "trace".
 
         As in fairseq, `models` is ignored in favour of those given at the start.
+
+        If `sample["continues"]`, and always for an imported GPT-2, `prefix_tokens` are prompts: they are read in
+        one pass, and the hypotheses, their lengths and their scores are of the continuations alone.
         """
         if constraints is not None:
             raise SettingsError("--constraints does not work with --search")
@@ -147,17 +152,28 @@ class NucleusGenerator:
         if self.settings.force_bos:
             prefix_tokens = with_bos(prefix_tokens, sample, self.tgt_dict)
         prefixes = np.zeros((count, 0), int) if prefix_tokens is None else prefix_tokens.long().cpu().numpy()
+        start = self.eos if bos_token is None else int(bos_token)
+        context, taken = np.full((count, 1), start), np.ones(count, int)
+        if sample.get("continues") or not self._reads_start:
+            if self.settings.force_bos:
+                raise SettingsError("--force-bos does not work when continuing a prompt")
+            prompted = as_prompts(prefixes, pad, start, self._reads_start, main_input(source).device)
+            (source, context, lengths, taken), prefixes = prompted, prefixes[:, :0]
         positions = [m.max_decoder_positions() for m in self._all_models if hasattr(m, "max_decoder_positions")]
-        limits = self.settings.max_len_a * lengths + self.settings.max_len_b
-        limits = np.clip(limits, 0, min(positions, default=2**31) - 1).astype(int)
+        room = min(positions, default=2**31) - taken
         has_ids = torch.is_tensor(sample.get("id"))
-        ids = sample["id"].cpu().numpy() if has_ids else np.arange(count)
+        ids, namer = sample["id"].cpu().numpy() if has_ids else np.arange(count), namer_for(sample)
+        if room.min() < 0:
+            raise InputError(f"{namer(ids[room.argmin()])} is longer than the model's {min(positions):,} positions")
+        limits = np.clip(self.settings.max_len_a * lengths + self.settings.max_len_b, 0, room).astype(int)
         seeds = None
         if isinstance(self.search, SamplingSearch):
             seeds = ids if has_ids else self._content_seeds(source)
-        start = self.eos if bos_token is None else int(bos_token)
-        prompt_lengths = (prefixes != pad).sum(1)
-        return Batch(source, ids, namer_for(sample), seeds, lengths, limits, prefixes, prompt_lengths, start)
+        return Batch(source, ids, namer, seeds, lengths, limits, prefixes, (prefixes != pad).sum(1), context)
+
+    def decode(self, batch: Batch, decoder: Ensemble, loop: Loop, device: torch.device) -> list[passes.Outcome]:
+        """A part of a batch that fits in memory."""
+        return passes.decode(batch, decoder, loop, self._policy, self.cap, self.settings.nbest, device)
 
     def _budget(self, decoder: Ensemble, batch: Batch, device: torch.device) -> tuple[int, int]:
         """The most sentences to encode at once, and the most rows."""
@@ -176,10 +192,13 @@ class NucleusGenerator:
         outcomes: list[passes.Outcome] = []
         while len(outcomes) < len(batch):
             sentences, budget = self._budget(decoder, batch, device)
+            if batch.given and not decoder.mixes_prompt_lengths:
+                lengths = batch.source_lengths[len(outcomes) :]
+                sentences = min(sentences, int((lengths == lengths[0]).cumprod().sum()))
             part = batch.part(len(outcomes), min(len(batch), len(outcomes) + sentences))
             loop = Loop(self.search, allowed, self.vocab_size, bool(self.lm_weight), budget)
             try:
-                outcomes += passes.decode(part, decoder, loop, self._policy, self.cap, self.settings.nbest, device)
+                outcomes += self.decode(part, decoder, loop, device)
             except (RuntimeError, MemoryError) as error:
                 if not devices.is_out_of_memory(error):
                     raise

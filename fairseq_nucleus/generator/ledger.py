@@ -21,6 +21,12 @@ class Hypothesis:
     max_rank: int
     widths: list[int]  # of the pass that found it
 
+    @classmethod
+    def of(cls, ended: Prefixes, row: int, score: float, widths: list[int]) -> Hypothesis:
+        token_scores = ended.token_scores[row]
+        tokens, path = ended.tokens[row, -len(token_scores) :], (int(ended.max_ranks[row]), widths)
+        return cls(tokens, token_scores, float(score), float(ended.model_scores[row]), *path)
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -57,7 +63,7 @@ class Ledger:
     def settle(self, rows: Rows, prefixes: Prefixes, found: Extensions) -> np.ndarray:
         """Finish what ends, and say which candidates [S, K] stay live."""
         self._decoded.append(Rows(rows.sentences, rows.widths, rows.device))  # without its device tensors
-        sentences, policy, length = rows.sentences, self.policy, prefixes.tokens.shape[1]
+        sentences, policy, length = rows.sentences, self.policy, prefixes.token_scores.shape[1] + 1
         present = found.scores > -np.inf
         ends = present & (found.tokens == self.eos)
         live = present & ~ends
@@ -95,7 +101,5 @@ class Ledger:
         hypotheses: list[list[Hypothesis]] = [[] for _ in self.limits]
         for sentences, finals, ended in self._kept:
             for i in np.flatnonzero(finals >= self.best[sentences, -1]):
-                scores = float(finals[i]), float(ended.model_scores[i])
-                path = int(ended.max_ranks[i]), widths[sentences[i]]
-                hypotheses[sentences[i]].append(Hypothesis(ended.tokens[i, 1:], ended.token_scores[i], *scores, *path))
+                hypotheses[sentences[i]].append(Hypothesis.of(ended, i, finals[i], widths[sentences[i]]))
         return hypotheses, widths

@@ -35,10 +35,16 @@ class Loop:
     widest_alone: int = 0  # the most rows that one sentence has needed above the budget
     _last_report: float = field(default_factory=time.monotonic)
 
+    @property
+    def wants_logits(self) -> bool:
+        return self.search.penalty is not None and self.search.penalty.space == "logits"
+
     def run(self, batch: Batch, root: DecoderState, rows: Rows, ledger: Ledger) -> None:
         """Decode the sentences of `rows`. `root` has one row for each sentence of the batch, and is kept."""
         total = len(rows.sentences)
-        waiting = [Pool(rows, Prefixes.empty(total, batch.start_token), root, rows.sentences, shares_state=True)]
+        waiting = [
+            Pool(rows, Prefixes.starting_with(batch.context[rows.sentences]), root, rows.sentences, shares_state=True)
+        ]
         while waiting:
             pool = waiting.pop()
             if pool.rows.count > self.max_rows:
@@ -59,10 +65,9 @@ class Loop:
         state = pool.state.select(rows.tensor(pool.parents), rows, keep_original=pool.shares_state)
         tokens, scores = rows.tensor(prefixes.tokens), rows.tensor(prefixes.scores)
         predict = state.advance(tokens, rows)
-        wants_logits = self.search.penalty is not None and self.search.penalty.space == "logits"
         widths, survivors = [], []
         for block, span in rows.blocks(devices.rows_at_once(rows.device, self.vocab_size)):
-            prediction = predict(span, self.allowed.settings.temperature, wants_logits)
+            prediction = predict(span, self.allowed.settings.temperature, self.wants_logits)
             found = self._candidates(batch, block, prediction, tokens[span], scores[span], ledger.cap)
             found = found._replace(parents=found.parents + span.start)
             live = ledger.settle(block, prefixes, found)
@@ -72,33 +77,42 @@ class Loop:
         rows = Rows(rows.sentences[width > 0], width[width > 0], rows.device)
         return Pool(rows, prefixes.extend(kept, rows.ranks + 1), state, kept.parents)
 
-    def _candidates(
-        self, batch: Batch, rows: Rows, prediction: Prediction, tokens: Tensor, scores: Tensor, cap: int
-    ) -> Extensions:
-        lprobs = prediction.lprobs
-        broken = lprobs[:, 0].isnan()
-        log_mass = self.allowed.apply(lprobs, tokens, rows, batch)
-        frontier = Frontier(
+    def frontier(self, batch: Batch, rows: Rows, prediction: Prediction, tokens: Tensor, scores: Tensor) -> Frontier:
+        """What the search sees: `prediction`, with only the allowed tokens left."""
+        log_mass = self.allowed.apply(prediction.lprobs, tokens, rows, batch)
+        return Frontier(
             rows,
-            lprobs,
+            prediction.lprobs,
             scores,
             tokens,
             self.allowed.eos,
             prompt_lengths=rows.tensor(batch.prompt_lengths[rows.owners]),
+            given=batch.given,
             seeds=None if batch.seeds is None else batch.seeds[rows.sentences],
             logit_offset=prediction.logit_offset,
             known_log_mass=None if self.fused_lm else log_mass,
             patient=devices.is_host(rows.device),
         )
+
+    def _candidates(
+        self, batch: Batch, rows: Rows, prediction: Prediction, tokens: Tensor, scores: Tensor, cap: int
+    ) -> Extensions:
+        lprobs = prediction.lprobs
+        broken = lprobs[:, 0].isnan()
+        frontier = self.frontier(batch, rows, prediction, tokens, scores)
         while True:
             found = self.search.select(frontier, cap)
             doubts = torch.stack([broken.any(), *frontier.doubts])
             *columns, is_broken, doubted = devices.to_host(*found, lprobs[found.parents, found.tokens], broken, doubts)
             if not doubted.any():
                 return Extensions(*columns)
-            if is_broken.any():
-                raise DecodingError(
-                    f"the model gave NaN for {batch.name(rows.owners[is_broken.argmax()])} at step {frontier.step}. "
-                    "If you use --fp16, try without it; otherwise check the checkpoint's weights"
-                )
+            refuse_nan(batch, frontier, is_broken)
             frontier = replace(frontier, patient=True, doubts=[])
+
+
+def refuse_nan(batch: Batch, frontier: Frontier, is_broken: np.ndarray) -> None:
+    if is_broken.any():
+        raise DecodingError(
+            f"the model gave NaN for {batch.name(frontier.rows.owners[is_broken.argmax()])} at step {frontier.step}. "
+            "If you use --fp16, try without it; otherwise check the checkpoint's weights"
+        )

@@ -27,18 +27,19 @@ class Extensions(NamedTuple):
 class Prefixes(NamedTuple):
     """N sequences of one length T."""
 
-    tokens: np.ndarray  # [N, 1 + T], from the start symbol
+    tokens: np.ndarray  # [N, 1 + P + T], from the batch's context
     token_scores: np.ndarray  # [N, T]
     scores: np.ndarray  # [N]
     model_scores: np.ndarray  # [N] before rescaling and penalties
     max_ranks: np.ndarray  # [N] from 1
 
     @classmethod
-    def empty(cls, count: int, start_token: int) -> Prefixes:
-        tokens, token_scores = np.full((count, 1), start_token), np.zeros((count, 0), np.float32)
-        return cls(tokens, token_scores, np.zeros(count, np.float32), np.zeros(count), np.ones(count, int))
+    def starting_with(cls, context: np.ndarray) -> Prefixes:
+        count = len(context)
+        token_scores = np.zeros((count, 0), np.float32)
+        return cls(context, token_scores, np.zeros(count, np.float32), np.zeros(count), np.ones(count, int))
 
-    def pick(self, chosen: slice) -> Prefixes:
+    def pick(self, chosen: slice | np.ndarray) -> Prefixes:
         return Prefixes(*(column[chosen] for column in self))
 
     def extend(self, by: Extensions, ranks: np.ndarray | int) -> Prefixes:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import torch
 
 from ..errors import InputError
-from ..pipeline.tokenizer_choice import HUGGING_FACE_BPE_FILES
-from ..plugin.hub import GPT2_BPE_FILES
-from .pretrained import Converted, Pretrained
+from .pretrained import ACTIVATIONS, Converted, Pretrained
 
 _SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _BOS, _EOS = 0, 2
-_ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}
 
 
 def convert(pretrained: Pretrained) -> Converted:
@@ -28,7 +25,7 @@ def convert(pretrained: Pretrained) -> Converted:
         "its special tokens are numbered differently": [vocabulary.get(s) for s in _SPECIALS] != [0, 1, 2, 3],
         "it does not start decoding from </s>": generation.get("decoder_start_token_id", _EOS) != _EOS,
         f"it forces the first token to be {forced}": forced not in (None, _BOS),
-        f"its activation is {activation}": activation not in _ACTIVATIONS,
+        f"its activation is {activation}": activation not in ACTIVATIONS,
         "its output layer has a bias": bool(original.get("final_logits_bias", torch.zeros(1)).any()),
         "its embeddings are not shared": not all(torch.equal(original.get(t, embeddings), embeddings) for t in tables),
     }
@@ -41,7 +38,7 @@ def convert(pretrained: Pretrained) -> Converted:
     settings = {
         "arch": "bart_large",
         "bpe": "gpt2",
-        "activation_fn": _ACTIVATIONS[activation],
+        "activation_fn": ACTIVATIONS[activation],
         "no_scale_embedding": not config.get("scale_embedding", False),
         "max_source_positions": config["max_position_embeddings"],
         "max_target_positions": config["max_position_embeddings"],
@@ -55,5 +52,6 @@ def convert(pretrained: Pretrained) -> Converted:
         settings[f"{stack}_attention_heads"] = config[f"{stack}_attention_heads"]
     # With transformers' vocabulary as the BPE's table, a token's number is its index in the dictionary.
     symbols = [str(index) for index in range(len(_SPECIALS), len(embeddings))]
-    files = dict(zip(GPT2_BPE_FILES.values(), map(pretrained.require, HUGGING_FACE_BPE_FILES), strict=True))
-    return Converted(settings, weights, symbols, files, {"force_bos": True} if forced == _BOS else {})
+    return Converted(
+        settings, weights, symbols, pretrained.byte_level_bpe(), {"force_bos": True} if forced == _BOS else {}
+    )

@@ -13,12 +13,13 @@ import torch
 from ..errors import InputError
 from ..pipeline.model_folder import CHECKPOINT_FILES
 from ..pipeline.output_folder import output_folder
-from . import bart, t5
+from ..plugin.checkpoints import TRAITS
+from . import bart, gpt2, t5
 from .pretrained import Pretrained
 
 logger = logging.getLogger("fairseq_nucleus")
 
-_FAMILIES = {"t5": t5.convert, "bart": bart.convert}
+_FAMILIES = {"t5": t5.convert, "bart": bart.convert, "gpt2": gpt2.convert}
 _LANGUAGES = ("source", "target")
 # transformers' name: ours, the value that means "not set", and what to add. Its lengths count the start
 # symbol, and its maximum also counts EOS.
@@ -47,27 +48,35 @@ def import_model(name: str, destination: Path) -> None:
         pretrained = Pretrained(name)
         family = pretrained.config.get("model_type")
         if family not in _FAMILIES:
-            raise InputError(f"{name} is of type {family}, and only {' and '.join(_FAMILIES)} can be imported")
+            raise InputError(f"{name} is of type {family}, and only {', '.join(_FAMILIES)} can be imported")
         try:
             converted = _FAMILIES[family](pretrained)
         except KeyError as missing:
             raise InputError(f"{name} lacks {missing}, which a {family} model for generation has") from None
-        manifest["decoding"] = _decoding(pretrained.generation_config()) | converted.decoding
-        save_checkpoint(folder / CHECKPOINT_FILES[0], converted.settings, _LANGUAGES, converted.weights)
+        manifest["decoding"] = converted.decoding | _decoding(pretrained.generation_config())
+        save_checkpoint(
+            folder / CHECKPOINT_FILES[0], converted.settings, _LANGUAGES, converted.weights, converted.traits
+        )
         entries = "".join(f"{symbol} 1\n" for symbol in converted.symbols)
-        for language in _LANGUAGES:
-            (folder / f"dict.{language}.txt").write_text(entries, encoding="utf-8")
+        is_paired = converted.settings.get("task") != "language_modeling"
+        for file_name in [f"dict.{language}.txt" for language in _LANGUAGES] if is_paired else ["dict.txt"]:
+            (folder / file_name).write_text(entries, encoding="utf-8")
         for new_name, path in converted.files.items():
             shutil.copyfile(path, folder / new_name)
 
 
-def save_checkpoint(path: Path, settings: dict[str, Any], languages: tuple[str, str], weights: Any) -> None:
+def save_checkpoint(
+    path: Path, settings: dict[str, Any], languages: tuple[str, str], weights: Any, traits: Any = None
+) -> None:
     """A checkpoint of the `args` kind, which every fairseq build reads."""
-    args = Namespace(task="translation", data=".", source_lang=languages[0], target_lang=languages[1], **settings)
+    args = Namespace(
+        **{"task": "translation", **settings}, data=".", source_lang=languages[0], target_lang=languages[1]
+    )
+    extra = {TRAITS: traits} if traits else {}
     history = [{"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}]
     with open(path, "wb") as file:
         try:
-            torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": {}}, file)
+            torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": extra}, file)
         except RuntimeError as error:  # torch hides a full disk behind its own failure to close the archive
             raise error.__context__ or error from None
 

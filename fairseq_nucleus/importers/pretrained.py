@@ -13,7 +13,11 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..pipeline.hugging_face import fetch
+from ..pipeline.tokenizer_choice import HUGGING_FACE_BPE_FILES
 from ..plugin import checkpoints
+from ..plugin.hub import GPT2_BPE_FILES
+
+ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}  # by transformers' names
 
 
 class Pretrained:
@@ -49,6 +53,10 @@ class Pretrained:
         name = "generation_config.json"
         return self.read_json(name) if self.find(name) else self.config
 
+    def byte_level_bpe(self) -> dict[str, Path]:
+        """Its files, by fairseq's names for them."""
+        return dict(zip(GPT2_BPE_FILES.values(), map(self.require, HUGGING_FACE_BPE_FILES), strict=True))
+
     def weights(self) -> dict[str, Tensor]:
         for whole in ("model.safetensors", "pytorch_model.bin"):
             if path := self.find(whole):
@@ -78,3 +86,4 @@ class Converted:
     symbols: list[str]  # the dictionary after fairseq's four special symbols
     files: dict[str, Path]  # to copy, by their new names
     decoding: dict[str, Any] = field(default_factory=dict)
+    traits: dict[str, Any] = field(default_factory=dict)  # see `checkpoints.TRAITS`

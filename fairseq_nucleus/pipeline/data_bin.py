@@ -16,6 +16,8 @@ from .model_folder import ModelFolder
 
 def write_data_bin(model: ModelFolder, examples: Iterable[Sequence[list[int]]], folder: Path) -> None:
     """Write `examples`, each the ids of a source or of a source and its reference, as the split `test`."""
+    if model.continues:
+        raise InputError("fairseq-generate reads no prompts: give a language model's to decode or fairseq-interactive")
     if model.languages[0] == model.languages[1]:
         raise InputError(f"fairseq's data needs two names for its sides, and both are {model.languages[0]}")
     stems = [folder / f"test.{'-'.join(model.languages)}.{language}" for language in model.languages]

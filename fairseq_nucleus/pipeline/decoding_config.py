@@ -26,8 +26,10 @@ _DECISIVE = [
 
 
 def decoding_config(options: Namespace, model: ModelFolder) -> Namespace:
-    if any(word in model.task for word in _OTHER_TASKS):
+    if not model.continues and any(word in model.task for word in _OTHER_TASKS):
         raise InputError(f"decode does not serve the task {model.task} of this model: use fairseq-generate with it")
+    if model.continues:
+        need("a model with a source", given(options, ("force_bos", "print_alignment", "replace_unk")))
     asked = given(options, DECODE)
     own = given(read_keywords(model.decoding, SEARCHING), SEARCHING)
     values = {"search": "beam", "seed": 1, "buffer_size": max(BUFFER_SIZE, options.batch_size or 0), **own, **asked}

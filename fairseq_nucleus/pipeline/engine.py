@@ -13,6 +13,7 @@ from fairseq import checkpoint_utils, utils
 from fairseq.data.data_utils import collate_tokens
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
+from .. import devices
 from ..errors import InputError
 from ..plugin.fixes import replace_unknowns
 from .journal import Record
@@ -26,18 +27,29 @@ def blank_record() -> Record:
     return {"text": "", "score": None, "nbest": [], "trace": None}
 
 
+def load_models(folder: ModelFolder, paths: list[Path], source_dictionary: Any, config: Namespace) -> list[Any]:
+    task = TranslationTask(TranslationConfig(), source_dictionary, folder.dictionaries[TARGET])
+    overrides = {"trust_checkpoint": True} if folder.trusted else None
+    models, _ = checkpoint_utils.load_model_ensemble(list(map(str, paths)), overrides, task)
+    for model in models:
+        if config.fp16:
+            model.half()
+        model.to(devices.choose(config.cpu)).prepare_for_inference_(Namespace(generation=config))
+    return models
+
+
 class Engine:
     def __init__(self, model: ModelFolder, config: Namespace) -> None:
         self._folder, self._config = model, config
-        self._device = torch.device("cuda" if torch.cuda.is_available() and not config.cpu else "cpu")
-        if model.task not in ("translation", "denoising"):
+        self._device = devices.choose(config.cpu)
+        if model.task not in ("translation", "denoising", "language_modeling"):
             logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
         source, target = model.dictionaries
         self._task = TranslationTask(TranslationConfig(), source, target)
-        self._models = self._load(model.checkpoints, self._task)
+        self._models = load_models(model, model.checkpoints, source, config)
         self._lm = None
         if config.lm_path:
-            (self._lm,) = self._load([Path(config.lm_path)], TranslationTask(TranslationConfig(), target, target))
+            (self._lm,) = load_models(model, [Path(config.lm_path)], target, config)
         self._replacements = _load_replacements(config.replace_unk)
         self.configure(config)
 
@@ -48,15 +60,6 @@ class Engine:
         # The trace is written with the output, in the input's order.
         untraced = Namespace(**{**vars(config), "search_trace": None})
         self.generator = self._task.build_generator(self._models, untraced, extra_gen_cls_kwargs=fusion)
-
-    def _load(self, paths: list[Path], task: Any) -> list[Any]:
-        overrides = {"trust_checkpoint": True} if self._folder.trusted else None
-        models, _ = checkpoint_utils.load_model_ensemble(list(map(str, paths)), overrides, task)
-        for model in models:
-            if self._config.fp16:
-                model.half()
-            model.to(self._device).prepare_for_inference_(Namespace(generation=self._config))
-        return models
 
     def batches(self, sources: list[Source]) -> Iterator[list[Source]]:
         """The longest come first, so that a lack of memory shows early."""
@@ -78,6 +81,10 @@ class Engine:
             "ids_are_lines": True,
             "net_input": {"src_tokens": tokens.to(self._device), "src_lengths": lengths.to(self._device)},
         }
+        if self._folder.continues:
+            return self.generator.generate(
+                self._models, sample | {"continues": True}, tokens, None, self._folder.start_symbol
+            )
         return self._task.inference_step(self.generator, self._models, sample)
 
     def decode(self, batch: list[Source]) -> list[Record]:
@@ -95,7 +102,7 @@ class Engine:
             symbols = dictionary.string(tokens, extra_symbols_to_ignore=ignored)
         else:
             symbols = replace_unknowns(tokens, source_symbols, alignment, self._replacements, dictionary, ignored)
-        entry = {"text": self._folder.tokenizer.decode(symbols).strip(), "score": float(hypothesis["score"])}
+        entry = {"text": self._folder.text_of(symbols), "score": float(hypothesis["score"])}
         if self._config.print_alignment:
             number = int if self._config.print_alignment == "hard" else float
             entry["source_symbols"], entry["symbols"] = source_symbols, [dictionary[i] for i in tokens[:-1].tolist()]

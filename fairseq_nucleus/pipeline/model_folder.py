@@ -42,13 +42,19 @@ class ModelFolder:
         self.task: str = stored.get("task", "translation")
         self.is_bart = str(stored.get("arch") or stored.get("_name")).startswith("bart")
         self.max_source_tokens: int = stored.get("max_source_positions") or FAIRSEQ_MAX_POSITIONS
+        self.continues = self.task == "language_modeling"
+        self.reads_start: bool = stored.get("has_start_symbol", True)
+        self.starts_with_bos = bool(stored.get("add_bos_token"))
+        if self.continues:  # a prompt must leave room for one more token
+            positions = stored.get("max_target_positions") or stored.get("tokens_per_sample") or FAIRSEQ_MAX_POSITIONS
+            self.max_source_tokens = positions - 1 - self.reads_start
         self.languages = _languages(data_bin or self.path, options, stored)
         self.dictionary_files = [_find_dictionary(data_bin or self.path, language) for language in self.languages]
         self.dictionaries = [_load_dictionary(file) for file in self.dictionary_files]
         for file, dictionary in zip(self.dictionary_files, self.dictionaries, strict=True) if data_bin else ():
             if (own := self.path / file.name).is_file() and _load_dictionary(own).symbols != dictionary.symbols:
                 raise InputError(f"{file} is not the model's dictionary, {own}: the data was binarized for another")
-        if self.task == "translation":  # other tasks add symbols of their own
+        if self.task == "translation" or self.continues:  # other tasks add symbols of their own
             for file, dictionary, rows in zip(self.dictionary_files, self.dictionaries, embedding_rows, strict=True):
                 # BART keeps a row for <mask>, which fairseq drops.
                 if rows not in (None, len(dictionary), len(dictionary) + self.is_bart):
@@ -74,7 +80,17 @@ class ModelFolder:
         start = [dictionary.bos()] if self.is_bart and side == SOURCE else []
         # Text that spells a special symbol is not that symbol.
         ids = (i if i >= dictionary.nspecial else dictionary.unk() for i in map(dictionary.index, symbols))
-        return [*start, *ids, dictionary.eos()]
+        return list(ids) if self.continues else [*start, *ids, dictionary.eos()]
+
+    @property
+    def start_symbol(self) -> int:
+        """What a language model's prompt follows, if it `reads_start`."""
+        return self.dictionaries[TARGET].bos() if self.starts_with_bos else self.dictionaries[TARGET].eos()
+
+    def text_of(self, symbols: str) -> str:
+        """A continuation keeps its outer spaces, which say how it joins its prompt."""
+        text = self.tokenizer.decode(symbols)
+        return text if self.continues else text.strip()
 
     def encode(self, text: str, side: int) -> list[int]:
         return self.index(self.tokenizer.encode(text), side)
@@ -85,7 +101,7 @@ class ModelFolder:
     def loading_flags(self) -> list[str]:
         """What `fairseq-generate` needs to load the model."""
         words = ["--path", os.pathsep.join(map(str, self.checkpoints))]
-        if self.max_source_tokens > FAIRSEQ_MAX_POSITIONS:
+        if self.max_source_tokens > FAIRSEQ_MAX_POSITIONS and not self.continues:
             words += ["--max-source-positions", str(self.max_source_tokens)]
         return words + as_words({"trust_checkpoint": True} if self.trusted else {})
 
@@ -125,13 +141,15 @@ def _read_checkpoint(checkpoint: Path, trusted: bool) -> tuple[dict[str, Any], l
     parts = [state["args"]] * 2 if state.get("args") else [state["cfg"]["task"], state["cfg"]["model"]]
     task, model = map(_stored_values, parts)
     settings = {**task, **model, "task": task.get("task") or task.get("_name") or "translation"}
+    settings |= checkpoints.traits_of(state)
     tables = (state["model"].get(f"{stack}.embed_tokens.weight") for stack in ("encoder", "decoder"))
     return settings, [None if table is None else len(table) for table in tables]
 
 
 def _stored_values(part: Any) -> dict[str, Any]:
     values = part if isinstance(part, Mapping) else vars(part)
-    wanted = ("source_lang", "target_lang", "max_source_positions", "task", "arch", "_name", "bpe")
+    wanted: tuple[str, ...] = ("source_lang", "target_lang", "max_source_positions", "task", "arch", "_name", "bpe")
+    wanted += ("max_target_positions", "tokens_per_sample", "add_bos_token")
     return {name: values[name] for name in wanted if name in values and values[name] is not None}
 
 

@@ -50,7 +50,7 @@ SOURCES: Table = {
 
 SEARCHING: Table = {
     **{name: entry for name, entry in FLAGS.items() if name not in MODEL},
-    "search": (FLAGS["search"][0], "p-exact, dynamic-beam, penalty, or beam (the default)"),
+    "search": (FLAGS["search"][0], "p-exact, dynamic-beam, penalty, contrastive, or beam (the default)"),
     "force_bos": (SWITCH, "make <s> the first output token"),
     "no_force_bos": (SWITCH, "do not, although the model's own settings say so"),
     "max_new_tokens": (whole_from(1), "the most output tokens, not counting EOS or a forced <s>"),

@@ -70,7 +70,10 @@ class SourceEncoder:
                     f"source line {counts.lines:,} has {len(tokens):,} tokens, above the limit of {self._limit:,}: "
                     "add --truncate to cut it"
                 )
-            del symbols[-excess:], tokens[self._limit - 1 : -1]
+            if self._model.continues:  # a text goes on from its end
+                del symbols[:excess], tokens[:excess]
+            else:
+                del symbols[-excess:], tokens[self._limit - 1 : -1]
             counts.truncated += 1
         counts.blank += is_blank
         counts.tokens += 0 if is_blank else len(tokens)

@@ -9,6 +9,7 @@ from typing import Any
 from fairseq.models.nat import FairseqNATModel
 
 from .. import settings
+from ..baselines import ContrastiveGenerator, ContrastiveSearch, EtaSampling, MirostatSampling, TypicalSampling
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
 from ..search import BeamSearch, DynamicBeamSearch, Penalty, PenaltySearch, PExactSearch, SamplingSearch
@@ -17,10 +18,13 @@ from . import commands
 logger = logging.getLogger("fairseq_nucleus")
 
 _TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
+_RIVALS = {"sampling_typical": TypicalSampling, "sampling_eta": EtaSampling, "sampling_mirostat": MirostatSampling}
 
 
 def check_models(models: Any, config: Any) -> None:
     given = settings.given_flags(config)
+    if "search" not in given and not all(getattr(model, "has_start_symbol", True) for model in models or ()):
+        logger.warning("stock search puts </s> before each prompt, which changes what GPT-2 writes: add --search beam")
     for model in models if given else ():
         name = type(model).__name__
         if "search" in given and isinstance(model, FairseqNATModel):
@@ -38,7 +42,8 @@ def build_generator(models: Any, tgt_dict: Any, config: Any, task_options: dict[
         raise SettingsError(f"--lm-path {config.lm_path} is loaded by fairseq-generate only")
     options = asdict(settings.GeneratorSettings.from_config(config))
     options.update({name: task_options[name] for name in _TASK_OPTIONS if name in task_options})
-    generator = NucleusGenerator(models, tgt_dict, build_search(tgt_dict, config), **options)
+    kind = ContrastiveGenerator if config.search == "contrastive" else NucleusGenerator
+    generator = kind(models, tgt_dict, build_search(tgt_dict, config), **options)
     default_alpha = config.search == "penalty" and "repetition_penalty" not in settings.given_flags(config)
     if default_alpha and any(hasattr(model, "encoder") for model in models):
         logger.warning(
@@ -64,8 +69,13 @@ def build_search(tgt_dict: Any, config: Any) -> BeamSearch:
     common: dict[str, Any] = {"penalty": penalty if is_on else None}
     p = given.get("search_p", settings.DEFAULT_P)
     if getattr(config, "sampling", False):
+        common["seed"] = getattr(config, "seed", None)
+        for flag in _RIVALS.keys() & given.keys():
+            return _RIVALS[flag](tgt_dict, given[flag], **common)
         top_k, top_p = map(settings.truncation(config).get, ("sampling_topk", "sampling_topp"))
-        return SamplingSearch(tgt_dict, top_k, top_p, getattr(config, "seed", None), **common)
+        return SamplingSearch(tgt_dict, top_k, top_p, **common)
+    if name == "contrastive":
+        return ContrastiveSearch(tgt_dict, given.get("contrastive_alpha", settings.DEFAULT_CONTRASTIVE_ALPHA), **common)
     if name == "p-exact":
         return PExactSearch(tgt_dict, p, given.get("search_scores", settings.DEFAULT_SCORES), **common)
     if name == "dynamic-beam":

@@ -31,6 +31,10 @@ logger = logging.getLogger("fairseq_nucleus")
 RESTRICTS = TorchVersion(torch.__version__) >= "2.6"
 _torch_load = torch.load
 _trusted = False
+# Under this key of its extra state, a checkpoint says what fairseq's settings cannot: attributes for its model.
+TRAITS = "fairseq_nucleus"
+_KNOWN_TRAITS = ("absent_tokens", "has_bos", "has_start_symbol")
+_traits_by_path: dict[str, dict[str, Any]] = {}
 _TABLE_MISMATCH = re.compile(
     r"size mismatch for \S*?(encoder|decoder)\S*(?:embed_tokens|output_projection|embed_out|fc_out|fc3)\S*: "
     r"\D+(\d+).*current model\D+(\d+)"
@@ -88,7 +92,10 @@ def wrong_dictionary(dictionary: str, symbols: int, checkpoint: str, rows: int) 
 
 def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs: Any) -> Any:
     try:
-        return stock(filenames, *args, **kwargs)
+        loaded = stock(filenames, *args, **kwargs)
+        for model, path in zip(loaded[0], filenames, strict=False):
+            vars(model).update(_traits_by_path.get(str(path), {}))
+        return loaded
     except (RuntimeError, ValueError, AssertionError, KeyError) as error:
         name = " or ".join(map(str, filenames))
         if (found := _TABLE_MISMATCH.search(str(error))) and found[2] != found[3]:
@@ -106,7 +113,14 @@ def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs
 def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
     trusted = bool(arg_overrides and arg_overrides.get("trust_checkpoint"))
     with mock.patch.object(torch, "load", lambda file, **options: load_fairseq(file, str(path), trusted, **options)):
-        return stock(path, arg_overrides, *args, **kwargs)
+        state = stock(path, arg_overrides, *args, **kwargs)
+    _traits_by_path[str(path)] = traits_of(state)
+    return state
+
+
+def traits_of(state: dict[str, Any]) -> dict[str, Any]:
+    stored = (state.get("extra_state") or {}).get(TRAITS, {})
+    return {name: stored[name] for name in _KNOWN_TRAITS if name in stored}
 
 
 def _allowed() -> list[Any]:

@@ -17,7 +17,7 @@ from . import commands
 from .patching import wrap
 
 GPT2_BPE_FILES = {"gpt2_encoder_json": "encoder.json", "gpt2_vocab_bpe": "vocab.bpe"}
-_OUR_PREFIXES = ("search", "penalty", "repetition")
+_OUR_PREFIXES = ("search", "penalty", "repetition", "contrastive", "sampling_")
 
 
 def install() -> None:
@@ -37,7 +37,7 @@ def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: 
 
 def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any) -> Any:
     for name in options:
-        if name.startswith(_OUR_PREFIXES) and name not in settings.FLAGS:
+        if name.startswith(_OUR_PREFIXES) and name not in (*settings.FLAGS, *settings.TRUNCATIONS):
             raise SettingsError(f"unknown setting {name}: ours are {', '.join(settings.FLAGS)}")
     if options.get("search") is None:
         return stock(hub, tokenized_sentences, *args, **options)

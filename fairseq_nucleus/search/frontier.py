@@ -20,7 +20,7 @@ class Frontier:
     rows: Rows
     lprobs: Tensor  # [R, V] float32, -inf where a token is not allowed
     scores: Tensor  # [R]
-    tokens: Tensor  # [R, 1 + step], from the decoder's start symbol
+    tokens: Tensor  # [R, 1 + given + step], from the decoder's start symbol
     eos: int
     prompt_lengths: Tensor | int = 0  # [R] forced tokens
     seeds: np.ndarray | None = None  # [S] what a sentence's random draws depend on
@@ -30,11 +30,12 @@ class Frontier:
     # It adds the question to `doubts`, and the caller repeats the step patiently if any is true.
     patient: bool = True
     doubts: list[Tensor] = field(default_factory=list)
+    given: int = 0  # the width of prompts that took no step; the shorter ones follow padding
     _shortlist: Shortlist | None = field(default=None, init=False)
 
     @property
     def step(self) -> int:
-        return self.tokens.shape[1] - 1
+        return self.tokens.shape[1] - 1 - self.given
 
     @property
     def log_mass(self) -> Tensor:
@@ -42,6 +43,12 @@ class Frontier:
         if self.known_log_mass is None:
             self.known_log_mass = self.lprobs.logsumexp(1)
         return self.known_log_mass
+
+    @property
+    def entropy(self) -> Tensor:
+        """[R] in nats, of each row's allowed tokens."""
+        lprobs = self.lprobs - self.log_mass[:, None]
+        return -lprobs.exp().mul_(lprobs).nansum(1)
 
     def shortlist(self, at_least: int) -> Shortlist:
         """Each row's best tokens, found once for all who ask."""

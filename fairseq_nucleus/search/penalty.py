@@ -7,18 +7,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import SettingsError
 from ..settings import DEFAULT_ALPHA, DEFAULT_SPACE, DEFAULT_WINDOW, check
 from .frontier import Frontier
 
+_SPECIAL_SYMBOLS = 4
+_LEAST_SHARE_LEFT = 0.2  # below it, the difference of two float32 sums is too coarse
+
 
 @dataclass(frozen=True)
 class Penalty:
     """Weakens recent tokens by `alpha`, and EOS while the text is shorter than `target_len`.
 
-    Cost: a few passes over each row's vocabulary.
+    Cost: two passes over each row's vocabulary.
 
     Args:
         window: how many recent tokens are penalized; 0 is none, -1 is all.
@@ -39,31 +43,31 @@ class Penalty:
 
     def apply(self, frontier: Frontier) -> Frontier:
         """The same prefixes with penalized distributions, each holding its row's allowed mass."""
-        window = frontier.step if self.window == -1 else min(self.window, frontier.step)
+        seen = frontier.tokens.shape[1] - 1
+        window = seen if self.window == -1 else min(self.window, seen)
         if (self.alpha == 1 or window == 0) and self.target_len is None:
             return frontier
-        offset = self._offset(frontier)
-        values = frontier.lprobs.clone()
-        recent = frontier.tokens[:, frontier.step + 1 - window :]
+        recent = frontier.tokens[:, seen + 1 - window :]
         # A repeated token is written more than once, with the same value.
-        values.scatter_(1, recent, _weaken(values.gather(1, recent), offset, self.alpha))
+        touched = F.pad(recent, (0, 1), value=frontier.eos).sort(1).values
+        factors = torch.full_like(touched, self.alpha, dtype=torch.float)
+        eos_factor = torch.where((recent == frontier.eos).any(1), self.alpha, 1.0)
         if self.target_len is not None:
             generated = frontier.step - frontier.prompt_lengths + torch.zeros_like(frontier.scores)
-            factor = (self.alpha * (self.target_len - generated)).clamp_(min=1)[:, None]
-            eos = slice(frontier.eos, frontier.eos + 1)
-            values[:, eos] = _weaken(values[:, eos], offset, factor)
-        log_mass = frontier.log_mass
-        torch.log_softmax(values, 1, out=values).add_(log_mass[:, None])
-        values.nan_to_num_(nan=-math.inf, neginf=-math.inf)  # a row with no allowed token
-        return replace(frontier, lprobs=values, known_log_mass=log_mass)
+            eos_factor *= (self.alpha * (self.target_len - generated)).clamp_(min=1)
+        before = frontier.lprobs.gather(1, touched)
+        factors = torch.where(touched == frontier.eos, eos_factor[:, None], factors)
+        after = _weaken(before, self._offset(frontier), factors)
+        shift = (frontier.log_mass - _log_total(frontier, touched, before, after)).nan_to_num_(0, 0, 0)[:, None]
+        values = (frontier.lprobs + shift).scatter_(1, touched, after + shift)
+        return replace(frontier, lprobs=values, known_log_mass=frontier.log_mass)
 
     def _offset(self, frontier: Frontier) -> Tensor:
         """[R, 1] the penalty's space minus the log-probabilities. The spaces differ only in their zero point."""
         if self.space == "logprobs":
             return torch.zeros_like(frontier.scores)[:, None]
         if self.space == "centered":
-            allowed = frontier.lprobs.nan_to_num(neginf=math.nan)
-            return -allowed.nanmean(1, keepdim=True)
+            return -_allowed_mean(frontier).nan_to_num_(0)[:, None]
         if frontier.logit_offset is None:
             raise SettingsError(
                 "--penalty-space logits needs the model's logits, which fairseq's SequenceGenerator and an "
@@ -80,6 +84,33 @@ class Penalty:
         }
 
 
-def _weaken(lprobs: Tensor, offset: Tensor, factor: Tensor | float) -> Tensor:
+def _allowed_mean(frontier: Frontier) -> Tensor:
+    """[R]. On a CPU, one plain sum serves the rows in which only special symbols are banned."""
+
+    def dense(lprobs: Tensor) -> Tensor:
+        return lprobs.nan_to_num(neginf=math.nan).nanmean(1)
+
+    if not frontier.patient:
+        return dense(frontier.lprobs)
+    specials, others = frontier.lprobs[:, :_SPECIAL_SYMBOLS], frontier.lprobs[:, _SPECIAL_SYMBOLS:]
+    mean = (specials.nan_to_num(neginf=0).sum(1) + others.sum(1)) / (specials.isfinite().sum(1) + others.shape[1])
+    if (rows := frontier.to_widen(mean.isinf())) is not None:
+        mean[rows] = dense(frontier.lprobs[rows])
+    return mean
+
+
+def _log_total(frontier: Frontier, touched: Tensor, before: Tensor, after: Tensor) -> Tensor:
+    """[R] each row's log-mass, once its sorted `touched` tokens [R, K] have gone from `before` to `after`."""
+    if not frontier.patient:
+        return frontier.lprobs.scatter(1, touched, after).logsumexp(1)
+    log_mass, is_distinct = frontier.log_mass, F.pad(touched.diff() != 0, (1, 0), value=True)
+    left = 1 - (((before - log_mass[:, None]).exp() - (after - log_mass[:, None]).exp()) * is_distinct).sum(1)
+    log_total = log_mass + left.log()
+    if (rows := frontier.to_widen(~(left >= _LEAST_SHARE_LEFT))) is not None:
+        log_total[rows] = frontier.lprobs[rows].scatter_(1, touched[rows], after[rows]).logsumexp(1)
+    return log_total
+
+
+def _weaken(lprobs: Tensor, offset: Tensor, factor: Tensor) -> Tensor:
     values = lprobs + offset
     return torch.where(values > 0, values / factor, values * factor) - offset

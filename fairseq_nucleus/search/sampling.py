@@ -53,28 +53,29 @@ class SamplingSearch(BeamSearch):
             draws = Rows(draws.sentences, draws.widths * cap, draws.device)
             parents = draws.groups
         keys = _mix(self.seed, np.repeat(frontier.seeds, draws.widths), frontier.step, draws.ranks)
-        lprobs, listed = self._truncate(frontier)
-        if listed is not None:
-            # Noise goes with the token, not its rank, so that rounding in the ranks changes no draw.
-            lprobs = torch.full_like(frontier.lprobs, -math.inf).scatter_(1, listed, lprobs)
-        tokens = _draw(lprobs, parents, keys, draws)
+        tokens = _draw(self.truncate(frontier), parents, keys, draws)
         token_scores = frontier.lprobs[parents, tokens]
         return Candidates(
             draws.to_grid(frontier.scores[parents] + token_scores, -math.inf),
             *(draws.to_grid(values, 0) for values in (parents, tokens, token_scores)),
         )
 
-    def _truncate(self, frontier: Frontier) -> tuple[Tensor, Tensor | None]:
-        """The log-probabilities to draw from, and their tokens if they are not the whole vocabulary."""
+    def truncate(self, frontier: Frontier) -> Tensor:
+        """[R, V] the log-probabilities to draw from."""
         if self.top_k is not None:
-            lprobs, tokens = frontier.shortlist(self.top_k)
-            return lprobs[:, : self.top_k], tokens[:, : self.top_k]
+            return self.keep_best(frontier, torch.full_like(frontier.scores, self.top_k), self.top_k)
         if self.top_p is None or self.top_p == 1:
-            return frontier.lprobs, None
-        size, _ = row_nuclei(frontier, self.top_p)
-        lprobs, tokens = frontier.shortlist(int(size.max()) if frontier.patient else 1)
-        outside = torch.arange(tokens.shape[1], device=tokens.device) >= size[:, None]
-        return lprobs.masked_fill(outside, -math.inf), tokens
+            return frontier.lprobs
+        sizes, _ = row_nuclei(frontier, self.top_p)
+        return self.keep_best(frontier, sizes, int(sizes.max()) if frontier.patient else 1)
+
+    @staticmethod
+    def keep_best(frontier: Frontier, sizes: Tensor, at_least: int) -> Tensor:
+        """Each row's best `sizes` [R] tokens, from a shortlist of `at_least` that many."""
+        lprobs, tokens = frontier.shortlist(at_least)
+        outside = torch.arange(tokens.shape[1], device=tokens.device) >= sizes[:, None]
+        # Noise goes with the token, not its rank, so that rounding in the ranks changes no draw.
+        return torch.full_like(frontier.lprobs, -math.inf).scatter_(1, tokens, lprobs.masked_fill(outside, -math.inf))
 
     def signature(self) -> dict[str, Any]:
         return {"top-k": self.top_k, "top-p": self.top_p}

@@ -42,12 +42,33 @@ def save_t5(folder, **options):
     return _save(transformers.T5ForConditionalGeneration(config), folder, 0.05)
 
 
-def save_bart(folder, **generation):
+def _save_bpe(folder, first, last):
     folder.mkdir()
     merges = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("e", "s")]
-    symbols = ["<s>", "<pad>", "</s>", "<unk>", *bytes_to_unicode().values(), *map("".join, merges), "<mask>"]
+    symbols = [*first, *bytes_to_unicode().values(), *map("".join, merges), last]
     (folder / "vocab.json").write_text(json.dumps({symbol: i for i, symbol in enumerate(symbols)}))
     (folder / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merges), "utf-8")
+    return symbols
+
+
+def save_gpt2(folder, **options):
+    symbols = _save_bpe(folder, [], "<|endoftext|>")
+    torch.manual_seed(0)
+    ends = dict.fromkeys(("bos_token_id", "eos_token_id"), len(symbols) - 1)
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=len(symbols), **ends, **sizes, **options))
+    # Only letters, spaces and the end are likely.
+    with torch.no_grad():
+        model.transformer.ln_f.bias[0], model.transformer.ln_f.weight[0] = 8, 0.05
+        unwanted = torch.tensor(
+            [not (s.replace("Ġ", "a").isascii() and s.replace("Ġ", "a").isalpha()) for s in symbols]
+        )
+        model.transformer.wte.weight[:-1][unwanted[:-1], 0] = -2
+    return _save(model, folder, 0.15)
+
+
+def save_bart(folder, **generation):
+    symbols = _save_bpe(folder, ["<s>", "<pad>", "</s>", "<unk>"], "<mask>")
     torch.manual_seed(0)
     sizes = {"layers": 2, "ffn_dim": 48, "attention_heads": 4}
     stacks = {f"{stack}_{name}": size for stack in ("encoder", "decoder") for name, size in sizes.items()}

@@ -14,7 +14,7 @@ from statistics import median
 import torch
 from tabulate import tabulate
 
-from ... import metrics
+from ... import devices, metrics
 from ...errors import InputError, NucleusError
 from ...importers import locate_model
 from ...pipeline.model_folder import ModelFolder
@@ -84,7 +84,7 @@ def _set_up(args: argparse.Namespace, pairs: list[tuple[str, str]]) -> Bench:
         if not path.exists():
             write_random_transformer(vocabulary, args.random_transformer, path)
     model = ModelFolder(path)
-    device = "cuda" if torch.cuda.is_available() and not args.cpu else "cpu"
+    device = devices.choose(args.cpu).type
     setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
     folder = args.work / _digest(*setting, args.source_prefix, pairs)
     counts = prepare(model, (pair[:1] for pair in pairs), folder / "data", args.source_prefix, truncate=True)

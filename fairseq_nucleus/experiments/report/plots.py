@@ -13,8 +13,14 @@ from .findings import Finding, Findings
 from .tables import HEADINGS
 
 # From the palette of Okabe and Ito, which stays distinct under colour blindness.
-COLOURS = {"beam": "#555555", "p-exact": "#0072b2", "dynamic-beam": "#d55e00", "penalty": "#009e73"}
-_MARKERS = {"beam": "s", "p-exact": "^", "dynamic-beam": "o", "penalty": "D"}
+COLOURS = {
+    "beam": "#555555",
+    "p-exact": "#0072b2",
+    "dynamic-beam": "#d55e00",
+    "penalty": "#009e73",
+    "contrastive": "#cc79a7",
+}
+_MARKERS = {"beam": "s", "p-exact": "^", "dynamic-beam": "o", "penalty": "D", "contrastive": "v"}
 _PANELS_ACROSS = 3
 _STYLE = {"svg.hashsalt": "report", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 

@@ -25,7 +25,7 @@ _SWITCHES = {"true": True, "false": False}
 _OF_THE_SEARCH = [
     name
     for name in SEARCHING
-    if name.startswith(("search", "beam", "unnormalized", "penalty", "repetition", "sampling", "seed"))
+    if name.startswith(("search", "beam", "unnormalized", "penalty", "repetition", "contrastive", "sampling", "seed"))
     and name != "search_max_rows"
 ]
 

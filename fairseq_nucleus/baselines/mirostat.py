@@ -1,0 +1,46 @@
+"""Mirostat (Basu et al., arXiv 2007.14966), in its first form and with its authors' learning rate of 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..search import Frontier, SamplingSearch
+from ..settings import check
+
+_FITTED_TOKENS = 100
+
+
+class MirostatSampling(SamplingSearch):
+    """Top-k sampling, with k steered so that a token's surprise averages `tau` bits.
+
+    Cost: that of top-k sampling, with a wait for the device to learn k.
+    """
+
+    def __init__(self, tgt_dict: Any, tau: float, **common: Any) -> None:
+        super().__init__(tgt_dict, **common)
+        self.tau = check("sampling_mirostat", tau)
+
+    def truncate(self, frontier: Frontier) -> Tensor:
+        vocab = frontier.lprobs.shape[1]
+        # It starts at 2 tau and falls by each token's excess surprise. A prefix's score is the sum of those.
+        most_surprise = (2 + frontier.step) * self.tau + frontier.scores.double() / math.log(2)
+        exponent = _zipf_exponent(frontier.shortlist(_FITTED_TOKENS).lprobs[:, :_FITTED_TOKENS].double())
+        excess = (exponent - 1).masked_fill(exponent == 1, 1e-9)
+        k = (excess * 2**most_surprise / (1 - vocab**-excess)) ** (1 / exponent)
+        sizes = k.nan_to_num(nan=1).round().clamp(1, vocab).long()
+        return self.keep_best(frontier, sizes, int(sizes.max()))
+
+    def signature(self) -> dict[str, Any]:
+        return {"mirostat": self.tau}
+
+
+def _zipf_exponent(ranked: Tensor) -> Tensor:
+    """[R] by least squares on the ratios of neighbours among the best log-probabilities [R, K]."""
+    drops = ranked[:, :-1] - ranked[:, 1:]
+    ranks = torch.arange(1, ranked.shape[1], device=ranked.device, dtype=ranked.dtype)
+    steps = ((ranks + 1) / ranks).log() * drops.isfinite()
+    return (drops.nan_to_num(0, 0) * steps).sum(1) / steps.square().sum(1)

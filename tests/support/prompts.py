@@ -1,0 +1,25 @@
+"""Prompts for the tiny GPT-2, and the way from its dictionary to transformers' token numbers."""
+
+import torch
+import transformers
+from fairseq.data.data_utils import collate_tokens
+
+from fairseq_nucleus import TextDecoder
+from tests.support.tables import PAD
+
+PROMPTS = ["the tide", "a", "these are the last three boats of the fleet", "the oars", "rope and the net"]
+
+
+def tokenizer_of(gpt2):
+    return transformers.AutoTokenizer.from_pretrained(gpt2.origin)
+
+
+def continued(gpt2, prompts=PROMPTS, **settings):
+    return TextDecoder(gpt2.folder, quiet=True, **{"max_new_tokens": 12, **settings})(prompts)
+
+
+def continue_with(generator, prompts, start=None):
+    """`prompts` are lists of a dictionary's ids."""
+    tokens = collate_tokens([torch.tensor(prompt, dtype=torch.long) for prompt in prompts], PAD)
+    sample = {"id": torch.arange(len(prompts)), "net_input": {"src_tokens": tokens}, "continues": True}
+    return generator.generate(None, sample, prefix_tokens=tokens, bos_token=start)
