@@ -4,6 +4,8 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
+extras=(experiments)
+
 # read_flags ARGUMENT... sets work, model and data. The other flags are the sweep's.
 read_flags() {
   local argument
@@ -23,7 +25,7 @@ read_flags() {
         ;;
     esac
   done
-  use_python experiments
+  use_python "${extras[@]}"
 }
 
 # Leaves in `model` something that fairseq-nucleus can open. The argument is the default.

@@ -22,16 +22,16 @@ for build in "$@"; do
           python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
       # The package itself is not installed, which tests the use of --user-dir alone. No pins: conda has chosen.
       "$prefix/bin/python" -m pip install --quiet \
-        build matplotlib psutil pyarrow pytest pytest-xdist rouge-score sacremoses sentencepiece submitit \
+        build matplotlib mauve-text psutil pyarrow pytest pytest-xdist rouge-score sacremoses sentencepiece submitit \
         subword-nmt transformers
       ;;
     hydra1.0)
-      VENV=$prefix scripts/setup.sh dev bench experiments
+      VENV=$prefix scripts/setup.sh dev bench experiments mauve
       "$prefix/bin/python" -m pip install --quiet 'pip<24.1' # later ones reject their metadata
       "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
       options+=(--assert=plain) # or pytest imports hydra by itself, past our start-up hook
       ;;
-    python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench experiments ;;
+    python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench experiments mauve ;;
     *) fail "a build is conda, hydra1.0 or python3.N, got '$build'" ;;
   esac
   echo "== $build"

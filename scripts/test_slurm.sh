@@ -12,7 +12,7 @@ PATH=$PATH:/usr/sbin
 for program in munged slurmctld slurmd sbatch; do
   command -v $program >/dev/null || fail "$program is missing: apt-get install slurmctld slurmd slurm-client munge"
 done
-use_python dev bench experiments
+use_python dev bench experiments mauve
 
 folder=$(mktemp -d) host=$(hostname -s) user=$(id -un) port=${SLURM_PORT:-16817} daemons=()
 export SLURM_CONF=$folder/slurm.conf

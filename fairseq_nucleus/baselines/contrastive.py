@@ -99,7 +99,7 @@ class ContrastiveGenerator(NucleusGenerator):
             step = Extensions(prefixes.scores + token_score, np.arange(rows.count), token, token_score, model_lprob)
             prefixes = prefixes.extend(step, rank + 1)
             goes_on = is_open_here & (token != self.eos)
-            for row in np.flatnonzero(~goes_on & (token_score > -math.inf)):
+            for row in np.flatnonzero(~goes_on & (token_score > -math.inf)).tolist():
                 steps = prefixes.token_scores.shape[1]
                 widths = [k] * (steps - 1) + [k if is_open_here[row] else 1]
                 score = prefixes.scores[row] / steps**self._policy.length_power

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..experiments.sweep import options
 from ..metrics import Metrics
-from ..rules import add_flags, given
+from ..rules import add_flags
 from .prepare import add_model_and_input_flags
 
 
@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="WORD",
-        help="any of the paper's tables plain, cap5 and reranked (default: all), or a product of settings, such as "
+        help="any of the papers' tables (default: all): plain, cap5 and reranked, or for a language model methods, "
+        "alpha, window and eos. Or else a product of settings, such as "
         "search=p-exact,dynamic-beam search-p=0.5,0.7; it may be repeated",
     )
     parser.add_argument(
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a source file and its references, or a split of --data-bin: run the grid on that, and only each "
         "search's best cell on the test set",
     )
-    Metrics.add_flags(parser)
+    Metrics.add_flags(parser, "bleu chrf; for a language model, diversity length greedy-ratio sr")
     add_flags(parser, "test set", options.DATA)
     add_flags(parser, "cells (a setting given here holds for all)", options.CELLS | options.SEARCHING)
     add_flags(parser, "running", options.WORKERS | options.RUNNING)
@@ -46,6 +47,5 @@ def run(args: argparse.Namespace) -> None:
 
     from ..experiments.sweep.run import Sweep
 
-    settings = given(args, options.SWEEP | options.DECODING)
     with logging_redirect_tqdm():
-        Sweep(args.model, args.grid, Metrics.from_flags(args), args.tune_on, **settings).run(args.out)
+        Sweep(args).run(args.out)

@@ -26,7 +26,7 @@ def add_alignments(
         # One sentence at a time, without padding: an LSTM moves it to the other side, and misplaces its weights.
         source = sources[sentence][sources[sentence] != pad]
         alone = {**batch.part(sentence, sentence + 1).source, "src_tokens": source[None]}
-        previous = collate_tokens([h["tokens"] for h in hypotheses], pad, batch.start_token, False, True)
+        previous = collate_tokens([h["tokens"] for h in hypotheses], pad, int(batch.context[0, 0]), False, True)
         copies = torch.zeros(len(hypotheses), dtype=torch.long, device=source.device)
         each = [_attention(m, previous, reorder_encoded(m, encode(m, alone), copies)) for m in models]
         for hypothesis, weights in zip(hypotheses, torch.stack(each).mean(0), strict=True):

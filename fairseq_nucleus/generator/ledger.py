@@ -100,6 +100,6 @@ class Ledger:
                 widths[sentence].append(width)
         hypotheses: list[list[Hypothesis]] = [[] for _ in self.limits]
         for sentences, finals, ended in self._kept:
-            for i in np.flatnonzero(finals >= self.best[sentences, -1]):
+            for i in np.flatnonzero(finals >= self.best[sentences, -1]).tolist():
                 hypotheses[sentences[i]].append(Hypothesis.of(ended, i, finals[i], widths[sentences[i]]))
         return hypotheses, widths

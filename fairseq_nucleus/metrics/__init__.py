@@ -1,6 +1,7 @@
-"""Scores of detokenized text against raw references. Nothing here knows of decoding."""
+"""Scores of detokenized text. Nothing here knows of decoding."""
 
-from .choice import Metrics
-from .overlap import ROUGE_VARIANTS, Scores, bleu, chrf, rouge
+from .choice import Continuations, Metrics
+from .overlap import ROUGE_VARIANTS, bleu, chrf, rouge
+from .scores import Scores
 
-__all__ = ["ROUGE_VARIANTS", "Metrics", "Scores", "bleu", "chrf", "rouge"]
+__all__ = ["ROUGE_VARIANTS", "Continuations", "Metrics", "Scores", "bleu", "chrf", "rouge"]

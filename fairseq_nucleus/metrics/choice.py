@@ -4,52 +4,121 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..errors import SettingsError
-from . import overlap, significance
-from .overlap import ROUGE_VARIANTS, Scores
-from .significance import Texts
+from ..rules import given, need
+from . import distribution, likelihood, overlap, significance, words
+from .overlap import ROUGE_VARIANTS
+from .reading import LanguageModel, Reading, Tokens, from_pretrained, hugging_face_model
+from .scores import Scores, Texts
 
-NAMES = ("bleu", "chrf", "rouge")
+OVERLAP = ("bleu", "chrf", "rouge")
+OF_WORDS = ("diversity", "length")
+OF_THE_WRITER = ("greedy-ratio", "sr")
+OF_PROMPTS = (*OF_THE_WRITER, "coherence")
+NAMES = (*OVERLAP, *OF_WORDS, *OF_PROMPTS, "mauve")
+_OPTIONS = {"rouge_variant": "rouge", "scorer": "coherence", "mauve_model": "mauve"}
+
+
+@dataclass
+class Continuations:
+    """What outputs need beside their text, if they continue `prompts`."""
+
+    prompts: Texts
+    texts: Texts
+    writer: LanguageModel | None = None
+    tokens: Sequence[tuple[Tokens, Tokens]] | None = None  # the writer's own, where they were kept
+    cpu: bool = False
+
+    @cached_property
+    def by_writer(self) -> list[Reading]:
+        assert self.writer is not None
+        return self._by(self.writer) if self.tokens is None else self.writer.read(self.tokens)
+
+    def by(self, name: str) -> list[Reading]:
+        is_writer = self.writer is not None and name == self.writer.name
+        return self.by_writer if is_writer else self._by(hugging_face_model(name, self.cpu))
+
+    def _by(self, model: LanguageModel) -> list[Reading]:
+        return model.read(list(map(model.tokenize, self.prompts, self.texts)))
 
 
 @dataclass(frozen=True)
 class Metrics:
     names: Sequence[str]
     rouge_variant: str = ROUGE_VARIANTS[0]
+    scorer: str = ""
+    mauve_model: str = distribution.FEATURES
 
     @staticmethod
-    def add_flags(parser: Any) -> None:
-        parser.add_argument("--metrics", nargs="+", choices=NAMES, default=NAMES[:2], help="default: bleu chrf")
-        parser.add_argument("--rouge-variant", choices=ROUGE_VARIANTS, help=f"default: {ROUGE_VARIANTS[0]}")
+    def add_flags(parser: Any, default: str) -> None:
+        add = parser.add_argument_group("metrics").add_argument
+        add("--metrics", nargs="+", choices=NAMES, metavar="NAME", help=f"of {', '.join(NAMES)} (default: {default})")
+        add("--rouge-variant", choices=ROUGE_VARIANTS, help=f"default: {ROUGE_VARIANTS[0]}")
+        add("--scorer", metavar="MODEL", help="for coherence: a causal model of transformers', or the one that wrote")
+        add("--mauve-model", metavar="MODEL", help=f"gives MAUVE its features (default: {distribution.FEATURES})")
 
     @classmethod
-    def from_flags(cls, args: Any) -> Metrics:
-        if args.rouge_variant and "rouge" not in args.metrics:
-            raise SettingsError(f"--rouge-variant {args.rouge_variant} needs --metrics rouge")
-        return cls(list(dict.fromkeys(args.metrics)), args.rouge_variant or ROUGE_VARIANTS[0])
+    def from_flags(cls, args: Any, continues: bool = False) -> Metrics:
+        names = list(dict.fromkeys(args.metrics or ((*OF_WORDS, *OF_THE_WRITER) if continues else OVERLAP[:2])))
+        for option, name in _OPTIONS.items():
+            need(f"--metrics {name}", {} if name in names else given(args, [option]))
+        if "coherence" in names and not args.scorer:
+            raise SettingsError("--metrics coherence needs --scorer: the paper's is facebook/opt-2.7b")
+        return cls(names, **given(args, _OPTIONS))
 
-    def each(self, hypotheses: Texts, references: Texts) -> list[Scores]:
-        return [
-            overlap.rouge(hypotheses, references, self.rouge_variant)
-            if name == "rouge"
-            else getattr(overlap, name)(hypotheses, references)
-            for name in self.names
-        ]
+    def among(self, *names: str) -> list[str]:
+        return [name for name in self.names if name in names]
 
-    def score(self, hypotheses: Texts, references: Texts) -> Scores:
+    @property
+    def of_references(self) -> list[str]:
+        return self.among(*OVERLAP, "mauve")
+
+    @property
+    def of_models(self) -> list[str]:
+        return self.among(*OF_PROMPTS, "mauve")
+
+    def check_available(self, writer: str) -> None:
+        """So that a missing library or model shows before hours of decoding."""
+        Metrics(self.among(*OVERLAP), self.rouge_variant).each(["a"], ["a"])
+        if "mauve" in self.names:
+            distribution.library()
+            from_pretrained("AutoConfig", self.mauve_model)
+        if self.scorer not in ("", writer):
+            from_pretrained("AutoConfig", self.scorer)
+
+    def each(self, hypotheses: Texts, references: Texts, context: Continuations | None = None) -> list[Scores]:
+        return [self._one(name, hypotheses, references, context) for name in self.names]
+
+    def _one(self, name: str, hypotheses: Texts, references: Texts, context: Any) -> Scores:
+        if name == "rouge":
+            return overlap.rouge(hypotheses, references, self.rouge_variant)
+        if name in OVERLAP:
+            return getattr(overlap, name)(hypotheses, references)
+        if name in OF_WORDS:
+            return getattr(words, name)(hypotheses)
+        if name == "mauve":
+            return distribution.mauve(hypotheses, references, hugging_face_model(self.mauve_model, context.cpu))
+        if name == "coherence":
+            return likelihood.coherence(context.by(self.scorer), self.scorer)
+        measure = likelihood.self_reinforcement if name == "sr" else likelihood.greedy_ratio
+        return measure(context.by_writer, context.writer.name)
+
+    def score(self, hypotheses: Texts, references: Texts, context: Continuations | None = None) -> Scores:
         """All of them together. The first is the one to rank by."""
-        parts = self.each(hypotheses, references)
+        parts = self.each(hypotheses, references, context)
         signature = "; ".join(f"{name} {part.signature}" for name, part in zip(self.names, parts, strict=True))
-        return Scores({title: score for part in parts for title, score in part.items()}, signature)
+        curves = {title: curve for part in parts for title, curve in part.curves.items()}
+        return Scores({title: score for part in parts for title, score in part.items()}, signature, curves)
 
     def p_values(self, baseline: Texts, systems: Sequence[Texts], references: Texts) -> list[dict[str, float]]:
-        """For each system, by title."""
+        """For each system, by title, of the metrics that have a test."""
         parts = [
             significance.by_rouge(self.rouge_variant, baseline, systems, references)
             if name == "rouge"
             else significance.by_sacrebleu(name, baseline, systems, references)
-            for name in self.names
+            for name in self.among(*OVERLAP)
         ]
-        return [{title: p for part in system for title, p in part.items()} for system in zip(*parts, strict=True)]
+        return [{title: p for part in parts for title, p in part[place].items()} for place in range(len(systems))]

@@ -12,21 +12,10 @@ from typing import Any
 
 from ..errors import InputError
 from ..extras import import_extra
+from .scores import Scores
 
 ROUGE_VARIANTS = ("stemmed", "unstemmed", "compare-mt")
 _CACHED_PAIRS = 200_000  # a sweep's cells agree on most sentences
-
-
-class Scores(dict[str, float]):
-    """By title, with the settings to quote beside them."""
-
-    def __init__(self, scores: dict[str, float], signature: str) -> None:
-        super().__init__(scores)
-        self.signature = signature
-
-    @property
-    def first(self) -> float:
-        return next(iter(self.values()))
 
 
 def sacrebleu_metric(name: str) -> tuple[str, Any]:

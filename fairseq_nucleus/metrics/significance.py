@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from .overlap import rouge_of_each, sacrebleu_metric
+from .scores import Texts
 
 RESAMPLES = 1000
 _SEED = 12345  # sacreBLEU's
-
-Texts = Sequence[str]
 
 
 def by_sacrebleu(name: str, baseline: Texts, systems: Sequence[Texts], references: Texts) -> list[dict[str, float]]:

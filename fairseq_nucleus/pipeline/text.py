@@ -33,7 +33,7 @@ codecs.register_error("fairseq_nucleus.mark", lambda error: (_UNDECODABLE, getat
 
 
 class TextFile:
-    """The lines of a plain or gzipped file, or of standard input, composed (NFC) and stripped.
+    """The lines of a plain or gzipped file, or of standard input, composed (NFC) and, by default, stripped.
 
     Only a newline ends a line. A byte order mark overrules `encoding`. With a `field`, the file is JSON Lines.
     """
@@ -44,7 +44,9 @@ class TextFile:
         encoding: str | None = None,
         field: str | None = None,
         field_flag: str = "--field",
+        keeps_spaces: bool = False,
     ) -> None:
+        self.keeps_spaces = keeps_spaces
         self.file: int | str = 0 if os.fspath(path) == STANDARD_STREAM else os.fspath(path)
         self.name = "standard input" if self.file == 0 else os.fspath(path)
         self.encoding, self.field, self._field_flag = encoding or "utf-8", field, field_flag
@@ -80,27 +82,27 @@ class TextFile:
         if not line.endswith("\n") and "\r" in line.strip():
             raise InputError(f"{place} holds carriage returns and no newline: save the file with LF or CRLF line ends")
         # Files that were joined with `cat` have byte order marks at the start of later lines too.
-        line = _within_limit(line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r"), place).strip()
-        if self.field is None or not line:
-            return _normalized(line)
+        line = _within_limit(line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r"), place)
+        if self.field is None or not line.strip():
+            return _normalized(line, self.keeps_spaces and self.field is None)
         try:
-            record = json.loads(line)
+            record = json.loads(line.strip())
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object, which {self._field_flag} needs on each line")
         if self.field not in record:
             raise InputError(f"{place} has no key {self.field!r} for {self._field_flag}, only {list(record)}")
-        return clean(record[self.field], f"{place}, key {self.field!r}")
+        return clean(record[self.field], f"{place}, key {self.field!r}", self.keeps_spaces)
 
 
-def clean(text: object, place: str) -> str:
+def clean(text: object, place: str, keeps_spaces: bool = False) -> str:
     """A string from JSON or from Python, as if it were a file's line."""
     if not isinstance(text, str):
         raise InputError(f"{place} must be a string, got {type(text).__name__}")
     if found := _NOT_TEXT.search(text):
         raise InputError(f"{place} holds U+{ord(found[0]):04X}, which is not text")
-    return _normalized(_within_limit(text, place))
+    return _normalized(_within_limit(text, place), keeps_spaces)
 
 
 def _within_limit(text: str, place: str) -> str:
@@ -109,8 +111,9 @@ def _within_limit(text: str, place: str) -> str:
     return text
 
 
-def _normalized(text: str) -> str:
-    return unicodedata.normalize("NFC", text.lstrip("\ufeff").strip())
+def _normalized(text: str, keeps_spaces: bool) -> str:
+    text = text.lstrip("\ufeff")
+    return unicodedata.normalize("NFC", text if keeps_spaces else text.strip())
 
 
 def read_pairs(first: TextFile, second: TextFile, lines: Iterable[str] | None = None) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,11 @@ from . import commands
 logger = logging.getLogger("fairseq_nucleus")
 
 _TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
-_RIVALS = {"sampling_typical": TypicalSampling, "sampling_eta": EtaSampling, "sampling_mirostat": MirostatSampling}
+_RIVALS: dict[str, Any] = {
+    "sampling_typical": TypicalSampling,
+    "sampling_eta": EtaSampling,
+    "sampling_mirostat": MirostatSampling,
+}
 
 
 def check_models(models: Any, config: Any) -> None:

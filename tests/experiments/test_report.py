@@ -59,7 +59,12 @@ def test_the_tables_compare_with_beam_5_on_the_same_lines(stored):
     assert dynamic["Δ BLEU"].startswith(f"+{100 - bleu(baseline, range(4)):.1f}")
     assert (exact["Δ BLEU"], exact["exact"], exact["cost"]) == ("+0.0 (p=1.000)", "75.0%", "0.20")
     short = bleu("beam beam=320 unnormalized", [0, 2])
-    assert (wide["lines"], wide["BLEU"], wide["empty"], wide["length"]) == ("2", f"({short:.1f})", "50.0%", "0.50")
+    assert (wide["lines"], wide["BLEU"], wide["empty"], wide["length ratio"]) == (
+        "2",
+        f"({short:.1f})",
+        "50.0%",
+        "0.50",
+    )
     assert wide["Δ BLEU"].startswith(f"{short - bleu(baseline, [0, 2]):+.1f}")
     published = [row["paper's BLEU"] for row in (beam, wide, exact, dynamic)]
     assert published == ["**40.6**", "11.8", "<ins>40.5</ins>", "**40.6**"]

@@ -8,7 +8,7 @@ from fairseq import checkpoint_utils
 
 import fairseq_nucleus
 from fairseq_nucleus import NucleusGenerator
-from fairseq_nucleus.experiments.sweep.examples import even_sample
+from fairseq_nucleus.experiments.sweep.grid import even_sample
 from tests.support import tiny
 from tests.support.commands import generate, markdown_table, nucleus
 from tests.support.sweeps import cell_folders, outputs, summary, traces

@@ -168,7 +168,7 @@ def test_xsum_ends_with_rouge(bart, tmp_path):
     assert "variant:compare-mt" in (tmp_path / "sweep/report/report.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["wmt14", "iwslt14", "xsum"])
+@pytest.mark.parametrize("name", ["wmt14", "iwslt14", "xsum", "webtext"])
 def test_help_and_a_missing_value(name):
     assert script(name, "--limit 3 --help").text.startswith(f"Usage: scripts/{name}.sh")
     assert script(name, "--data --limit 3").refusal() == "error: --data needs a value"

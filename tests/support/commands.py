@@ -50,7 +50,7 @@ class Output:
 
 def markdown_table(text):
     lines = re.findall(r"(?m)(?:^\|.*\n)+", text)[-1].splitlines()
-    titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:]] for line in lines)
+    titles, _, *rows = ([cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:]] for line in lines)
     return {cells[0]: dict(zip(titles, cells, strict=True)) for cells in rows}
 
 

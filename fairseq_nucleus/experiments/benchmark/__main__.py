@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
-import json
 import logging
 import sys
 from importlib.util import find_spec
@@ -14,17 +12,23 @@ from statistics import median
 import torch
 from tabulate import tabulate
 
-from ... import devices, metrics
+from ... import devices
 from ...errors import InputError, NucleusError
 from ...importers import locate_model
+from ...metrics import Metrics
 from ...pipeline.model_folder import ModelFolder
 from ...pipeline.output_folder import read_manifest
 from ...pipeline.prepare import prepare
 from ...pipeline.text import TextFile, read_pairs
+from ...rules import need
 from ...version import __version__
-from .contenders import BATCH_SIZES, CONTENDERS, DEFAULT, PEERS
+from ..sweep.examples import from_documents
+from ..sweep.store import digest
+from .contenders import BATCH_SIZES, CONTENDERS, CONTINUING, DEFAULT, NEW_TOKENS, PEERS, PROMPT_TOKENS
 from .random_transformer import write_random_transformer
 from .trials import Bench, Trial
+
+_OF_A_SOURCE = ("reference", "metric", "source_prefix", "random_transformer")
 
 
 def _positive(text: str) -> int:
@@ -45,12 +49,18 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="benchmark.sh", description=__doc__)
     add = parser.add_argument
     add("model", help="a Hugging Face name or a model folder; the peers need one that came from Hugging Face")
-    add("--source", type=Path, required=True, help="plain text; a line too long for the model is cut")
-    add("--reference", type=Path, required=True)
+    add(
+        "--source",
+        type=Path,
+        required=True,
+        help=f"a line that is too long is cut; a language model continues its first {PROMPT_TOKENS} tokens",
+    )
+    add("--field", help="the source is JSON Lines, and this key holds the text")
+    add("--reference", type=Path)
     add("--source-prefix", default="")
     add("--encoding", default="utf-8")
     add("--every", type=_positive, default=1, metavar="N", help="take every N-th line, from the first")
-    add("--metric", choices=("bleu", "rouge"), default="bleu")
+    add("--metric", choices=("bleu", "rouge"), help="default: bleu")
     add("--only", nargs="+", choices=CONTENDERS, metavar="ROW", help=f"any of {', '.join(CONTENDERS)}")
     add("--repeats", type=_positive, default=3, help="runs to take the median of (default: 3)")
     add(
@@ -73,29 +83,43 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:12]
+def _read(args: argparse.Namespace, model: ModelFolder) -> list[tuple[str, str]]:
+    source = TextFile(args.source, args.encoding, args.field)
+    if model.continues:
+        need("a model with a source", {name: value for name in _OF_A_SOURCE if (value := getattr(args, name))})
+        examples = from_documents(model, source, PROMPT_TOKENS, NEW_TOKENS)
+        return [(prompt.strip(), "") for prompt in examples.texts]
+    if args.reference is None:
+        raise InputError("this model needs --reference")
+    return list(read_pairs(source, TextFile(args.reference, args.encoding)))
 
 
-def _set_up(args: argparse.Namespace, pairs: list[tuple[str, str]]) -> Bench:
-    path = locate_model(args.model)
+def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) -> Bench:
     if args.random_transformer:
-        vocabulary, path = ModelFolder(path), args.work / f"model-{_digest(path, args.random_transformer)}"
+        vocabulary, path = ModelFolder(path), args.work / f"model-{digest(path, args.random_transformer)}"
         if not path.exists():
             write_random_transformer(vocabulary, args.random_transformer, path)
     model = ModelFolder(path)
     device = devices.choose(args.cpu).type
     setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
-    folder = args.work / _digest(*setting, args.source_prefix, pairs)
-    counts = prepare(model, (pair[:1] for pair in pairs), folder / "data", args.source_prefix, truncate=True)
-    print(f"{counts.lines:,} lines ({counts.truncated:,} truncated), {args.threads} threads, {device}\n")
+    folder = args.work / digest(*setting, args.source_prefix, pairs)
+    truncated = 0
+    if model.continues:
+        folder.mkdir(parents=True, exist_ok=True)
+    else:
+        truncated = prepare(model, (pair[:1] for pair in pairs), folder / "data", args.source_prefix, True).truncated
+    print(f"{len(pairs):,} lines ({truncated:,} truncated), {args.threads} threads, {device}\n")
     sources = [args.source_prefix + source for source, _ in pairs]
     return Bench(folder, model, read_manifest(path).get("origin"), sources, args.threads, device)
 
 
 def _names(only: list[str] | None, bench: Bench) -> list[str]:
     names = []
-    for name in only or DEFAULT:
+    for name in only or (CONTINUING if bench.model.continues else DEFAULT):
+        if (name in CONTINUING) != bench.model.continues:
+            raise InputError(
+                f"{name} is for another kind of model: a language model's rows are {', '.join(CONTINUING)}"
+            )
         engine = CONTENDERS[name].engine
         if engine in PEERS and not (bench.origin and find_spec(engine) and find_spec("transformers")):
             reason = f"{name} needs the bench extra and a model that came from Hugging Face"
@@ -128,7 +152,7 @@ def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], m
     lines = []
     for name, (size, trials) in results.items():
         first, contender = trials[0], CONTENDERS[name]
-        scores = getattr(metrics, metric)(first.texts, references)
+        scores = Metrics([metric]).score(first.texts, references)
         ratios = (f"{seconds[peer] / seconds[name]:.2f}x {peer}" for peer in contender.against if peer in seconds)
         timing = {
             "seconds": f"{seconds[name]:.1f}",
@@ -136,6 +160,10 @@ def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], m
             "peak GB": f"{max(trial.peak_bytes for trial in trials) / 1e9:.2f}",
             "in products": f"{first.product_seconds / first.seconds:.0%}" if first.product_seconds else "",
         }
+        if first.penalty_seconds:
+            timing["in the penalty"] = f"{first.penalty_seconds / first.seconds:.1%}"
+        if name in CONTINUING and (peer := results.get(contender.against[0] if contender.against else "")):
+            timing["same text"] = f"{sum(map(str.__eq__, first.texts, peer[1][0].texts))} as {contender.against[0]}"
         lines.append(
             {
                 "decoder": name,
@@ -152,11 +180,12 @@ def main() -> None:
     args = _parser().parse_args()
     logging.getLogger().setLevel(logging.WARNING)
     try:
-        files = (TextFile(path, args.encoding) for path in (args.source, args.reference))
-        pairs = list(read_pairs(*files))[:: args.every]
-        bench = _set_up(args, pairs)
+        path = locate_model(args.model)
+        pairs = _read(args, ModelFolder(path))[:: args.every]
+        bench = _set_up(args, path, pairs)
         results = _run(bench, _names(args.only, bench), BATCH_SIZES | dict(args.batch_sizes), args.repeats)
-        print(_table(results, [reference for _, reference in pairs], args.metric))
+        metric = "diversity" if bench.model.continues else args.metric or "bleu"
+        print(_table(results, [reference for _, reference in pairs], metric))
     except NucleusError as error:
         sys.exit(f"error: {error}")
 

@@ -26,6 +26,7 @@ _FLOAT32 = ("stock", "transformers", "ctranslate2")
 _DYNAMIC = "--search dynamic-beam --search-p 0.7"
 _WIDE = "--beam 320 --unnormalized"
 _P_EXACT = "--search p-exact --search-p 0.6"
+_GREEDY_PENALTY = "--search penalty --beam 1"
 
 CONTENDERS = {
     "stock": Contender("stock"),
@@ -44,4 +45,15 @@ CONTENDERS = {
     "p-exact-320-floor": Contender("ours", f"{_P_EXACT} {_WIDE} --optimal-bound", timed=False),
     "p-exact-0.9-320": Contender("ours", f"--search p-exact --search-p 0.9 {_WIDE}", ("stock-320",)),
 }
+# For a language model.
+CONTINUING = {
+    "transformers-penalty": Contender("transformers", "--repetition-penalty 1.5"),
+    "greedy": Contender("ours", "--search beam --beam 1"),
+    "penalty-logits": Contender(
+        "ours", f"{_GREEDY_PENALTY} --penalty-space logits --penalty-window -1", ("transformers-penalty", "greedy")
+    ),
+    "penalty-centered": Contender("ours", _GREEDY_PENALTY, ("greedy",)),
+}
+CONTENDERS |= CONTINUING
+PROMPT_TOKENS, NEW_TOKENS = 32, 128
 DEFAULT = [*_FLOAT32, "ctranslate2-int8", "beam", "dynamic", "dynamic-int8"]

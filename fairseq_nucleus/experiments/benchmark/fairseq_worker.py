@@ -35,11 +35,16 @@ def _count_our_rows(log_totals: Callable[..., Any], generator: NucleusGenerator)
     log_totals(generator)
 
 
-def _time_product(multiply: Callable[..., Any], *args: Any) -> Any:
-    start = time.perf_counter()
-    result = multiply(*args)
-    counts["product_seconds"] += time.perf_counter() - start
-    return result
+def time_calls(owner: Any, name: str, total: str) -> None:
+    """On a CPU only: a GPU's calls return before they finish."""
+
+    def timed(call: Callable[..., Any], *args: Any) -> Any:
+        start = time.perf_counter()
+        result = call(*args)
+        counts[total] += time.perf_counter() - start
+        return result
+
+    wrap(owner, name, timed)
 
 
 def _decode_with_optimal_bound(decode: Callable[..., Any], *args: Any) -> Any:
@@ -59,8 +64,8 @@ def main() -> None:
     destination = Path(sys.argv.pop(1))
     wrap(EnsembleModel, "forward_decoder", _count_stock_rows)
     wrap(NucleusGenerator, "log_totals", _count_our_rows)
-    if "--cpu" in sys.argv or not torch.cuda.is_available():  # a GPU's products return before they finish
-        wrap(Product, "__call__", _time_product)
+    if "--cpu" in sys.argv or not torch.cuda.is_available():
+        time_calls(Product, "__call__", "product_seconds")
     if "--optimal-bound" in sys.argv:
         sys.argv.remove("--optimal-bound")
         wrap(passes, "decode", _decode_with_optimal_bound)

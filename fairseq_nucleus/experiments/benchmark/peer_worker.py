@@ -26,8 +26,14 @@ def peak_bytes() -> int:
 def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) -> tuple[list[Any], float]:
     import transformers
 
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(job["origin"], dtype=torch.float32)
-    model.to(job["device"]).eval()
+    # Its other settings are the model's own. Early stopping is fairseq's rule, and the faster one.
+    settings = {"num_beams": job["beam"], "max_length": job["max_len_b"] + 2, "early_stopping": True}
+    kind = transformers.AutoModelForSeq2SeqLM
+    if continues := "continuing" in job:
+        tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
+        settings = {**job["continuing"], "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
+        kind = transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(job["origin"], dtype=torch.float32).to(job["device"]).eval()
     order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
     outputs: list[Any] = [None] * len(sources)
     seconds = 0.0
@@ -36,10 +42,7 @@ def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]])
         batch = tokenizer.pad({"input_ids": [sources[i] for i in some]}, return_tensors="pt").to(job["device"])
         start = time.perf_counter()
         with torch.inference_mode():
-            # Its other settings are the model's own. Early stopping is fairseq's rule, and the faster one.
-            found = model.generate(
-                **batch, num_beams=job["beam"], max_length=job["max_len_b"] + 2, early_stopping=True
-            ).tolist()
+            found = model.generate(**batch, **settings)[:, batch["input_ids"].shape[1] * continues :].tolist()
         seconds += time.perf_counter() - start
         for i, ids in zip(some, found, strict=True):
             outputs[i] = ids

@@ -12,7 +12,7 @@ from typing import Any
 from ...pipeline.model_folder import ModelFolder
 from ...settings import GeneratorSettings
 from ..generate_output import generate, run_python
-from .contenders import CONTENDERS, PEERS
+from .contenders import CONTENDERS, NEW_TOKENS, PEERS
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Trial:
     peak_bytes: int
     rows: int | None = None
     product_seconds: float | None = None
+    penalty_seconds: float | None = None
 
 
 @dataclass
@@ -39,7 +40,8 @@ class Bench:
         if not path.exists():
             scratch = path.with_suffix(".partial")
             contender = CONTENDERS[name]
-            run = self._peer if contender.engine in PEERS else self._fairseq
+            ours = self._prompts if self.model.continues else self._fairseq
+            run = self._peer if contender.engine in PEERS else ours
             scratch.write_text(json.dumps(asdict(run(contender.engine, contender.flags.split(), batch_size, scratch))))
             scratch.replace(path)
         trial = Trial(**json.loads(path.read_text()))
@@ -68,6 +70,14 @@ class Bench:
         generated = generate(flags, f"{__package__}.fairseq_worker", self._environment)
         return Trial(*generated, **json.loads(scratch.read_text()))
 
+    def _prompts(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
+        flags = [*flags, "--max-new-tokens", str(NEW_TOKENS), *["--cpu"] * (self.device == "cpu")]
+        flags += ["--batch-size", str(batch_size)] if batch_size else []
+        job = {"model": str(self.model.path), "flags": flags, "sources": self.sources, "device": self.device}
+        scratch.write_text(json.dumps(job))
+        run_python("-m", f"{__package__}.prompt_worker", str(scratch), env=self._environment)
+        return Trial(**json.loads(scratch.read_text()))
+
     def _peer(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
         converted = self.folder / "ctranslate2"
         if engine == "ctranslate2" and not converted.exists():
@@ -88,6 +98,8 @@ class Bench:
             "threads": self.threads,
             "device": "cpu" if "--int8" in flags else self.device,
         }
+        if self.model.continues:
+            job["continuing"] = {"max_new_tokens": NEW_TOKENS, "repetition_penalty": float(flags[-1])}
         scratch.write_text(json.dumps(job))
         run_python(str(Path(__file__).with_name("peer_worker.py")), str(scratch), env=self._environment)
         return Trial(**json.loads(scratch.read_text()))

@@ -72,8 +72,8 @@ def _words(texts: list[str]) -> int:
 
 
 class Findings:
-    def __init__(self, folder: Path) -> None:
-        self.sweep = Manifest.read(folder)
+    def __init__(self, folder: Path, sweep: Manifest) -> None:
+        self.sweep = sweep
         self.by_name: dict[str, Finding] = {}
         self.missing: dict[str, str] = {}  # why
         stored = {cell.name: CellFolder(folder / cell.folder).results() for cell in self.sweep.cells}
@@ -88,7 +88,7 @@ class Findings:
         metrics = self.sweep.metrics
         for (name, ids), cells in groups.items():
             baseline, *systems = ([stored[n][line] for line in ids] for n in [name, *(cell.name for cell in cells)])
-            references = self.sweep.references(ids)
+            references = sweep.column("reference", ids)
             baseline_scores = metrics.score(texts_of(baseline), references)
             p_values = metrics.p_values(texts_of(baseline), list(map(texts_of, systems)), references)
             for cell, results, p in zip(cells, systems, p_values, strict=True):

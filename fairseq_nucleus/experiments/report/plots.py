@@ -22,7 +22,7 @@ COLOURS = {
 }
 _MARKERS = {"beam": "s", "p-exact": "^", "dynamic-beam": "o", "penalty": "D", "contrastive": "v"}
 _PANELS_ACROSS = 3
-_STYLE = {"svg.hashsalt": "report", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+STYLE = {"svg.hashsalt": "report", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 Measure = Callable[[Finding], float]
 
@@ -39,37 +39,36 @@ def plots(findings: Findings) -> Iterator[Plot]:
     sample = f" Filled marks are on {sizes[-1]:,} lines" + (f", hollow ones on {sizes[0]:,}." if sizes[1:] else ".")
     metric, beam = findings.titles[0], f"beam {BASELINE_BEAM}"
     width = "live prefixes at a step", lambda found: found.width
-    with import_extra("matplotlib", "the report").rc_context(_STYLE):
-        yield Plot(
-            "quality",
-            "Quality against cost",
-            f"Each mark is a cell, against {beam} on the same lines. Up and to the left is better. The vertical scale "
-            "is logarithmic beyond 2." + sample,
-            _panels(
-                findings,
-                (f"decoder rows over {beam}'s", lambda found: found.cost),
-                (f"{metric} minus {beam}'s", lambda found: found.gain),
-                level=0,
-            ),
-        )
-        yield Plot(
-            "length",
-            "Length against width",
-            "A wide search finds short outputs, which a model tends to overrate." + sample,
-            _panels(findings, width, ("words over the references'", lambda found: found.length_ratio), level=1),
-        )
-        yield Plot(
-            "empty",
-            "Empty outputs against width",
-            "Outputs without any text. They need --min-len 0, or a token that prints as nothing." + sample,
-            _panels(findings, width, ("empty outputs, %", lambda found: 100 * found.empty_share)),
-        )
-        if provable := [found for found in findings.by_name.values() if found.exact_share is not None]:
-            caption = "The share of p-exact's results that no wider search of the same tree could beat."
-            yield Plot("exact", "Provably exact results against p", caption + sample, _exactness(findings, provable))
+    yield Plot(
+        "quality",
+        "Quality against cost",
+        f"Each mark is a cell, against {beam} on the same lines. Up and to the left is better. The vertical scale "
+        "is logarithmic beyond 2." + sample,
+        _panels(
+            findings,
+            (f"decoder rows over {beam}'s", lambda found: found.cost),
+            (f"{metric} minus {beam}'s", lambda found: found.gain),
+            level=0,
+        ),
+    )
+    yield Plot(
+        "length",
+        "Length against width",
+        "A wide search finds short outputs, which a model tends to overrate." + sample,
+        _panels(findings, width, ("words over the references'", lambda found: found.length_ratio), level=1),
+    )
+    yield Plot(
+        "empty",
+        "Empty outputs against width",
+        "Outputs without any text. They need --min-len 0, or a token that prints as nothing." + sample,
+        _panels(findings, width, ("empty outputs, %", lambda found: 100 * found.empty_share)),
+    )
+    if provable := [found for found in findings.by_name.values() if found.exact_share is not None]:
+        caption = "The share of p-exact's results that no wider search of the same tree could beat."
+        yield Plot("exact", "Provably exact results against p", caption + sample, _exactness(findings, provable))
 
 
-def _figure(width: float, height: float) -> Any:
+def figure_of(width: float, height: float) -> Any:
     return import_extra("matplotlib.figure", "the report").Figure((width, height), layout="constrained")
 
 
@@ -78,7 +77,7 @@ def _panels(findings: Findings, x: tuple[str, Measure], y: tuple[str, Measure], 
     tables = {title: cells for title in findings.sweep.tables if (cells := findings.table(title))}
     across = max(1, min(len(tables), _PANELS_ACROSS))
     down = max(1, -(-len(tables) // across))
-    figure = _figure(max(5.0, 3.3 * across), 3.2 * down)
+    figure = figure_of(max(5.0, 3.3 * across), 3.2 * down)
     grid = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
     for axes in grid[len(tables) :]:
         axes.set_visible(False)
@@ -102,11 +101,11 @@ def _panels(findings: Findings, x: tuple[str, Measure], y: tuple[str, Measure], 
         top = max(1, grid[0].get_ylim()[1])
         grid[0].set_ylim(-0.04 * top, top)
     grid[0].set_ylabel(y[0])
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def _exactness(findings: Findings, provable: list[Finding]) -> str:
-    figure, by_cap = _figure(5, 3.2), defaultdict(list)
+    figure, by_cap = figure_of(5, 3.2), defaultdict(list)
     axes = figure.subplots()
 
     def mass(found: Finding) -> float:
@@ -120,7 +119,7 @@ def _exactness(findings: Findings, provable: list[Finding]) -> str:
     axes.set(xlabel="p", ylabel="provably exact, %", ylim=(-4, 104))
     axes.grid(color="#eeeeee")
     axes.legend(frameon=False)
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def _curve(axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: Measure, **style: Any) -> None:
@@ -130,7 +129,7 @@ def _curve(axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: M
     axes.plot([x(found) for found in fewer], [y(found) for found in fewer], markersize=4.5, **hollow)
 
 
-def _svg(figure: Any) -> str:
+def svg_of(figure: Any) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return text.getvalue()

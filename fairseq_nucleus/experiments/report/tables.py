@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...metrics.significance import RESAMPLES
 from ...settings import DEFAULT_P
 from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES
-from ..sweep.store import signature_of
+from ..sweep.store import Manifest, Result, seconds_of, signature_of
 from .findings import Finding, Findings, texts_of
 from .published import RANK_SPLIT, published_scores
 
@@ -25,7 +25,7 @@ LEGEND = (
     "sample. A score in parentheses is on fewer lines, and compares only through the next column. That gives the "
     f"difference from beam {BASELINE_BEAM} on the same lines and with the same reranking, and its p-value by paired "
     f"bootstrap with {RESAMPLES:,} resamples. * marks p < {SIGNIFICANT}, not corrected for the number of cells. "
-    f"Cost is decoder rows over beam {BASELINE_BEAM}'s, and length is words over the references'."
+    f"Cost is decoder rows over beam {BASELINE_BEAM}'s, and the length ratio is words over the references'."
 )
 
 
@@ -41,7 +41,7 @@ class Table(NamedTuple):
     rows: list[list[Entry]]
 
 
-def _table(heading: str, note: str, rows: Sequence[dict[str, Entry | str]]) -> Table:
+def table_of(heading: str, note: str, rows: Sequence[Mapping[str, Entry | str]]) -> Table:
     """A column that is empty throughout is left out."""
     filled = [{title: v if isinstance(v, Entry) else Entry(v) for title, v in row.items()} for row in rows]
     columns = [title for title in filled[0] if any(row[title].text for row in filled)]
@@ -70,7 +70,7 @@ def score_tables(findings: Findings, task: str | None) -> Iterator[Table]:
                     row[f"Δ {metric}"] = _difference(found, metric)
                     row[f"paper's {metric}"] = _marked(paper.get(metric), theirs)
             rows = [row | _behaviour(found) for row, found in zip(rows, cells, strict=True)]
-            yield _table(HEADINGS.get(title, title), _note(findings, title, cells), rows)
+            yield table_of(HEADINGS.get(title, title), _note(findings, title, cells), rows)
 
 
 def _labels(found: Finding, table: str) -> dict[str, Entry | str]:
@@ -84,14 +84,14 @@ def _labels(found: Finding, table: str) -> dict[str, Entry | str]:
 def _difference(found: Finding, metric: str) -> str:
     if found.is_baseline:
         return ""
-    p = found.p_values[metric]
-    return f"{found.scores[metric] - found.baseline_scores[metric]:+.1f}{'*' * (p < SIGNIFICANT)} (p={p:.3f})"
+    difference, p = f"{found.scores[metric] - found.baseline_scores[metric]:+.1f}", found.p_values.get(metric)
+    return difference if p is None else f"{difference}{'*' * (p < SIGNIFICANT)} (p={p:.3f})"
 
 
 def _behaviour(found: Finding) -> dict[str, Entry | str]:
     return {
         "cost": f"{found.cost:.2f}",
-        "length": f"{found.length_ratio:.2f}",
+        "length ratio": f"{found.length_ratio:.2f}",
         "empty": f"{found.empty_share:.1%}",
         "exact": "" if found.exact_share is None else f"{found.exact_share:.1%}",
     }
@@ -100,10 +100,14 @@ def _behaviour(found: Finding) -> dict[str, Entry | str]:
 def _note(findings: Findings, title: str, cells: list[Finding]) -> str:
     if title in PAPER_TABLES:
         return f"The cap is {max(found.cell.settings['beam'] for found in cells)}."
+    return tuning_note(findings.sweep, findings.titles[0])
+
+
+def tuning_note(sweep: Manifest, metric: str) -> str:
     return " ".join(
         f"Of {choice['among']} cells of {search}, the best on {choice['lines']:,} lines of {choice['data']} had "
-        f"{choice['scores'][findings.titles[0]]:.1f} {findings.titles[0]} there."
-        for search, choice in findings.sweep.tuned.items()
+        f"{choice['scores'][metric]:.1f} {metric} there."
+        for search, choice in sweep.tuned.items()
     )
 
 
@@ -136,23 +140,22 @@ def rank_split(findings: Findings, task: str | None) -> Iterator[Table]:
             rows.append(row)
     if rows:
         note = f"{metric}, split by whether dynamic beam's result went through a prefix that a cap of 5 would cut."
-        yield _table("Does a low-ranked prefix help?", note, rows)
+        yield table_of("Does a low-ranked prefix help?", note, rows)
 
 
-def unfinished(findings: Findings) -> Iterator[Table]:
-    if findings.missing:
-        rows = [{"cell": Entry(name, "label"), "why": Entry(why, "label")} for name, why in findings.missing.items()]
-        yield _table("Cells without a result", "The tables and plots leave these out.", list(map(dict, rows)))
+def unfinished(missing: dict[str, str]) -> Iterator[Table]:
+    if missing:
+        rows = [{"cell": Entry(name, "label"), "why": Entry(why, "label")} for name, why in missing.items()]
+        yield table_of("Cells without a result", "The tables and plots leave these out.", rows)
 
 
-def signatures(findings: Findings) -> Table:
+def signatures(cells: Sequence[list[Result]], metrics: str) -> Table:
     rows: list[dict[str, Entry | str]] = [
         {
-            "signature": Entry(signature_of(found.results), "label"),
-            "lines": f"{len(found.results):,}",
-            "seconds": f"{sum(result['seconds'] for result in found.results):.1f}",
+            "signature": Entry(signature_of(results), "label"),
+            "lines": f"{len(results):,}",
+            "seconds": f"{seconds_of(results):.1f}",
         }
-        for found in findings.by_name.values()
+        for results in cells
     ]
-    metrics = next(iter(findings.by_name.values())).scores.signature
-    return _table("Signatures", f"Metrics: {metrics}. Seconds are for decoding, on whatever ran the cell.", rows)
+    return table_of("Signatures", f"Metrics: {metrics}. Seconds are for decoding, on whatever ran the cell.", rows)

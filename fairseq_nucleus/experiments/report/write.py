@@ -9,11 +9,11 @@ from pathlib import Path
 from ...errors import SettingsError
 from ...extras import import_extra
 from ...pipeline.output_folder import output_folder
-from . import tables
-from .disputes import disputes
-from .findings import Findings
-from .plots import COLOURS, Plot, plots
-from .published import TASKS
+from ..sweep.store import Manifest
+from .content import searches_content
+from .continuations import continuations_content
+from .plots import COLOURS, STYLE, Plot
+from .published import TASKS, WEBTEXT
 from .tables import Entry, Table
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
@@ -23,36 +23,33 @@ _MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
 def write_report(sweep: Path, destination: Path, task: str | None = None, note: str = "") -> None:
     """`task` names the published figures to show."""
     jinja = import_extra("jinja2", "the report")
-    findings = Findings(sweep)
-    manifest = findings.sweep
+    manifest = Manifest.read(sweep)
+    if task is not None and manifest.continues != (task == WEBTEXT):
+        raise SettingsError(f"--published {task} is for another kind of model than this sweep's")
+    with import_extra("matplotlib", "the report").rc_context(STYLE):
+        content = (continuations_content if manifest.continues else searches_content)(sweep, manifest, task)
     title = f"{manifest.model} on {manifest.data}"
-    opening = [f"{len(manifest.examples):,} of {manifest.lines:,} lines.", note]
+    sentences = [f"{len(manifest.examples):,} of {manifest.lines:,} lines.", note]
     if task is not None:
-        if not TASKS[task].keys() & set(findings.titles):
-            raise SettingsError(f"--published {task} has {', '.join(TASKS[task])}, which this sweep did not score")
-        opening.append(
-            f"The paper's figures are those of Shaham and Levy (arXiv 2107.09729) for {task}, with their own model "
-            "on its whole test set. With another model or sample, compare the trends and not the levels."
+        authors, metrics = TASKS[task]
+        if not set(metrics) & set(content.metrics):
+            raise SettingsError(f"--published {task} has {', '.join(metrics)}, which this sweep did not score")
+        sentences.append(
+            f"The paper's figures are those of {authors} for {task}, with their own model and test set. With another "
+            "model or sample, compare the trends and not the levels."
         )
-    paragraphs = [" ".join(filter(None, opening)), tables.LEGEND]
-    main = [*tables.unfinished(findings), *tables.score_tables(findings, task), *tables.rank_split(findings, task)]
-    drawn, signatures = list(plots(findings)), tables.signatures(findings)
+    opening = " ".join(filter(None, sentences))
 
     environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True)
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        title=title,
-        paragraphs=paragraphs,
-        tables=main,
-        plots=drawn,
-        disputes=disputes(findings),
-        signatures=signatures,
-        colours=COLOURS,
+        title=title, opening=opening, content=content, colours=COLOURS
     )
-    blocks = [f"# {_escaped(title)}", *map(_escaped, paragraphs), *map(_table, main), *map(_plot, drawn)]
-    files = {"report.html": page, "report.md": "\n\n".join([*blocks, _table(signatures)]) + "\n"}
+    blocks = [f"# {_escaped(title)}", _escaped(opening), _escaped(content.legend), *map(_table, content.tables)]
+    blocks += [*map(_plot, content.plots), _table(content.signatures)]
+    files = {"report.html": page, "report.md": "\n\n".join(blocks) + "\n"}
     with output_folder(destination, {"kind": "report"}) as folder:
-        for name, text in (files | {f"{plot.name}.svg": plot.svg for plot in drawn}).items():
+        for name, text in (files | {f"{plot.name}.svg": plot.svg for plot in content.plots}).items():
             (folder / name).write_text(text, encoding="utf-8")
 
 

@@ -83,7 +83,7 @@ def through_generate(model: ModelFolder, first: Namespace) -> ShardDecoder:
         outputs = {}
         for place, (source, line, record) in enumerate(zip(sources, lines, traces, strict=True)):
             symbols = [dictionary.bos_word] * (steps[place] - len(line.split())) + line.split()  # it prints no <s>
-            outputs[source.id] = Output(model.tokenizer.decode(line).strip(), symbols, record | {"id": source.id})
+            outputs[source.id] = Output(model.text_of(line), symbols, record | {"id": source.id})
         return Decoded(outputs, seconds, re.findall(r"search:\S+\|version:\S+", printed)[0])
 
     return decode

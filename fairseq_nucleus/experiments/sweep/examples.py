@@ -6,7 +6,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ...errors import InputError, SettingsError
 from ...pipeline import options
@@ -15,10 +15,9 @@ from ...pipeline.model_folder import SOURCE, TARGET, ModelFolder
 from ...pipeline.sources import Source, SourceEncoder
 from ...pipeline.text import TextFile, read_pairs
 from ...rules import given, need
+from ...settings import GeneratorSettings
 
 logger = logging.getLogger("fairseq_nucleus")
-
-Item = TypeVar("Item")
 
 
 class Examples(NamedTuple):
@@ -28,16 +27,17 @@ class Examples(NamedTuple):
     references: list[str]
 
 
-def even_sample(items: Sequence[Item], limit: int | None) -> list[Item]:
-    """A sample holds every one whose size divides its own, so a doubled limit reuses all that was decoded."""
-    count = min(limit or len(items), len(items))
-    return [items[place * len(items) // count] for place in range(count)]
-
-
-def check_data_flags(flags: Namespace, tune_on: Sequence[str]) -> None:
+def check_data_flags(flags: Namespace, tune_on: Sequence[str], continues: bool, needs_references: bool) -> None:
     if bool(flags.source) == bool(flags.data_bin):
         raise SettingsError("a sweep needs either --source or --data-bin")
-    if len(tune_on) > 2 or (len(tune_on) == 1 and flags.source and not flags.reference_field):
+    if continues:
+        need("a model with a source: a language model takes prompts from --source", given(flags, ["data_bin"]))
+    else:
+        need("a language model", given(flags, ["prompt_tokens"]))
+    if flags.prompt_tokens:
+        need("whole prompts, without --prompt-tokens", given(flags, [*options.SOURCES, "reference", "reference_field"]))
+    lacks_references = needs_references and not (flags.data_bin or flags.reference_field or flags.prompt_tokens)
+    if len(tune_on) > (1 if flags.prompt_tokens else 2) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if flags.data_bin:
         need("--source", given(flags, [*options.SOURCES, "field"]))
@@ -47,7 +47,7 @@ def check_data_flags(flags: Namespace, tune_on: Sequence[str]) -> None:
             need("--reference", given(flags, ["reference_field", "encoding"]))
     else:
         need("--data-bin", given(flags, ["gen_subset"]))
-        if not (flags.reference or flags.reference_field):
+        if lacks_references and not flags.reference:
             raise SettingsError("--source needs --reference, or --reference-field if it holds the references too")
 
 
@@ -55,9 +55,16 @@ def read_examples(model: ModelFolder, flags: Namespace, source: str, reference: 
     """`source` is a file, or a split of the binarized data."""
     if flags.data_bin:
         examples = _from_data_bin(model, flags, source, reference)
+    elif flags.prompt_tokens:
+        examples = from_documents(
+            model, TextFile(source, flags.encoding, flags.field), flags.prompt_tokens, flags.max_new_tokens
+        )
     else:
         file = TextFile(source, flags.encoding, flags.field)
-        pairs = list(read_pairs(file, _references(flags, reference or source)))
+        if reference or flags.reference_field:
+            pairs = list(read_pairs(file, _references(flags, reference or source, model.continues)))
+        else:
+            pairs = [(text, "") for text in file]
         encoder = SourceEncoder(model, **given(flags, options.SOURCES))
         texts = [text for text, _ in pairs]
         examples = Examples(Path(source).name, list(map(encoder, texts)), texts, [text for _, text in pairs])
@@ -67,8 +74,26 @@ def read_examples(model: ModelFolder, flags: Namespace, source: str, reference: 
     return examples
 
 
-def _references(flags: Namespace, path: str) -> TextFile:
-    return TextFile(path, flags.encoding, flags.reference_field, "--reference-field")
+def from_documents(model: ModelFolder, file: TextFile, size: int, most_new: int | None) -> Examples:
+    """Each one's first `size` tokens are the prompt, and those after them the human continuation."""
+    if size > model.max_source_tokens:
+        raise SettingsError(f"--prompt-tokens must be at most {model.max_source_tokens:,}, got {size}")
+    examples = Examples(Path(file.name).name, [], [], [])
+    for line, text in enumerate(file):
+        symbols = model.tokenizer.encode(text)
+        if len(symbols) <= size:
+            raise InputError(
+                f"{file.name}, line {line + 1:,} has {len(symbols)} tokens: none follows the prompt's {size}"
+            )
+        prompt, rest = symbols[:size], symbols[size:][: most_new or GeneratorSettings.max_len_b]
+        examples.sources.append(Source(line, prompt, model.index(prompt, SOURCE), False))
+        examples.texts.append(model.text_of(" ".join(prompt)))
+        examples.references.append(model.text_of(" ".join(rest)))
+    return examples
+
+
+def _references(flags: Namespace, path: str, keeps_spaces: bool = False) -> TextFile:
+    return TextFile(path, flags.encoding, flags.reference_field, "--reference-field", keeps_spaces)
 
 
 def _from_data_bin(model: ModelFolder, flags: Namespace, split: str, reference: str | None) -> Examples:

@@ -1,17 +1,19 @@
-"""Which cells a sweep has: the nucleus search paper's tables, or a user's own products of settings."""
+"""Which cells a sweep has: the papers' tables, or a user's own products of settings."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from ...errors import SettingsError
 from ...rules import flag, given, lenient, need, read_keywords
 from ...settings import DEFAULT_P, NUCLEUS_SEARCHES
+from . import penalty_paper
 from .options import PAPER_CAP, SEARCHING
 
 Settings = dict[str, Any]
+Item = TypeVar("Item")
 
 BASELINE_BEAM = 5
 PAPER_TABLES = ("plain", "cap5", "reranked")
@@ -25,19 +27,24 @@ _SWITCHES = {"true": True, "false": False}
 _OF_THE_SEARCH = [
     name
     for name in SEARCHING
-    if name.startswith(("search", "beam", "unnormalized", "penalty", "repetition", "contrastive", "sampling", "seed"))
+    if name.startswith(("search", "beam", "unnormalized", "penalty", "repetition", "contrastive", "sampling"))
     and name != "search_max_rows"
 ]
 
 
-def read_grids(grids: Sequence[Sequence[str]], flags: Settings, cap: int | None) -> dict[str, list[Settings]]:
+def read_grids(
+    grids: Sequence[Sequence[str]], flags: Settings, cap: int | None, continues: bool
+) -> dict[str, list[Settings]]:
     """Each table's cells, by its title. A grid is the names of tables, or words such as `search-p=0.5,0.6`."""
     tables: dict[str, list[Settings]] = {}
-    for words in grids or [PAPER_TABLES]:
-        if all(word in PAPER_TABLES for word in words):
-            tables |= {word: _paper_table(word, cap or PAPER_CAP) for word in words}
+    presets = {title: _paper_table(title, cap or PAPER_CAP) for title in PAPER_TABLES}
+    if continues:
+        presets = {title: list(cells.values()) for title, cells in penalty_paper.TABLES.items()}
+    for words in grids or [list(presets)]:
+        if all(word in presets for word in words):
+            tables |= {word: presets[word] for word in words}
         else:
-            tables[" ".join(words)] = _product(words)
+            tables[" ".join(words)] = _product(words, presets)
     if cap and not {"plain", "reranked"} & tables.keys():
         need("--grid plain or reranked", {"paper_cap": cap})
     for title, cells in tables.items():
@@ -59,14 +66,14 @@ def _paper_table(title: str, widest: int) -> list[Settings]:
     return [cell | {"unnormalized": title != "reranked"} for cell in cells]
 
 
-def _product(words: Iterable[str]) -> list[Settings]:
+def _product(words: Iterable[str], presets: Iterable[str]) -> list[Settings]:
     axes: dict[str, list[Any]] = {}
     for word in words:
         name, _, values = word.partition("=")
         name = name.replace("-", "_")
         if not values:
             raise SettingsError(
-                f"a --grid is any of {', '.join(PAPER_TABLES)}, or else words such as search-p=0.5,0.6, got {word!r}"
+                f"a --grid is any of {', '.join(presets)}, or else words such as search-p=0.5,0.6, got {word!r}"
             )
         if name in axes or name == "lm_path":
             raise SettingsError(f"a --grid names {flag(name)} {'once' if name in axes else 'not at all'}, got {word!r}")
@@ -95,6 +102,12 @@ def baseline_of(cell: Settings) -> Settings:
 def name_of(cell: Settings) -> str:
     short = {name.removeprefix("search_").replace("_", "-"): value for name, value in cell.items() if name != "search"}
     return " ".join([cell["search"], *(name if value is True else f"{name}={value}" for name, value in short.items())])
+
+
+def even_sample(items: Sequence[Item], limit: int | None) -> list[Item]:
+    """A sample holds every one whose size divides its own, so a doubled limit reuses all that was decoded."""
+    count = min(limit or len(items), len(items))
+    return [items[place * len(items) // count] for place in range(count)]
 
 
 def is_wide(cell: Settings) -> bool:

@@ -19,7 +19,7 @@ from ...errors import NucleusError, SettingsError
 from ...extras import import_extra
 from ...rules import given, need
 from .options import SLURM, SLURM_MINUTES
-from .worker import Worker
+from .worker import Job
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -39,7 +39,7 @@ def check_job_flags(flags: Namespace) -> None:
         raise SettingsError("--slurm needs Slurm's sbatch, which is not on the PATH")
 
 
-def run_jobs(workers: Sequence[Worker], flags: Namespace, logs: Path) -> None:
+def run_jobs(workers: Sequence[Job], flags: Namespace, logs: Path) -> None:
     """Wait for all of them. A job that fails is logged, and the others go on."""
     submitit = import_extra("submitit", "--slurm or --jobs")
     executor = _slurm(submitit, flags, logs) if flags.slurm else _local(submitit, len(workers), logs)

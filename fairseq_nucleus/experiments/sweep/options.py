@@ -26,8 +26,13 @@ DATA: Table = {
     "reference_field": (NAME, "the key of the references, in --reference or else in --source"),
     "data_bin": (NAME, "binarized data, in place of --source; it also supplies the dictionaries"),
     "gen_subset": (NAME, "its split (default: test)"),
+    "prompt_tokens": (
+        whole_from(1),
+        "--source holds documents: this many tokens of each are a prompt, and the rest its reference",
+    ),
     "limit": (whole_from(1), "decode an even sample of this many lines"),
     "wide_limit": (whole_from(1), "and only this many of those in the widest cells"),
+    "ablation_limit": (whole_from(1), "or in the tables alpha, window and eos"),
 }
 
 WORKERS: Table = {

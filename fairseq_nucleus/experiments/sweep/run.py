@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,33 +15,38 @@ from ...importers import locate_model
 from ...metrics import Metrics, Scores
 from ...pipeline.options import DECODE
 from ...pipeline.scratch import locked
-from ...rules import given, read_keywords
+from ...rules import flag, given, read_keywords
 from . import grid, options
 from .examples import Examples, check_data_flags, read_examples
 from .jobs import check_job_flags, run_jobs
 from .plan import Plan
-from .store import DEVELOPMENT, Cell, CellFolder, Manifest, check_ours, rows_of
+from .scoring import Scoring
+from .store import DEVELOPMENT, Cell, CellFolder, Manifest, check_ours, rows_of, seconds_of
 from .worker import Shard, Worker, open_model
 
 
 class Sweep:
-    """`settings` are those of `options.SWEEP` and `options.DECODING`."""
+    """`args` are the flags of `fairseq-nucleus sweep`."""
 
-    def __init__(
-        self, model: str, grids: Sequence[Sequence[str]], metrics: Metrics, tune_on: Sequence[str], **settings: Any
-    ) -> None:
-        flags = self._flags = read_keywords(settings, DECODE | options.SWEEP)
-        check_data_flags(flags, tune_on)
+    def __init__(self, args: Namespace) -> None:
+        flags = self._flags = read_keywords(given(args, options.SWEEP | options.DECODING), DECODE | options.SWEEP)
         check_job_flags(flags)
-        tables = grid.read_grids(grids, given(flags, options.SEARCHING), flags.paper_cap)
-        if flags.wide_limit and tune_on:
-            raise SettingsError("--tune-on compares all cells on the same lines, so it does not go with --wide-limit")
-        self._name, self._path, self._metrics, self._tune_on = model, locate_model(model), metrics, tune_on
+        if args.tune_on:
+            for other in given(flags, ("wide_limit", "ablation_limit")):
+                raise SettingsError(
+                    f"--tune-on compares all cells on the same lines, so it does not go with {flag(other)}"
+                )
+        self._name, self._path, self._tune_on = args.model, locate_model(args.model), args.tune_on
         self._model = open_model(self._path, flags)
+        continues = self._model.continues
+        self._metrics = Metrics.from_flags(args, continues)
+        if self._metrics.of_models and not continues:
+            raise SettingsError(f"--metrics {self._metrics.of_models[0]} needs a language model")
+        check_data_flags(flags, args.tune_on, continues, bool(self._metrics.of_references) or not continues)
+        tables = grid.read_grids(args.grid, given(flags, options.SEARCHING), flags.paper_cap, continues)
         self._plan = Plan(self._model, flags, tables)
-        if flags.wide_limit and not any(map(grid.is_wide, self._plan.settings.values())):
-            raise SettingsError(f"--wide-limit {flags.wide_limit} has no effect, since no cell is wide")
-        metrics.score(["a"], ["a"])  # a missing library shows now, not after the decoding
+        if not flags.dry_run:
+            self._metrics.check_available(args.model)
 
     def run(self, out: Path) -> None:
         flags, tables = self._flags, self._plan.tables
@@ -62,10 +69,12 @@ class Sweep:
         cells = self._plan.cells([name for names in tables.values() for name in names], examples)
         sample = [
             {"id": line, "source": examples.texts[line], "reference": examples.references[line]}
-            for line in cells[0].ids  # a baseline's
+            | ({"tokens": examples.sources[line].tokens} if self._model.continues else {})
+            for line in grid.even_sample(range(len(examples.sources)), self._flags.limit)
         ]
         model = self._path.resolve().name if Path(self._name).exists() else self._name
-        return Manifest(model, examples.name, len(examples.sources), self._metrics, sample, cells, tables)
+        described = model, examples.name, len(examples.sources)
+        return Manifest(*described, self._metrics, sample, cells, tables, continues=self._model.continues)
 
     def _shards(self, out: Path, cell: Cell, examples: Examples) -> list[Shard]:
         """Of the lines that no run has decoded yet."""
@@ -95,20 +104,22 @@ class Sweep:
             own = self._shards(out, cell, examples)
             CellFolder(out / cell.folder).reopen(shard.ids for shard in own)
             shards += own
-        self._decode(shards, out / "logs")
+        self._spread(shards, partial(Worker, self._path, self._flags, self._plan.files), out)
+        folders = {cell.name: CellFolder(out / cell.folder) for cell in manifest.cells}
+        unscored = [cell for cell in manifest.cells if not folders[cell.name].scores(manifest.scoring_key(cell))]
+        scoring = partial(Scoring, self._name, self._path, self._flags, out, manifest)
+        self._spread(unscored, scoring, out, is_light=not self._metrics.of_models)
 
         scores, lines, failures = {}, [], []
         for cell in manifest.cells:
-            folder = CellFolder(out / cell.folder)
-            done = folder.results()
-            if not done.keys() >= set(cell.ids):
+            folder = folders[cell.name]
+            found, results = folder.scores(manifest.scoring_key(cell)), folder.complete(cell.ids)
+            if found and results:
+                cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
+                lines.append({"cell": cell.name, "lines": len(results), **found, **cost})
+                scores[cell.name] = found
+            else:
                 failures.append(f"{cell.name}: {folder.error or 'its job ended early'}")
-                continue
-            results = [done[line] for line in cell.ids]
-            scores[cell.name] = self._metrics.score([r["text"] for r in results], manifest.references(cell.ids))
-            folder.merge(cell, results, scores[cell.name])
-            cost = {"rows a line": rows_of(results) / len(results), "seconds": sum(r["seconds"] for r in results)}
-            lines.append({"cell": cell.name, "lines": len(results), **scores[cell.name], **cost})
         print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
         if failures:
             raise UnfinishedError(
@@ -117,14 +128,13 @@ class Sweep:
             )
         return scores
 
-    def _decode(self, shards: list[Shard], logs: Path) -> None:
+    def _spread(self, work: list[Any], job_for: Callable[[list[Any]], Any], out: Path, is_light: bool = False) -> None:
         flags = self._flags
-        count = min(len(shards), flags.jobs or (options.SLURM_JOBS if flags.slurm else 1))
-        workers = [Worker(self._path, flags, self._plan.files, shards[first::count]) for first in range(count)]
-        if workers and (flags.slurm or count > 1):
-            run_jobs(workers, flags, logs)
-        elif workers:
-            workers[0](self._model)
+        count = min(len(work), flags.jobs or (options.SLURM_JOBS if flags.slurm else 1))
+        if work and (flags.slurm or count > 1) and not is_light:
+            run_jobs([job_for(work[first::count]) for first in range(count)], flags, out / "logs")
+        elif work:
+            job_for(work)(self._model)
 
     def _choose(self, scores: dict[str, Scores], dev: Examples) -> dict[str, dict[str, Any]]:
         """Each search's best cell by the first metric. Of equals, the first in the grid wins."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import logging
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -22,8 +22,9 @@ logger = logging.getLogger("fairseq_nucleus")
 FORMAT = 1
 MANIFEST = "sweep.json"
 DEVELOPMENT = "dev"  # the folder of the sweep that --tune-on adds
+_MERGED = ("output.txt", "trace.jsonl")
 
-Result = dict[str, Any]  # of one line: id, text, pieces, trace, seconds, signature
+Result = dict[str, Any]  # of one line: id, text, pieces, trace, seconds, signature; a language model's tokens
 
 
 @dataclass
@@ -41,10 +42,11 @@ class Manifest:
     data: str
     lines: int  # before sampling
     metrics: Metrics
-    examples: list[dict[str, Any]]  # the sample: id, source, reference
+    examples: list[dict[str, Any]]  # the sample: id, source, reference; a prompt's tokens
     cells: list[Cell]
     tables: dict[str, list[str]]  # each one's cells, by name
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by search: cell, among, data, lines, scores
+    continues: bool = False  # the model is a language model
 
     def write(self, folder: Path) -> None:
         write_lines(folder / MANIFEST, [json_line({"format": FORMAT, **asdict(self)})])
@@ -61,9 +63,17 @@ class Manifest:
         except (KeyError, TypeError):
             raise InputError(f"{folder / MANIFEST} is damaged: run the sweep again, which keeps its cells") from None
 
-    def references(self, ids: Iterable[int]) -> list[str]:
-        by_id = {example["id"]: example["reference"] for example in self.examples}
+    def column(self, key: str, ids: Iterable[int]) -> list[Any]:
+        by_id = {example["id"]: example[key] for example in self.examples}
         return [by_id[line] for line in ids]
+
+    def scoring_key(self, cell: Cell) -> str:
+        """Changes with all that a cell's scores depend on beside its results."""
+        return digest(cell.ids, self.column("reference", cell.ids), asdict(self.metrics))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def check_ours(folder: Path) -> None:
@@ -96,8 +106,21 @@ class CellFolder:
                 logger.warning(f"{shard} is damaged, so its lines count as not decoded")
         return found
 
+    def complete(self, ids: Sequence[int]) -> list[Result] | None:
+        done = self.results()
+        return [done[line] for line in ids] if done.keys() >= set(ids) else None
+
+    def scores(self, key: str) -> Scores | None:
+        """Those of the last merge, if it had this key."""
+        try:
+            summary = json.loads((self.path / "cell.json").read_bytes())
+            is_current = summary["scoring"] == key and all((self.path / name).exists() for name in _MERGED)
+            return Scores(summary["scores"], summary["metrics"], summary["curves"]) if is_current else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
     def shard(self, ids: Sequence[int]) -> Path:
-        return self.path / "shards" / f"{ids[0]}-{zlib.crc32(repr(list(ids)).encode()):08x}.json"
+        return self.path / "shards" / f"{ids[0]}-{digest(list(ids))}.json"
 
     def add(self, results: list[Result]) -> None:
         write_lines(self.shard([result["id"] for result in results]), [json_line(results)])
@@ -118,25 +141,34 @@ class CellFolder:
             for path in (self.path / "error.txt", *map(self.shard, shards)):
                 path.unlink(missing_ok=True)
 
-    def merge(self, cell: Cell, results: list[Result], scores: Scores) -> None:
+    def merge(self, cell: Cell, results: list[Result], scores: Scores, key: str) -> None:
         """The files for people, in the order of the lines."""
         summary = {
             "format": FORMAT,
             "settings": cell.settings,
             "signature": signature_of(results),
             "lines": len(results),
-            "seconds": round(sum(result["seconds"] for result in results), 3),
+            "seconds": round(seconds_of(results), 3),
             "rows": rows_of(results),
             "scores": scores,
             "metrics": scores.signature,
+            "curves": scores.curves,
+            "scoring": key,
         }
-        write_lines(self.path / "output.txt", (text_line(result["text"]) for result in results))
-        write_lines(self.path / "trace.jsonl", (json_line(result["trace"]) for result in results if result["trace"]))
+        output, trace = (self.path / name for name in _MERGED)
+        with writing(self.path):  # it vouches for the other two
+            (self.path / "cell.json").unlink(missing_ok=True)
+        write_lines(output, (text_line(result["text"]) for result in results))
+        write_lines(trace, (json_line(result["trace"]) for result in results if result["trace"]))
         write_lines(self.path / "cell.json", [json.dumps(summary, indent=2)])
 
 
 def rows_of(results: Iterable[Result]) -> int:
     return sum(result["trace"]["rows"] for result in results if result["trace"])
+
+
+def seconds_of(results: Iterable[Result]) -> float:
+    return sum(result["seconds"] for result in results)
 
 
 def signature_of(results: Iterable[Result]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError, NucleusError
 from ...pipeline.decoding_config import import_user_dir
-from ...pipeline.model_folder import ModelFolder
+from ...pipeline.model_folder import TARGET, ModelFolder
 from ...pipeline.options import MODEL
 from ...pipeline.sources import Source
 from ...pipeline.windows import progress_bar
@@ -22,6 +23,8 @@ from .options import FAIRSEQ_GENERATE
 from .store import CellFolder, Result
 
 logger = logging.getLogger("fairseq_nucleus")
+
+Parts = Callable[[list[str]], Result]
 
 
 class Shard(NamedTuple):
@@ -44,8 +47,22 @@ def stamps(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
 
 
+class Job(ABC):
+    """Work that may run through submitit."""
+
+    @abstractmethod
+    def __call__(self, model: ModelFolder | None = None) -> None:
+        """In a job, it opens the model by itself."""
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues. It skips what is finished by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
 @dataclass
-class Worker:
+class Worker(Job):
     model: Path
     flags: Namespace
     files: dict[Path, tuple[int, int]]  # the model's, as they were when the cells got their digests
@@ -58,14 +75,14 @@ class Worker:
             return
         model = model or open_model(self.model, self.flags)
         start = engines.through_generate if self.flags.engine == FAIRSEQ_GENERATE else engines.loaded
-        decode, piece = start(model, shards[0].config), cache(model.tokenizer.decode)
+        decode, parts = start(model, shards[0].config), _parts_of(model)
         with progress_bar(self.flags.quiet, iterable=shards, unit="shard") as bar:
             for shard in bar:
                 bar.set_description_str(shard.cell, refresh=False)
                 if shard.folder.error is None:
-                    self._run(shard, decode, piece)
+                    self._run(shard, decode, parts)
 
-    def _run(self, shard: Shard, decode: engines.ShardDecoder, piece: Callable[[str], str]) -> None:
+    def _run(self, shard: Shard, decode: engines.ShardDecoder, parts: Parts) -> None:
         sources = [source for source in shard.sources if not source.is_blank]
         try:
             decoded = decode(shard.config, sources) if sources else engines.Decoded({}, 0, "")
@@ -77,24 +94,26 @@ class Worker:
         for path, stamp in stamps(list(self.files)).items():
             if stamp != self.files[path]:  # such as the best checkpoint of a training run
                 raise InputError(f"{path} changed during the sweep: run it again, on a copy if it may change again")
-        shard.folder.add([_result(line, decoded, piece) for line in shard.ids])
-
-    def checkpoint(self) -> Any:
-        """What submitit requeues. It skips the finished shards by itself."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
+        shard.folder.add([_result(line, decoded, parts) for line in shard.ids])
 
 
-def _result(line: int, decoded: engines.Decoded, piece: Callable[[str], str]) -> Result:
+def _parts_of(model: ModelFolder) -> Parts:
+    """What is kept of an output's symbols: for the metrics, or to draw the widths over."""
+    if model.continues:
+        return lambda symbols: {"tokens": list(map(model.dictionaries[TARGET].index, symbols))}
+    piece = cache(model.text_of)
+    return lambda symbols: {"pieces": list(map(piece, symbols))}
+
+
+def _result(line: int, decoded: engines.Decoded, parts: Parts) -> Result:
     if line not in decoded.outputs:
-        return {"id": line, "text": "", "pieces": [], "trace": None, "seconds": 0, "signature": ""}
+        return {"id": line, "text": "", **parts([]), "trace": None, "seconds": 0, "signature": ""}
     text, symbols, trace = decoded.outputs[line]
-    pieces, share = [piece(symbol).strip() for symbol in symbols], decoded.seconds / len(decoded.outputs)
+    share = decoded.seconds / len(decoded.outputs)
     return {
         "id": line,
         "text": text,
-        "pieces": pieces,
+        **parts(symbols),
         "trace": trace,
         "seconds": share,
         "signature": decoded.signature,

@@ -13,16 +13,17 @@ from ...importers import locate_model
 from ...pipeline.journal import digest_files
 from ...pipeline.model_folder import ModelFolder
 from ...pipeline.output_folder import output_folder, read_manifest
-from . import iwslt14, wmt14, xsum
+from . import iwslt14, webtext, wmt14, xsum
 from .downloads import is_address, is_archive, obtain
 
-TASKS: dict[str, Any] = {"wmt14": wmt14, "iwslt14": iwslt14, "xsum": xsum}
+TASKS: dict[str, Any] = {"wmt14": wmt14, "iwslt14": iwslt14, "xsum": xsum, "webtext": webtext}
+_COUNT_THE_MODELS_TOKENS = ("xsum", "webtext")
 
 
 def _prepare(args: argparse.Namespace, store: Path) -> None:
     data = obtain(args.data or TASKS[args.step].ADDRESS, store)
     files = sorted(path for path in data.iterdir() if path.is_file()) if data.is_dir() else [data]
-    tokenizers = [ModelFolder(locate_model(args.model)).tokenizer] if args.step == "xsum" else []
+    tokenizers = [ModelFolder(locate_model(args.model)).tokenizer] if args.step in _COUNT_THE_MODELS_TOKENS else []
     files += [path for tokenizer in tokenizers for path in tokenizer.files]
     origin = f"{args.step} {digest_files(files)}"
     destination = args.work / "text"

@@ -1,0 +1,47 @@
+"""MAUVE (Pillutla et al., arXiv 2102.01454), by its authors' library."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..extras import import_extra
+from .reading import HuggingFaceModel
+from .scores import Scores, Texts
+
+FEATURES = "openai-community/gpt2-large"  # the library's own default
+
+
+def library() -> Any:
+    return import_extra("mauve", "MAUVE", "mauve-text")
+
+
+def mauve(texts: Texts, references: Texts, model: HuggingFaceModel) -> Scores:
+    """A text's feature is its last hidden state, after it and its human twin are cut to the shorter of the two."""
+    ours, humans = features(texts, references, model)
+    score = library().compute_mauve(p_features=humans, q_features=ours).mauve
+    return Scores({"MAUVE": 100 * float(score)}, f"features:{model.name}|mauve-text:{version('mauve-text')}")
+
+
+def features(texts: Texts, references: Texts, model: HuggingFaceModel) -> tuple[np.ndarray, np.ndarray]:
+    pairs = [
+        (model.encode(text)[: len(human)], human)
+        for text, human in zip(texts, _human_states(model, tuple(references)), strict=True)
+    ]
+    pairs = [pair for pair in pairs if pair[0]]
+    if len(pairs) < 2:
+        raise InputError(f"MAUVE needs at least two texts that, like their references, are not empty, got {len(pairs)}")
+    ours = model.hidden_states([tokens for tokens, _ in pairs])
+    return np.stack([own[-1] for own in ours]), np.stack([human[len(tokens) - 1] for tokens, human in pairs])
+
+
+@lru_cache(1)
+def _human_states(model: HuggingFaceModel, references: tuple[str, ...]) -> list[np.ndarray]:
+    """The model is causal, so one pass serves every cut, in all of a sweep's cells."""
+    tokens = [model.encode(text)[: model.positions] for text in references]
+    states = iter(model.hidden_states([own for own in tokens if own]))
+    return [next(states) if own else np.zeros((0, 0)) for own in tokens]

@@ -1,0 +1,109 @@
+"""What a language model makes of a continuation that is already written."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from .. import devices
+from ..errors import InputError
+from ..extras import import_extra
+
+TOP = 10
+_BATCH_TOKENS = 1024
+
+Tokens = list[int]
+
+
+class Reading(NamedTuple):
+    """Of a continuation's T tokens, under the model as it is: no penalty, no temperature."""
+
+    tokens: Tokens
+    lprobs: np.ndarray  # [T]
+    top: np.ndarray  # [T, TOP] the best log-probabilities at each step
+
+
+class LanguageModel(ABC):
+    name: str
+    positions: int
+    device: torch.device
+
+    @abstractmethod
+    def tokenize(self, prompt: str, continuation: str) -> tuple[Tokens, Tokens]:
+        """The prompt's tokens are not empty: they include any start symbol."""
+
+    @abstractmethod
+    def lprobs(self, tokens: Tensor) -> Tensor:
+        """[B, T] to [B, T, V]."""
+
+    @torch.no_grad()
+    def read(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> list[Reading]:
+        texts = [prompt + continuation[:-1] for prompt, continuation in pairs]
+        readings = {}
+        for places, tokens in self.batches(texts):
+            for place, lprobs in zip(places, self.lprobs(tokens), strict=True):
+                prompt, continuation = pairs[place]
+                own = lprobs[len(prompt) - 1 :][: len(continuation)]
+                chosen = own.gather(1, tokens.new_tensor(continuation)[:, None])[:, 0]
+                top = own.topk(min(TOP, own.shape[1])).values
+                readings[place] = Reading(continuation, chosen.cpu().numpy(), top.cpu().numpy())
+        return [readings[place] for place in range(len(pairs))]
+
+    def batches(self, texts: Sequence[Tokens]) -> Iterator[tuple[list[int], Tensor]]:
+        """Padded on the right, which a causal model never sees, with a token that every dictionary may read."""
+        order = sorted(range(len(texts)), key=lambda place: -len(texts[place]))
+        if order and len(texts[order[0]]) > self.positions:
+            raise InputError(f"text {order[0] + 1:,} is longer than the {self.positions:,} positions of {self.name}")
+        while order:
+            size = max(1, _BATCH_TOKENS // len(texts[order[0]]))
+            places, order = order[:size], order[size:]
+            rows = [torch.tensor(texts[place]) for place in places]
+            yield places, pad_sequence(rows, batch_first=True, padding_value=int(rows[0][0])).to(self.device)
+
+
+class HuggingFaceModel(LanguageModel):
+    """Any causal model of transformers'."""
+
+    def __init__(self, name: str, cpu: bool) -> None:
+        self.name, self.device = name, devices.choose(cpu)
+        self.tokenizer = from_pretrained("AutoTokenizer", name)
+        self.model = from_pretrained("AutoModelForCausalLM", name).float().to(self.device).eval()
+        self.positions = getattr(self.model.config, "max_position_embeddings", 2**31)
+
+    def tokenize(self, prompt: str, continuation: str) -> tuple[Tokens, Tokens]:
+        return self.tokenizer(prompt).input_ids or [self.tokenizer.eos_token_id], self.encode(continuation)
+
+    def encode(self, text: str) -> Tokens:
+        return self.tokenizer(text, add_special_tokens=False).input_ids
+
+    def lprobs(self, tokens: Tensor) -> Tensor:
+        return self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits.log_softmax(2)
+
+    @torch.no_grad()
+    def hidden_states(self, texts: Sequence[Tokens]) -> list[np.ndarray]:
+        """The last layer's, [T, C] for each text."""
+        states = {}
+        for places, tokens in self.batches(texts):
+            found = self.model.base_model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
+            for place, own in zip(places, found.last_hidden_state.cpu().numpy(), strict=True):
+                states[place] = own[: len(texts[place])]
+        return [states[place] for place in range(len(texts))]
+
+
+hugging_face_model = cache(HuggingFaceModel)
+
+
+def from_pretrained(kind: str, name: str) -> Any:
+    try:
+        return getattr(import_extra("transformers", f"scoring with {name}"), kind).from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot load {name} as a causal model of transformers': {str(error).splitlines()[0]}"
+        ) from None
