@@ -120,7 +120,7 @@ def test_xsum_says_what_each_filter_removed(tmp_path, capsys, name):
     sizes = [(800, 200), (801, 1), (801, 800), (800, 201), (8, 2), (8, 3), (0, 1)]
     rows = [{"document": "word\n" * document, "summary": "word " * summary, "id": "1"} for document, summary in sizes]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "test.parquet")
-    (tmp_path / "test.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "test.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + "\n")
     xsum.prepare(tmp_path / name, tmp_path, str.split)
     assert capsys.readouterr().out.splitlines()[:2] == [
         "of 7 pairs, removed 2 with a source over 800 tokens",

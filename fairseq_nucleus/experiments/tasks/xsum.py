@@ -29,7 +29,8 @@ def prepare(data: Path, folder: Path, tokenize: Callable[[str], Sized]) -> None:
 
 def _read(data: Path) -> list[Pair]:
     if data.suffix != ".parquet":
-        return list(read_pairs(*(TextFile(data, field=column, field_flag="XSUM") for column in _COLUMNS)))
+        pairs = read_pairs(*(TextFile(data, field=column, field_flag="XSUM") for column in _COLUMNS))
+        return list(filter(any, pairs))  # a blank line is no record, and would score a ROUGE of zero
     parquet = import_extra("pyarrow.parquet", "reading Parquet")
     try:
         rows = parquet.read_table(data, columns=list(_COLUMNS)).to_pylist()
