@@ -7,7 +7,7 @@ import logging
 from typing import Any
 
 from ..errors import InputError, SettingsError
-from ..metrics import Continuations, Metrics
+from ..metrics import Metrics
 from ..metrics.choice import OF_PROMPTS, OF_THE_WRITER
 from ..pipeline.hypotheses import read_hypotheses
 from ..pipeline.options import READING
@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..metrics.reading import Continuations
+
     metrics = Metrics.from_flags(args)
     _check_flags(args, metrics)
     # To a model, " boat" is not "boat".

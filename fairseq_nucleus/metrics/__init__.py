@@ -1,7 +1,7 @@
 """Scores of detokenized text. Nothing here knows of decoding."""
 
-from .choice import Continuations, Metrics
+from .choice import Metrics
 from .overlap import ROUGE_VARIANTS, bleu, chrf, rouge
 from .scores import Scores
 
-__all__ = ["ROUGE_VARIANTS", "Continuations", "Metrics", "Scores", "bleu", "chrf", "rouge"]
+__all__ = ["ROUGE_VARIANTS", "Metrics", "Scores", "bleu", "chrf", "rouge"]

@@ -1,48 +1,27 @@
-"""The metrics that a user asked for."""
+"""The metrics that a user asked for. The parsers import this, so numpy and torch load only on use."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import SettingsError
 from ..rules import given, need
-from . import distribution, likelihood, overlap, significance, words
+from . import overlap, words
 from .overlap import ROUGE_VARIANTS
-from .reading import LanguageModel, Reading, Tokens, from_pretrained, hugging_face_model
 from .scores import Scores, Texts
+
+if TYPE_CHECKING:
+    from .reading import Continuations
 
 OVERLAP = ("bleu", "chrf", "rouge")
 OF_WORDS = ("diversity", "length")
 OF_THE_WRITER = ("greedy-ratio", "sr")
 OF_PROMPTS = (*OF_THE_WRITER, "coherence")
 NAMES = (*OVERLAP, *OF_WORDS, *OF_PROMPTS, "mauve")
+MAUVE_MODEL = "openai-community/gpt2-large"  # the library's own default
 _OPTIONS = {"rouge_variant": "rouge", "scorer": "coherence", "mauve_model": "mauve"}
-
-
-@dataclass
-class Continuations:
-    """What outputs need beside their text, if they continue `prompts`."""
-
-    prompts: Texts
-    texts: Texts
-    writer: LanguageModel | None = None
-    tokens: Sequence[tuple[Tokens, Tokens]] | None = None  # the writer's own, where they were kept
-    cpu: bool = False
-
-    @cached_property
-    def by_writer(self) -> list[Reading]:
-        assert self.writer is not None
-        return self._by(self.writer) if self.tokens is None else self.writer.read(self.tokens)
-
-    def by(self, name: str) -> list[Reading]:
-        is_writer = self.writer is not None and name == self.writer.name
-        return self.by_writer if is_writer else self._by(hugging_face_model(name, self.cpu))
-
-    def _by(self, model: LanguageModel) -> list[Reading]:
-        return model.read(list(map(model.tokenize, self.prompts, self.texts)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +29,7 @@ class Metrics:
     names: Sequence[str]
     rouge_variant: str = ROUGE_VARIANTS[0]
     scorer: str = ""
-    mauve_model: str = distribution.FEATURES
+    mauve_model: str = MAUVE_MODEL
 
     @staticmethod
     def add_flags(parser: Any, default: str) -> None:
@@ -58,7 +37,7 @@ class Metrics:
         add("--metrics", nargs="+", choices=NAMES, metavar="NAME", help=f"of {', '.join(NAMES)} (default: {default})")
         add("--rouge-variant", choices=ROUGE_VARIANTS, help=f"default: {ROUGE_VARIANTS[0]}")
         add("--scorer", metavar="MODEL", help="for coherence: a causal model of transformers', or the one that wrote")
-        add("--mauve-model", metavar="MODEL", help=f"gives MAUVE its features (default: {distribution.FEATURES})")
+        add("--mauve-model", metavar="MODEL", help=f"gives MAUVE its features (default: {MAUVE_MODEL})")
 
     @classmethod
     def from_flags(cls, args: Any, continues: bool = False) -> Metrics:
@@ -82,12 +61,14 @@ class Metrics:
 
     def check_available(self, writer: str) -> None:
         """So that a missing library or model shows before hours of decoding."""
+        from . import distribution, reading
+
         Metrics(self.among(*OVERLAP), self.rouge_variant).each(["a"], ["a"])
         if "mauve" in self.names:
             distribution.library()
-            from_pretrained("AutoConfig", self.mauve_model)
+            reading.from_pretrained("AutoConfig", self.mauve_model)
         if self.scorer not in ("", writer):
-            from_pretrained("AutoConfig", self.scorer)
+            reading.from_pretrained("AutoConfig", self.scorer)
 
     def each(self, hypotheses: Texts, references: Texts, context: Continuations | None = None) -> list[Scores]:
         return [self._one(name, hypotheses, references, context) for name in self.names]
@@ -99,8 +80,10 @@ class Metrics:
             return getattr(overlap, name)(hypotheses, references)
         if name in OF_WORDS:
             return getattr(words, name)(hypotheses)
+        from . import distribution, likelihood, reading
+
         if name == "mauve":
-            return distribution.mauve(hypotheses, references, hugging_face_model(self.mauve_model, context.cpu))
+            return distribution.mauve(hypotheses, references, reading.hugging_face_model(self.mauve_model, context.cpu))
         if name == "coherence":
             return likelihood.coherence(context.by(self.scorer), self.scorer)
         measure = likelihood.self_reinforcement if name == "sr" else likelihood.greedy_ratio
@@ -115,6 +98,8 @@ class Metrics:
 
     def p_values(self, baseline: Texts, systems: Sequence[Texts], references: Texts) -> list[dict[str, float]]:
         """For each system, by title, of the metrics that have a test."""
+        from . import significance
+
         parts = [
             significance.by_rouge(self.rouge_variant, baseline, systems, references)
             if name == "rouge"

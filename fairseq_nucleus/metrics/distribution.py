@@ -13,8 +13,6 @@ from ..extras import import_extra
 from .reading import HuggingFaceModel
 from .scores import Scores, Texts
 
-FEATURES = "openai-community/gpt2-large"  # the library's own default
-
 
 def library() -> Any:
     return import_extra("mauve", "MAUVE", "mauve-text")

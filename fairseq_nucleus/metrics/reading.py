@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from .. import devices
 from ..errors import InputError
 from ..extras import import_extra
+from .scores import Texts
 
 TOP = 10
 _BATCH_TOKENS = 1024
@@ -98,6 +100,29 @@ class HuggingFaceModel(LanguageModel):
 
 
 hugging_face_model = cache(HuggingFaceModel)
+
+
+@dataclass
+class Continuations:
+    """What outputs need beside their text, if they continue `prompts`."""
+
+    prompts: Texts
+    texts: Texts
+    writer: LanguageModel | None = None
+    tokens: Sequence[tuple[Tokens, Tokens]] | None = None  # the writer's own, where they were kept
+    cpu: bool = False
+
+    @cached_property
+    def by_writer(self) -> list[Reading]:
+        assert self.writer is not None
+        return self._by(self.writer) if self.tokens is None else self.writer.read(self.tokens)
+
+    def by(self, name: str) -> list[Reading]:
+        is_writer = self.writer is not None and name == self.writer.name
+        return self.by_writer if is_writer else self._by(hugging_face_model(name, self.cpu))
+
+    def _by(self, model: LanguageModel) -> list[Reading]:
+        return model.read(list(map(model.tokenize, self.prompts, self.texts)))
 
 
 def from_pretrained(kind: str, name: str) -> Any:

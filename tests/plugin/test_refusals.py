@@ -11,7 +11,7 @@ NOTHING = "no-data --path no-model.pt"
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--search exact", "--search must be one of p-exact, dynamic-beam, penalty, beam, got 'exact'"),
+        ("--search exact", "--search must be one of p-exact, dynamic-beam, penalty, beam, contrastive, got 'exact'"),
         ("--search p-exact --search-p 0", "--search-p must be in (0, 1], got 0.0"),
         ("--search p-exact --search-p 1.5", "--search-p must be in (0, 1], got 1.5"),
         ("--search p-exact --search-p 0,6", "--search-p must be in (0, 1], got '0,6'"),

@@ -27,9 +27,15 @@ class Examples(NamedTuple):
     references: list[str]
 
 
-def check_data_flags(flags: Namespace, tune_on: Sequence[str], continues: bool, needs_references: bool) -> None:
+def check_data_choice(flags: Namespace) -> None:
+    """Before the model is opened, since its dictionaries may come from the data."""
     if bool(flags.source) == bool(flags.data_bin):
         raise SettingsError("a sweep needs either --source or --data-bin")
+    if flags.data_bin and not Path(flags.data_bin).is_dir():
+        raise InputError(f"--data-bin must be a folder, got {flags.data_bin!r}")
+
+
+def check_data_flags(flags: Namespace, tune_on: Sequence[str], continues: bool, needs_references: bool) -> None:
     if continues:
         need("a model with a source: a language model takes prompts from --source", given(flags, ["data_bin"]))
     else:
@@ -41,8 +47,6 @@ def check_data_flags(flags: Namespace, tune_on: Sequence[str], continues: bool, 
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if flags.data_bin:
         need("--source", given(flags, [*options.SOURCES, "field"]))
-        if not Path(flags.data_bin).is_dir():
-            raise InputError(f"--data-bin must be a folder, got {flags.data_bin!r}")
         if not (flags.reference or tune_on[1:]):
             need("--reference", given(flags, ["reference_field", "encoding"]))
     else:

@@ -17,7 +17,7 @@ from ...pipeline.options import DECODE
 from ...pipeline.scratch import locked
 from ...rules import flag, given, read_keywords
 from . import grid, options
-from .examples import Examples, check_data_flags, read_examples
+from .examples import Examples, check_data_choice, check_data_flags, read_examples
 from .jobs import check_job_flags, run_jobs
 from .plan import Plan
 from .scoring import Scoring
@@ -31,6 +31,7 @@ class Sweep:
     def __init__(self, args: Namespace) -> None:
         flags = self._flags = read_keywords(given(args, options.SWEEP | options.DECODING), DECODE | options.SWEEP)
         check_job_flags(flags)
+        check_data_choice(flags)
         if args.tune_on:
             for other in given(flags, ("wide_limit", "ablation_limit")):
                 raise SettingsError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import NucleusError
-from ...metrics import Continuations
+from ...metrics.reading import Continuations
 from ...pipeline.model_folder import ModelFolder
 from ...pipeline.writer import Writer
 from .store import Cell, CellFolder, Manifest
