@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
+from fairseq_nucleus.experiments.report.findings import Finding
 from fairseq_nucleus.experiments.report.tables import _marked
 from tests.support.commands import nucleus
 
@@ -68,6 +69,11 @@ def test_the_tables_compare_with_beam_5_on_the_same_lines(stored):
     assert wide["Δ BLEU"].startswith(f"{short - bleu(baseline, [0, 2]):+.1f}")
     published = [row["paper's BLEU"] for row in (beam, wide, exact, dynamic)]
     assert published == ["**40.6**", "11.8", "<ins>40.5</ins>", "**40.6**"]
+
+
+def test_the_plotted_length_does_not_blame_a_search_for_its_samples_long_references():
+    found = Finding(None, [{"text": "a b c"}], [{"text": "a b c d"}], ["a b c d e f"], None, None, {})
+    assert (found.relative_length, found.length_ratio) == (0.75, 0.5)
 
 
 def test_the_split_by_rank(stored):

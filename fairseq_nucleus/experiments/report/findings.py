@@ -54,6 +54,11 @@ class Finding:
         return _words(texts_of(self.results)) / max(1, _words(self.references))
 
     @property
+    def relative_length(self) -> float:
+        """Words over beam 5's. Unlike the length ratio, this compares across samples."""
+        return _words(texts_of(self.results)) / max(1, _words(texts_of(self.baseline)))
+
+    @property
     def empty_share(self) -> float:
         return fmean([not result["text"] for result in self.results if result["trace"]] or [0])
 

@@ -54,8 +54,9 @@ def plots(findings: Findings) -> Iterator[Plot]:
     yield Plot(
         "length",
         "Length against width",
-        "A wide search finds short outputs, which a model tends to overrate." + sample,
-        _panels(findings, width, ("words over the references'", lambda found: found.length_ratio), level=1),
+        f"Against {beam} on the same lines. A fall shows a search finding short outputs that the model overrates."
+        + sample,
+        _panels(findings, width, (f"words over {beam}'s", lambda found: found.relative_length), level=1),
     )
     yield Plot(
         "empty",

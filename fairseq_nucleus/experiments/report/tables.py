@@ -84,7 +84,8 @@ def _labels(found: Finding, table: str) -> dict[str, Entry | str]:
 def _difference(found: Finding, metric: str) -> str:
     if found.is_baseline:
         return ""
-    difference, p = f"{found.scores[metric] - found.baseline_scores[metric]:+.1f}", found.p_values.get(metric)
+    difference = f"{found.scores[metric] - found.baseline_scores[metric]:+.1f}".replace("-0.0", "+0.0")
+    p = found.p_values.get(metric)
     return difference if p is None else f"{difference}{'*' * (p < SIGNIFICANT)} (p={p:.3f})"
 
 
