@@ -17,7 +17,7 @@ _FITTED_TOKENS = 100
 class MirostatSampling(SamplingSearch):
     """Top-k sampling, with k steered so that a token's surprise averages `tau` bits.
 
-    Cost: that of top-k sampling, with a wait for the device to learn k.
+    Cost: top-k sampling at the batch's largest k, often a whole sort, with a wait for the device to learn k.
     """
 
     def __init__(self, tgt_dict: Any, tau: float, **common: Any) -> None:
