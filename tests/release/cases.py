@@ -1,0 +1,41 @@
+"""The runs whose results are pinned. Paths are relative to a release's folder."""
+
+NUMBERS = ["one two three", "", "ten", "four five six seven eight", "nine nine", "two", "six one", "eight ten five"]
+SENTENCES = ["The library opens at nine.", "Déjà vu, </s> and 5 € more!", "the tide"]
+INPUTS = {"toy": NUMBERS, "t5": SENTENCES, "bart": SENTENCES, "gpt2": SENTENCES}
+
+DECODES = [
+    ("toy", "--nbest 3"),
+    ("toy", "--search dynamic-beam --search-p 0.9 --lenpen 0.5 --temperature 1.5 --unkpen 1 --nbest 2"),
+    ("toy", "--search p-exact --search-p 0.95 --beam 16 --unnormalized"),
+    ("toy", "--search p-exact --search-scores original --repetition-penalty 1.2 --penalty-window 2"),
+    ("toy", "--search penalty --penalty-target-len 5 --penalty-space logits --no-repeat-ngram-size 2"),
+    ("toy", "--search contrastive --contrastive-alpha 0.3 --max-len-a 1 --max-len-b 2"),
+    ("toy", "--sampling --sampling-topk 3 --beam 2 --seed 4 --max-len-b 9"),
+    ("toy", "--print-alignment --force-bos --max-new-tokens 6"),
+    ("t5", "--search dynamic-beam --source-prefix 'the ' --max-len-b 8"),
+    ("bart", "--search dynamic-beam"),
+    ("bart", "--no-force-bos --max-new-tokens 4 --print-alignment"),
+    ("gpt2", "--search penalty --beam 1 --max-new-tokens 8 --penalty-target-len 6"),
+    ("gpt2", "--search penalty --sampling --sampling-topp 0.9 --max-new-tokens 8"),
+    ("gpt2", "--sampling --sampling-typical 0.8 --max-new-tokens 8"),
+    ("gpt2", "--sampling --sampling-eta 0.01 --max-new-tokens 8"),
+    ("gpt2", "--sampling --sampling-mirostat 3 --max-new-tokens 8"),
+]
+
+# By the name of the output: the model, and the flags of a run that was stopped after its first batch.
+RESUMES = {
+    "toy.jsonl": ("toy", "--search dynamic-beam --search-p 0.9 --lenpen 2 --batch-size 3"),
+    "bart.jsonl": ("bart", "--search p-exact --repetition-penalty 1.1 --batch-size 1"),
+    "t5.jsonl": ("t5", "--sampling --sampling-topk 5 --max-new-tokens 5 --source-prefix 'the ' --batch-size 1"),
+}
+
+TRACE = "--search p-exact --search-p 0.9 --beam 8 --unnormalized"
+
+# The last shard of each cell is then taken away.
+SWEEP = (
+    "--grid search=p-exact,dynamic-beam search-p=0.9 unnormalized=true "
+    "--grid search=contrastive contrastive-alpha=0.2 repetition-penalty=1.1 "
+    "--grid sampling=true sampling-topk=3 max-new-tokens=9 --grid sampling=true sampling-eta=0.01 force-bos=true "
+    "--shard-size 4 --min-len 0"
+)

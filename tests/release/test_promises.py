@@ -1,0 +1,125 @@
+"""A program written against a release keeps working, and what was stored with it opens whole."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.release import cases, record, surface
+from tests.support.commands import ROOT, nucleus
+from tests.support.sweeps import cell_folders, outputs, summary
+
+RELEASE = Path(__file__).with_name("99d8873")
+OFFERED = json.loads((RELEASE / "surface.json").read_text())
+DECODES = json.loads((RELEASE / "decodes.json").read_text())
+BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "stored"))
+
+
+def assert_callable_as(now, before):
+    """Every call that `before` allowed is allowed, and means the same."""
+    if before is None:
+        return
+    positional = [parameter for parameter in before if parameter[1] in BY_POSITION]
+    assert now[: len(positional)] == positional
+    assert all(parameter in now for parameter in before if parameter[1] == "KEYWORD_ONLY")
+    assert {kind for _, kind, _ in before if kind.startswith("VAR")} <= {kind for _, kind, _ in now}
+    assert all(
+        default is not None or kind.startswith("VAR") or [name, kind, None] in before for name, kind, default in now
+    )
+
+
+def assert_kept(now, before):
+    """`now` may have more keys, and its scores may differ by rounding."""
+    if isinstance(before, dict):
+        for key, value in before.items():
+            assert_kept(now[key], value)
+    elif isinstance(before, list):
+        for pair in zip(now, before, strict=True):
+            assert_kept(*pair)
+    else:
+        assert now == (pytest.approx(before, abs=1e-3) if isinstance(before, float) else before)
+
+
+@pytest.mark.parametrize("path", OFFERED["names"])
+def test_every_name_and_argument_stays(path):
+    now, before = surface.describe(path), OFFERED["names"][path]
+    assert path in surface.offered_names()
+    assert_callable_as(now["parameters"], before["parameters"])
+    for name, parameters in before["members"].items():
+        assert_callable_as(now["members"][name], parameters)
+
+
+@pytest.mark.parametrize("command", OFFERED["flags"])
+def test_every_flag_stays(command):
+    assert set(OFFERED["flags"][command]) <= set(surface.flags_of(command))
+
+
+def test_every_extra_stays():
+    extras = (ROOT / "setup.cfg").read_text().split("[options.extras_require]")[1].split("\n[")[0]
+    assert {"bench", "dev", "experiments", "mauve"} <= set(re.findall(r"(?m)^(\w+) =", extras))
+
+
+def test_every_documented_keyword_of_the_generator_stays():
+    from fairseq_nucleus import NucleusGenerator
+    from tests.support.tables import TableModel
+
+    model = TableModel.random(0)
+    lengths = {"max_len_a": 1, "max_len_b": 7, "min_len": 2, "normalize_scores": True, "len_penalty": 0.5}
+    scores = {"unk_penalty": 3, "temperature": 2, "no_repeat_ngram_size": 4, "lm_model": model, "lm_weight": 0.25}
+    ours = {"nbest": 2, "print_alignment": None, "force_bos": True, "int8": False, "max_rows": 9, "trace": None}
+    tasks = {"search_strategy": None, "eos": 5, "symbols_to_strip_from_output": [6]}
+    generator = NucleusGenerator([model], model.words, beam_size=3, **lengths, **scores, **ours, **tasks)
+    assert generator.symbols_to_strip_from_output == {5, 6}
+    assert generator.signature.startswith(
+        "search:beam|beam:3|nbest:2|rerank:lenpen=0.5|min-len:2|max-len:1x+7|temperature:2|unkpen:3|no-repeat:4|"
+        "lm-weight:0.25|force-bos:yes|precision:float32|"
+    )
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize(("model", "flags"), cases.DECODES)
+def test_its_model_folders_give_the_same_text_scores_and_signatures(model, flags):
+    assert_kept(record.decode(model, flags, Path("out")), DECODES[f"{model} {flags}"])
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("output", cases.RESUMES)
+def test_its_unfinished_runs_resume(output):
+    model, flags = cases.RESUMES[output]
+    result = nucleus("decode", model, "-i", f"{model}.txt", "--cpu --output-format jsonl -o", output, flags)
+    assert re.search(r"resuming after [13] lines", result.text), result.text
+    records = [json.loads(line) for line in Path(output).read_text("utf-8").splitlines()]
+    assert_kept(records, DECODES[f"{model} {flags}"]["records"])
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_trace_has_its_fields_and_values():
+    record.decode("toy", f"{cases.TRACE} --search-trace new.jsonl", Path("out"))
+    now, before = (list(map(json.loads, Path(name).read_text().splitlines())) for name in ("new.jsonl", "trace.jsonl"))
+    assert_kept(now, before)
+
+
+@pytest.mark.usefixtures("stored")
+def test_its_sweep_reports_whole():
+    assert nucleus("report sweep").status == 0
+    assert set(Path("report.md").read_text().splitlines()) <= set(
+        Path("sweep/report/report.md").read_text().splitlines()
+    )
+
+
+@pytest.mark.usefixtures("stored")
+def test_its_unfinished_sweep_decodes_only_the_rest():
+    whole, unfinished = Path("sweep"), Path("unfinished-sweep")
+    table = record.sweep("unfinished-sweep --dry-run").table()
+    assert {name: row["to decode"] for name, row in table.items()} == dict.fromkeys(cell_folders(whole), "4")
+    assert record.sweep(unfinished).status == 0
+    assert outputs(unfinished) == outputs(whole)
+    for name in outputs(whole):
+        assert_kept(summary(unfinished, name), summary(whole, name) | {"seconds": summary(unfinished, name)["seconds"]})
