@@ -1,20 +1,37 @@
 """p-exact search, dynamic beam search and penalty decoding for fairseq.
 
-Importing this package, as `--user-dir` does, adds `--search` and its companions to fairseq.
+Importing this package, as `--user-dir` does, adds `--search` and its companions to fairseq, whichever of the two is
+imported first. It imports neither fairseq nor torch by itself.
 """
 
-import logging
 from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from .errors import INSTALL_FAIRSEQ, NucleusError
+from .plugin.on_import import install_with_fairseq
+from .settings.option import Option
 from .version import __version__
+
+if TYPE_CHECKING:
+    from .decoding.text_decoder import TextDecoder, decode
+    from .generator import NucleusGenerator
+    from .search import (
+        BeamSearch,
+        DynamicBeamSearch,
+        Penalty,
+        PenaltySearch,
+        PExactSearch,
+        SamplingSearch,
+        register_search,
+    )
 
 __all__ = [
     "BeamSearch",
     "DynamicBeamSearch",
     "NucleusError",
     "NucleusGenerator",
+    "Option",
     "PExactSearch",
     "Penalty",
     "PenaltySearch",
@@ -22,24 +39,23 @@ __all__ = [
     "TextDecoder",
     "__version__",
     "decode",
+    "register_search",
 ]
-
-if find_spec("fairseq") is not None:
-    # Importing fairseq would otherwise start each of our commands with advice to install tensorboardX.
-    logging.getLogger("fairseq.tasks.text_to_speech").addFilter(lambda record: "tensorboardX" not in str(record.msg))
-
-    from . import models, plugin  # noqa: F401  (importing models registers the architectures)
-    from .generator import NucleusGenerator
-    from .search import BeamSearch, DynamicBeamSearch, Penalty, PenaltySearch, PExactSearch, SamplingSearch
-
-    plugin.install()
+# In the order of their cost: --user-dir must not need the tokenizers' libraries.
+_HOMES = (".search", ".generator", ".text_decoder")
+_SUBPACKAGES = ("baselines", "decoders", "generator", "metrics", "models", "search")
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(name)
+    if name not in (*__all__, *_SUBPACKAGES):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _SUBPACKAGES:
+        return import_module(f".{name}", __name__)
     # Without fairseq the package still imports, so that `fairseq-nucleus` can say what is missing.
     if find_spec("fairseq") is None:
         raise ImportError(INSTALL_FAIRSEQ)
-    # These load on first use, since --user-dir must not need the tokenizers' libraries.
-    return getattr(import_module(".text_decoder", __name__), name)
+    homes = (import_module(home, __name__) for home in _HOMES)
+    return next(getattr(home, name) for home in homes if name in home.__all__)
+
+
+install_with_fairseq()

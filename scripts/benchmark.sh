@@ -5,4 +5,4 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 use_python bench
-exec "$PYTHON" -m fairseq_nucleus.experiments.benchmark "$@"
+exec "$PYTHON" -m nucleus_scripts.benchmark "$@"

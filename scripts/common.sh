@@ -25,5 +25,5 @@ use_python() {
   fi
   "$PYTHON" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("fairseq"))' ||
     fail "$PYTHON has no fairseq. Install it with: pip install --no-deps fairseq==0.12.2"
-  export PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH}
+  export PYTHONPATH=$ROOT:$ROOT/scripts${PYTHONPATH:+:$PYTHONPATH}
 }

@@ -10,4 +10,4 @@ show_help_if_asked "$@"
 
 # shellcheck disable=SC2119  # no extras
 use_python
-exec "$PYTHON" -m fairseq_nucleus.experiments.demo "${1:-$ROOT/runs/demo}"
+exec "$PYTHON" -m nucleus_scripts.demo "${1:-$ROOT/runs/demo}"

@@ -30,12 +30,12 @@ read_flags() {
 
 # Leaves in `model` something that fairseq-nucleus can open. The argument is the default.
 fetch_model() {
-  model=$("$PYTHON" -m fairseq_nucleus.experiments.tasks model "$work" --model "${model:-$1}")
+  model=$("$PYTHON" -m nucleus_scripts.tasks model "$work" --model "${model:-$1}")
 }
 
 # Writes the task's text to $work/text.
 prepare_text() {
-  "$PYTHON" -m fairseq_nucleus.experiments.tasks "$1" "$work" --model "$model" --data "$data"
+  "$PYTHON" -m nucleus_scripts.tasks "$1" "$work" --model "$model" --data "$data"
 }
 
 # sweep_and_report TASK FLAG... runs each cell of the grid as `fairseq-generate --user-dir`.

@@ -30,7 +30,8 @@ def test_the_wheel_asks_for_fairseq_then_works_from_any_folder(wheel, trained, t
     assert run(command, "import a b").refusal().endswith("pip install --no-deps fairseq==0.12.2")
     installed = Path(run(command, "path").last_line)
     assert installed.is_relative_to(environment)
-    assert (installed / "experiments/demo_pairs.tsv").exists()
+    assert all((installed / name).exists() for name in ("py.typed", "report/page.html", "report/nucleus_paper.tsv"))
+    assert not list(environment.rglob("*benchmark*"))
 
     # A folder named in a .pth file has its own .pth files ignored, so only the wheel's hook can act.
     (installed.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")

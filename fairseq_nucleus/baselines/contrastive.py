@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -22,28 +22,13 @@ from ..generator.passes import Outcome
 from ..generator.pool import Extensions, Prefixes
 from ..rows import Rows
 from ..search import BeamSearch, Frontier
-from ..settings import DEFAULT_CONTRASTIVE_ALPHA, check, check_contrastive
+from ..search.registration import register_search
+from ..settings.generator import GeneratorSettings
+from ..settings.option import Option
 
-
-class ContrastiveSearch(BeamSearch):
-    """Of the `beam` likeliest tokens, takes the best by (1 - alpha) * probability - alpha * likeness.
-
-    A token's likeness is the highest cosine between its last hidden state and an earlier token's.
-
-    Cost: `beam` decoder rows at every step, of which one goes through the output layer.
-    """
-
-    name = "contrastive"
-
-    def __init__(self, tgt_dict: Any, alpha: float = DEFAULT_CONTRASTIVE_ALPHA, **common: Any) -> None:
-        super().__init__(tgt_dict, **common)
-        self.alpha = check("contrastive_alpha", alpha)
-
-    def choose(self, frontier: Frontier, cap: int) -> Any:
-        raise SettingsError("ContrastiveSearch runs in ContrastiveGenerator only")
-
-    def signature(self) -> dict[str, Any]:
-        return {"contrastive-alpha": self.alpha}
+Alpha = Annotated[
+    float, Option("how much to shun tokens like earlier ones", at_least=0, at_most=1, flag="--contrastive-alpha")
+]
 
 
 class ContrastiveGenerator(NucleusGenerator):
@@ -53,7 +38,6 @@ class ContrastiveGenerator(NucleusGenerator):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        check_contrastive(self.settings)
         first, *others = self._decoder().decoders
         if others or not isinstance(first, FastDecoder):
             raise SettingsError("--search contrastive needs the hidden states of one model, on the fast path")
@@ -110,6 +94,30 @@ class ContrastiveGenerator(NucleusGenerator):
                 features, state = state.features[winners], state.select(winners, rows, keep_original=False)
                 past, unused = past[rows.tensor(goes_on)], unused[rows.tensor(goes_on)]
         return outcomes
+
+
+@register_search("contrastive")
+class ContrastiveSearch(BeamSearch):
+    """Of the `beam` likeliest tokens, takes the best by (1 - alpha) * probability - alpha * likeness.
+
+    A token's likeness is the highest cosine between its last hidden state and an earlier token's.
+
+    Cost: `beam` decoder rows at every step, of which one goes through the output layer.
+    """
+
+    generator_class = ContrastiveGenerator
+
+    def __init__(self, tgt_dict: Any, alpha: Alpha = 0.5, **common: Any) -> None:
+        super().__init__(tgt_dict, **common)
+        self.alpha = alpha
+
+    def choose(self, frontier: Frontier, cap: int) -> Any:
+        raise SettingsError("ContrastiveSearch runs in ContrastiveGenerator only")
+
+    @classmethod
+    def check_settings(cls, settings: GeneratorSettings) -> None:
+        if settings.nbest > 1:
+            raise SettingsError(f"--search contrastive gives one hypothesis, got --nbest {settings.nbest}")
 
 
 def _prompt_features(state: FastState) -> tuple[Tensor, Tensor]:

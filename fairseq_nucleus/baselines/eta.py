@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from ..search import Frontier, SamplingSearch
-from ..settings import check
+from ..search.registration import register_search
+from ..settings.option import Option
+
+Epsilon = Annotated[float, Option("its epsilon", above=0, below=1, flag="--sampling-eta", label="eta")]
 
 
+@register_search("eta", sampling="only")
 class EtaSampling(SamplingSearch):
     """Draws from the tokens with a probability of at least min(epsilon, sqrt(epsilon) * exp(-entropy)).
 
     Cost: a few passes over each row's vocabulary.
     """
 
-    def __init__(self, tgt_dict: Any, epsilon: float, **common: Any) -> None:
+    def __init__(self, tgt_dict: Any, epsilon: Epsilon, **common: Any) -> None:
         super().__init__(tgt_dict, **common)
-        self.epsilon = check("sampling_eta", epsilon)
+        self.epsilon = epsilon
 
     def truncate(self, frontier: Frontier) -> Tensor:
         # The best token has at least exp(-entropy), so it always stays.
         floor = (math.log(self.epsilon) / 2 - frontier.entropy).clamp_(max=math.log(self.epsilon)) + frontier.log_mass
         return frontier.lprobs.masked_fill(frontier.lprobs < floor[:, None], -math.inf)
-
-    def signature(self) -> dict[str, Any]:
-        return {"eta": self.epsilon}

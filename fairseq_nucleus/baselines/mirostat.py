@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from ..search import Frontier, SamplingSearch
-from ..settings import check
+from ..search.registration import register_search
+from ..settings.option import Option
+
+Tau = Annotated[
+    float, Option("the bits of surprise to aim at for a token", above=0, flag="--sampling-mirostat", label="mirostat")
+]
 
 _FITTED_TOKENS = 100
 
 
+@register_search("mirostat", sampling="only")
 class MirostatSampling(SamplingSearch):
     """Top-k sampling, with k steered so that a token's surprise averages `tau` bits.
 
     Cost: top-k sampling at the batch's largest k, often a whole sort, with a wait for the device to learn k.
     """
 
-    def __init__(self, tgt_dict: Any, tau: float, **common: Any) -> None:
+    def __init__(self, tgt_dict: Any, tau: Tau, **common: Any) -> None:
         super().__init__(tgt_dict, **common)
-        self.tau = check("sampling_mirostat", tau)
+        self.tau = tau
 
     def truncate(self, frontier: Frontier) -> Tensor:
         vocab = frontier.lprobs.shape[1]
@@ -33,9 +39,6 @@ class MirostatSampling(SamplingSearch):
         k = (excess * 2**most_surprise / (1 - vocab**-excess)) ** (1 / exponent)
         sizes = k.nan_to_num(nan=1).round().clamp(1, vocab).long()
         return self.keep_best(frontier, sizes, int(sizes.max()))
-
-    def signature(self) -> dict[str, Any]:
-        return {"mirostat": self.tau}
 
 
 def _zipf_exponent(ranked: Tensor) -> Tensor:

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from ..search import Frontier, SamplingSearch
 from ..search.nucleus import nucleus_size
-from ..settings import check
+from ..search.registration import register_search
+from ..settings.option import Option
+
+Mass = Annotated[
+    float,
+    Option("the mass of the locally typical tokens", above=0, at_most=1, flag="--sampling-typical", label="typical"),
+]
 
 
+@register_search("typical", sampling="only")
 class TypicalSampling(SamplingSearch):
     """Draws from the fewest tokens that hold `mass`, taking first those whose surprise is nearest the entropy.
 
     Cost: a sort of the vocabulary for each row.
     """
 
-    def __init__(self, tgt_dict: Any, mass: float, **common: Any) -> None:
+    def __init__(self, tgt_dict: Any, mass: Mass, **common: Any) -> None:
         super().__init__(tgt_dict, **common)
-        self.mass = check("sampling_typical", mass)
+        self.mass = mass
 
     def truncate(self, frontier: Frontier) -> Tensor:
         if self.mass == 1:
@@ -30,6 +37,3 @@ class TypicalSampling(SamplingSearch):
         size = nucleus_size(frontier.lprobs.gather(1, order), frontier.log_mass, self.mass)
         farthest = ranked.gather(1, size.clamp_(max=ranked.shape[1])[:, None] - 1)
         return frontier.lprobs.masked_fill(distance > farthest, -math.inf)
-
-    def signature(self) -> dict[str, Any]:
-        return {"typical": self.mass}

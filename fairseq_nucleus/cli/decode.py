@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import logging
 
-from ..pipeline import options
-from ..pipeline.text import STANDARD_STREAM
-from ..rules import add_flags, given
-from .prepare import add_model_and_input_flags
+from ..files.text import STANDARD_STREAM
+from ..settings.decode import DecodeSettings
+from ..settings.flags import add_flags
+from .prepare import add_model_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,16 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", default=STANDARD_STREAM, metavar="FILE", help="default: standard output, which cannot resume"
     )
-    add_flags(parser, "decoding (the model's own settings are the defaults)", options.SEARCHING)
-    add_flags(parser, "running", options.RUNNING)
-    add_model_and_input_flags(parser)
+    add_model_argument(parser)
+    add_flags(parser, DecodeSettings.sections())
 
 
 def run(args: argparse.Namespace) -> None:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from ..text_decoder import decode
+    from ..decoding.text_decoder import decode
 
     logging.getLogger("fairseq_nucleus").setLevel(logging.WARNING if args.quiet else logging.INFO)
     with logging_redirect_tqdm():
-        decode(args.model, args.input, args.output, **given(args, options.DECODE))
+        decode(args.model, args.input, args.output, **DecodeSettings.pick(vars(args)).explicit())

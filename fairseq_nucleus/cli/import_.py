@@ -16,15 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..checkpoints.model_folder import ModelFolder
     from ..importers import import_model
-    from ..pipeline.model_folder import ModelFolder
 
     import_model(args.name, args.dest)
     model, folder = ModelFolder(args.dest), shlex.quote(str(args.dest))
-    search = "--search penalty --beam 1" if model.continues else "--search dynamic-beam"
+    search = "--search penalty --beam 1" if model.conventions.continues else "--search dynamic-beam"
     print(f"Wrote {args.dest}. To decode with the model's own settings:")
     print(f"  fairseq-nucleus decode {folder} -i input.txt -o output.txt {search}")
-    if model.continues:
+    if model.conventions.continues:
         flags = ["--task", "language_modeling", "--user-dir", str(USER_DIR), *model.generate_flags()]
         print(f"Or, through fairseq-interactive:\n  fairseq-interactive {folder} {shlex.join(flags)} {search}")
     else:

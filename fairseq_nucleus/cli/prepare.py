@@ -5,16 +5,15 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..pipeline import options
-from ..pipeline.text import TextFile, read_pairs
-from ..rules import add_flags, given, read_keywords
+from ..files.text import TextFile, read_pairs
+from ..settings.flags import add_flags
+from ..settings.model import ModelSettings
+from ..settings.text import ReadingSettings, SourceSettings
 from .path import generate_command
 
 
-def add_model_and_input_flags(parser: argparse.ArgumentParser) -> None:
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a fairseq model folder, or a Hugging Face name or folder")
-    add_flags(parser, "input", options.READING | options.SOURCES)
-    add_flags(parser, "model", options.MODEL, {"source_lang": "-s", "target_lang": "-t"})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,25 +22,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", metavar="FILE", help="the references, if there are any")
     parser.add_argument("--target-field", help="the key of the references, in --target or else in --source")
     parser.add_argument("--dest", type=Path, required=True, metavar="FOLDER", help="the data folder to write")
-    add_model_and_input_flags(parser)
+    add_model_argument(parser)
+    add_flags(parser, [*ReadingSettings.sections(), *SourceSettings.sections(), *ModelSettings.sections()])
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..checkpoints.model_folder import ModelFolder
+    from ..decoding.prepare import prepare
     from ..importers import locate_model
-    from ..pipeline.model_folder import ModelFolder
-    from ..pipeline.prepare import prepare
 
-    asked = read_keywords(given(args, options.SOURCES), options.SOURCES)
-    sources = TextFile(args.source, args.encoding, args.field)
+    reading, asked = ReadingSettings.pick(vars(args)), SourceSettings.pick(vars(args))
+    sources = TextFile(args.source, reading.encoding, reading.field)
     has_references = args.target or args.target_field
     references = has_references and TextFile(
-        args.target or args.source, args.encoding, args.target_field, "--target-field"
+        args.target or args.source, reading.encoding, args.target_field, "--target-field"
     )
-    model = ModelFolder(locate_model(args.model), **given(args, options.MODEL))
+    model = ModelFolder(locate_model(args.model), ModelSettings.pick(vars(args)))
     examples = read_pairs(sources, references) if references else zip(sources)
-    counts = prepare(model, examples, args.dest, **given(asked, options.SOURCES))
+    counts = prepare(model, examples, args.dest, asked)
     print(f"Wrote {counts.lines:,} lines to {args.dest}.")
-    if args.truncate:
+    if asked.truncate:
         print(f"Sources truncated: {counts.truncated:,}.")
     if counts.blank:
         print(f"Blank sources: {counts.blank:,}. They keep their ids, and the model will make up an output for each.")

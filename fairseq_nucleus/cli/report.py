@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..experiments.report.published import TASKS
+from ..report.published import TASKS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..experiments.report.write import write_report
+    from ..report.write import write_report
 
     out = args.out or args.sweep / "report"
     write_report(args.sweep, out, args.published, args.note)

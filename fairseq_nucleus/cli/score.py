@@ -7,12 +7,13 @@ import logging
 from typing import Any
 
 from ..errors import InputError, SettingsError
+from ..files.hypotheses import read_hypotheses
+from ..files.text import STANDARD_STREAM, TextFile, read_pairs
 from ..metrics import Metrics
-from ..metrics.choice import OF_PROMPTS, OF_THE_WRITER
-from ..pipeline.hypotheses import read_hypotheses
-from ..pipeline.options import READING
-from ..pipeline.text import STANDARD_STREAM, TextFile, read_pairs
-from ..rules import add_flags, flag, given, need
+from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL
+from ..settings.flags import add_flags
+from ..settings.option import flag, need
+from ..settings.text import ReadingSettings
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -26,22 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="the language model that wrote the outputs, for greedy-ratio and sr")
     parser.add_argument("--cpu", action="store_true", help="run the metrics' models there, even if there is a GPU")
     Metrics.add_flags(parser, "bleu chrf")
-    add_flags(parser, "input", READING)
+    add_flags(parser, ReadingSettings.sections())
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..metrics.reading import Continuations
-
-    metrics = Metrics.from_flags(args)
+    metrics, reading = Metrics.from_flags(args), ReadingSettings.pick(vars(args))
     _check_flags(args, metrics)
     # To a model, " boat" is not "boat".
-    system = TextFile(args.input, args.encoding, args.field, keeps_spaces=bool(metrics.of_models))
+    system = TextFile(args.input, reading.encoding, reading.field, keeps_spaces=bool(metrics.of_models))
     hypotheses = read_hypotheses(list(system), system.name)
 
     def beside(name: str, keeps_spaces: bool = False) -> list[str]:
         if (path := getattr(args, name)) is None:
             return []
-        file = TextFile(path, args.encoding, getattr(args, f"{name}_field"), f"--{name}-field", keeps_spaces)
+        file = TextFile(path, reading.encoding, getattr(args, f"{name}_field"), f"--{name}-field", keeps_spaces)
         return [line for _, line in read_pairs(system, file, hypotheses)]
 
     references, prompts = beside("reference", system.keeps_spaces), beside("prompt")
@@ -49,27 +48,36 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"cannot score {system.name}, which has no lines")
     if split := sum("\u2581" in text or "@@ " in text for text in hypotheses):
         logger.warning(f"{split:,} outputs still hold subword marks: was fairseq-generate given --post-process?")
-    context = Continuations(prompts, hypotheses, args.model and _writer(args), cpu=args.cpu)
+    context = _continuations(args, prompts, hypotheses) if metrics.of_models else None
     for scores in metrics.each(hypotheses, references, context):
         for title, score in scores.items():
             print(f"{title} = {score:.2f}  {scores.signature}")
 
 
 def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
-    of_writer = metrics.among(*OF_THE_WRITER, *["coherence"] * (args.scorer == args.model))
+    of_model = metrics.among(*OF_THE_MODEL)
+    if args.scorer == args.model:
+        of_model += metrics.among("coherence")
     for name, users in (
         ("reference", metrics.of_references),
         ("prompt", metrics.among(*OF_PROMPTS)),
-        ("model", of_writer),
+        ("model", of_model),
     ):
         if users and getattr(args, name) is None:
             raise SettingsError(f"--metrics {users[0]} needs {flag(name)}")
-        need("a metric that uses it", {} if users else given(args, [name, f"{name}_field"]))
+        for stray in () if users else (name, f"{name}_field"):
+            if (value := getattr(args, stray, None)) is not None:
+                need("a metric that uses it", {stray: value})
 
 
-def _writer(args: argparse.Namespace) -> Any:
+def _continuations(args: argparse.Namespace, prompts: list[str], texts: list[str]) -> Any:
+    from ..metrics.reading import Continuations
+
+    if args.model is None:
+        return Continuations(prompts, texts, cpu=args.cpu)
+    from ..checkpoints.model_folder import ModelFolder
+    from ..decoding.language_model import FolderModel
     from ..importers import locate_model
-    from ..pipeline.model_folder import ModelFolder
-    from ..pipeline.writer import Writer
 
-    return Writer(args.model, ModelFolder(locate_model(args.model)), args.cpu)
+    model = FolderModel(args.model, ModelFolder(locate_model(args.model)), args.cpu)
+    return Continuations(prompts, texts, model, cpu=args.cpu)

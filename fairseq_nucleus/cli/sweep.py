@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from ..experiments.sweep import options
 from ..metrics import Metrics
-from ..rules import add_flags
-from .prepare import add_model_and_input_flags
+from ..settings.flags import add_flags
+from ..settings.sweep import SweepSettings
+from .prepare import add_model_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,17 +36,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "search's best cell on the test set",
     )
     Metrics.add_flags(parser, "bleu chrf; for a language model, diversity length greedy-ratio sr")
-    add_flags(parser, "test set", options.DATA)
-    add_flags(parser, "cells (a setting given here holds for all)", options.CELLS | options.SEARCHING)
-    add_flags(parser, "running", options.WORKERS | options.RUNNING)
-    add_flags(parser, "with --slurm", options.SLURM)
-    add_model_and_input_flags(parser)
+    add_model_argument(parser)
+    add_flags(parser, SweepSettings.sections())
 
 
 def run(args: argparse.Namespace) -> None:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from ..experiments.sweep.run import Sweep
+    from ..sweep.run import Sweep
 
     with logging_redirect_tqdm():
-        Sweep(args).run(args.out)
+        sweep = Sweep(
+            args.model, SweepSettings.pick(vars(args)), args.grid, args.tune_on, partial(Metrics.from_flags, args)
+        )
+        sweep.run(args.out)

@@ -14,6 +14,7 @@ from fairseq.modules import MultiheadAttention, gelu_accurate
 from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, TransformerEncoderLayerBase
 from torch import Tensor, nn
 
+from ..conventions import SpecialTokens
 from .layout import AttentionLayout, FeedForwardLayout, LayerLayout, StackLayout, TransformerLayout
 
 _NORMALIZE = ("get_normalized_probs", "get_normalized_probs_scriptable")
@@ -52,7 +53,7 @@ def layout_of(model: Any) -> TransformerLayout:
     except Unsupported:
         encoder = None
     output = linear(decoder.output_projection) if decoder.adaptive_softmax is None else None
-    stack, absent = _decoder(decoder, hasattr(model, "encoder")), tuple(getattr(model, "absent_tokens", ()))
+    stack, absent = _decoder(decoder, hasattr(model, "encoder")), SpecialTokens.of(model).absent
     return TransformerLayout(stack, encoder, output, decoder.padding_idx, absent)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from ..conventions import SpecialTokens
 from ..rows import Rows
 
 Source = dict[str, Any]  # a batch's "net_input". With "is_prompt", its left-padded tokens are a language model's.
@@ -66,7 +67,7 @@ def from_logits(logits: Tensor, temperature: float, with_offset: bool) -> Predic
 def from_model(model: Any, output: Tensor, extra: Any, temperature: float, with_offset: bool) -> Prediction:
     """Normalize a decoder's `output` [R, 1, ...] as the model itself does, adaptive softmax included."""
     output = output / temperature
-    for token in getattr(model, "absent_tokens", ()):
+    for token in SpecialTokens.of(model).absent:
         output[..., token] = -torch.inf
     lprobs = model.get_normalized_probs((output, extra), log_probs=True, sample=None)[:, -1].float()
     lprobs = lprobs.masked_fill(lprobs.amax(1, keepdim=True).isnan(), torch.nan)

@@ -59,3 +59,17 @@ def _attention(model: Any, previous: Tensor, encoded: Any) -> Tensor:
             f"--print-alignment and --replace-unk need source attention, which {type(model).__name__} does not give"
         )
     return weights.float()
+
+
+def replace_unknowns(
+    tokens: Any, source: list[str], alignment: Any, replacements: dict[str, str], dictionary: Any, ignored: Any
+) -> str:
+    """The symbols of `tokens`, with the aligned source symbol, or its replacement, for each <unk>."""
+    aligned = {target: source[place] for place, target in alignment if place < len(source)}
+    words = []
+    for place, token in enumerate(tokens):
+        if token == dictionary.unk() and place in aligned:
+            words.append(replacements.get(aligned[place], aligned[place]))
+        else:
+            words.append(dictionary.string(token[None], extra_symbols_to_ignore=ignored))
+    return " ".join(filter(None, words))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..rows import Rows
-from ..settings import GeneratorSettings
+from ..settings.generator import GeneratorSettings
 from .batch import Batch
 
 

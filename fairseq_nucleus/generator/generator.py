@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from torch import Tensor
 from .. import devices
 from ..decoders import decoder_for
 from ..errors import DecodingError, InputError, SettingsError
-from ..search import BeamSearch, SamplingSearch
-from ..settings import GeneratorSettings, check_int8, check_logits_space, check_sampling
-from . import passes, report
+from ..search import BeamSearch
+from ..settings.generator import GeneratorSettings
+from . import passes
 from .alignment import add_alignments
 from .allowed import AllowedTokens
 from .batch import Batch, ContentSeeds, main_input, namer_for, source_lengths, with_bos
@@ -25,6 +26,9 @@ from .ensemble import Ensemble
 from .ledger import Hypothesis, Policy
 from .loop import Loop
 from .prompts import as_prompts, has_start_symbol
+from .signature import signature
+from .totals import Totals
+from .trace import trace_record, write_trace
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -39,7 +43,7 @@ class NucleusGenerator:
     Args:
         models: one model, or several as an ensemble.
         search_strategy: one of this package's searches; beam search by default.
-        settings: any of `GeneratorSettings`, such as `beam_size`, `nbest` and `normalize_scores`.
+        keywords: any field of `GeneratorSettings`, such as `beam_size` and `nbest`. They overrule `settings`.
     """
 
     def __init__(
@@ -51,45 +55,51 @@ class NucleusGenerator:
         eos: int | None = None,
         symbols_to_strip_from_output: Iterable[int] | None = None,
         lm_model: Any = None,
-        **settings: Any,
+        normalize_scores: bool | None = None,
+        settings: GeneratorSettings | None = None,
+        **keywords: Any,
     ) -> None:
-        self.settings = GeneratorSettings(**settings)
+        if normalize_scores is not None:
+            keywords["unnormalized"] = not normalize_scores
+        if lm_model is None:
+            keywords["lm_weight"] = 0.0
+        self.settings = replace(settings or GeneratorSettings(lm_weight=1.0), **keywords)  # fairseq's default weight
+        self.settings.check()
         self.models = list(models)
         self.tgt_dict = tgt_dict
         self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores
         self.search = _own_search(search_strategy, tgt_dict)
         self.eos = self.search.eos if eos is None else eos
         self.symbols_to_strip_from_output = {self.eos, *(symbols_to_strip_from_output or ())}
-        self.lm_weight = 0.0 if lm_model is None else self.settings.lm_weight
+        self.lm_weight = self.settings.lm_weight
         self._all_models = [*self.models, lm_model] if self.lm_weight else self.models
         self._reads_start = has_start_symbol(self._all_models)
         self.cap = self.settings.beam_size
         if type(self.search) is BeamSearch:
             self.cap = min(self.cap, self.vocab_size - 1)  # as fairseq's beam search does
-        self.totals = report.Totals()
-        self._policy = Policy.of(self.search, self.settings, self.lm_weight)
+        self.totals = Totals()
+        self._policy = Policy.of(self.search, self.settings)
         self._content_seeds = ContentSeeds(tgt_dict.pad())
         self._max_sentences = sys.maxsize  # both shrink when memory runs out
         self._max_rows = self.settings.max_rows or sys.maxsize
         self._widest_alone = 0
 
-        if isinstance(self.search, SamplingSearch):
-            check_sampling(self.cap, self.settings.nbest)
-        if self.search.penalty is not None and self.search.penalty.space == "logits":
-            check_logits_space(len(self.models), bool(self.lm_weight))
+        self.search.check_settings(self.settings)
+        if self.search.penalty is not None:
+            self.search.penalty.check_models(len(self.models), bool(self.lm_weight))
         for model in self._all_models:
             if model.training:
                 model.eval()
         logger.info(self.signature + self._proof_note())
         logger.info(f"decoding on the {self._decoder().description}")
         if self.settings.trace is not None:
-            report.write_trace(self.settings.trace, [], append=False)
+            write_trace(self.settings.trace, [], append=False)
 
     @property
     def signature(self) -> str:
         """The settings in force, the precision and the version, on one line."""
         precision = "int8" if self.settings.int8 else str(self._weight.dtype).removeprefix("torch.")
-        return report.signature(self.search, self.settings, self.cap, self.lm_weight, precision)
+        return signature(self.search, self.settings, self.cap, precision)
 
     @torch.no_grad()
     def generate(
@@ -116,7 +126,7 @@ class NucleusGenerator:
         if self.settings.print_alignment:
             add_alignments(self.models, batch, results, self.settings.print_alignment, self.tgt_dict.pad(), self.eos)
         if self.settings.trace is not None:
-            report.write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
+            write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
         return results
 
     def log_totals(self) -> None:
@@ -127,7 +137,7 @@ class NucleusGenerator:
                 f"one sentence needed {self._widest_alone} rows at once, above --search-max-rows "
                 f"{self.settings.max_rows}: a sentence is never split, so only a lower --beam bounds it"
             )
-        self.totals, self._widest_alone = report.Totals(), 0
+        self.totals, self._widest_alone = Totals(), 0
 
     @property
     def _weight(self) -> Tensor:
@@ -136,13 +146,12 @@ class NucleusGenerator:
     def _proof_note(self) -> str:
         if not self.search.prefixes_are_independent or self._policy.bounds_prefixes:
             return ""
-        if self.settings.normalize_scores:
+        if not self.settings.unnormalized:
             return " (--unnormalized is needed for a proof of exactness)"
         return " (no proof of exactness: a negative --unkpen or --lm-weight lets scores rise)"
 
     def _decoder(self) -> Ensemble:
-        if self.settings.int8:
-            check_int8(self._weight.device.type == "cpu", self._weight.dtype == torch.float32)
+        self.settings.check_precision(self._weight.device.type == "cpu", self._weight.dtype == torch.float32)
         return Ensemble([decoder_for(model, self.settings.int8) for model in self._all_models], self.lm_weight)
 
     def _read(self, sample: dict[str, Any], prefix_tokens: Tensor | None, bos_token: int | None) -> Batch:
@@ -167,7 +176,7 @@ class NucleusGenerator:
             raise InputError(f"{namer(ids[room.argmin()])} is longer than the model's {min(positions):,} positions")
         limits = np.clip(self.settings.max_len_a * lengths + self.settings.max_len_b, 0, room).astype(int)
         seeds = None
-        if isinstance(self.search, SamplingSearch):
+        if self.search.draws:
             seeds = ids if has_ids else self._content_seeds(source)
         return Batch(source, ids, namer, seeds, lengths, limits, prefixes, (prefixes != pad).sum(1), context)
 
@@ -224,7 +233,7 @@ class NucleusGenerator:
         results = [_as_fairseq(hypothesis, device) for hypothesis in outcome.hypotheses]
         best = outcome.hypotheses[0]
         model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())
-        results[0]["trace"] = report.trace_record(int(batch.ids[sentence]), outcome, model_score)
+        results[0]["trace"] = trace_record(int(batch.ids[sentence]), outcome, model_score)
         return results
 
 

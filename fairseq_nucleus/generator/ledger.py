@@ -8,7 +8,7 @@ import numpy as np
 
 from ..rows import Rows
 from ..search import BeamSearch
-from ..settings import GeneratorSettings
+from ..settings.generator import GeneratorSettings
 from .pool import Extensions, Prefixes
 
 
@@ -38,11 +38,11 @@ class Policy:
     bounds_prefixes: bool  # drop each prefix that cannot; this also allows a proof
 
     @classmethod
-    def of(cls, search: BeamSearch, settings: GeneratorSettings, lm_weight: float) -> Policy:
-        scores_fall = settings.unk_penalty >= 0 and lm_weight >= 0
-        on_score = search.stops_on_score and not settings.normalize_scores
+    def of(cls, search: BeamSearch, settings: GeneratorSettings) -> Policy:
+        scores_fall = settings.unk_penalty >= 0 and settings.lm_weight >= 0
+        on_score = search.stops_on_score and settings.unnormalized
         return cls(
-            length_power=settings.len_penalty if settings.normalize_scores else 0.0,
+            length_power=0.0 if settings.unnormalized else settings.len_penalty,
             stops_on_count=not on_score,
             bounds_sentences=scores_fall,
             bounds_prefixes=scores_fall and on_score and search.prefixes_are_independent,

@@ -33,7 +33,7 @@ class Loop:
     fused_lm: bool
     max_rows: int
     widest_alone: int = 0  # the most rows that one sentence has needed above the budget
-    _last_report: float = field(default_factory=time.monotonic)
+    _last_logged: float = field(default_factory=time.monotonic)
 
     @property
     def wants_logits(self) -> bool:
@@ -55,8 +55,8 @@ class Loop:
             pool = self._step(batch, pool, ledger)
             if pool.rows.count:
                 waiting.append(pool)
-            if time.monotonic() - self._last_report >= PROGRESS_SECONDS:
-                self._last_report = time.monotonic()
+            if time.monotonic() - self._last_logged >= PROGRESS_SECONDS:
+                self._last_logged = time.monotonic()
                 done = total - sum(len(pool.rows.sentences) for pool in waiting)
                 logger.info(f"batch at cap {ledger.cap}: {done} of {total} sentences done, {pool.rows.count} rows live")
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..conventions import SpecialTokens
 from ..decoders import Source
 from ..errors import SettingsError
 
@@ -19,7 +20,7 @@ class Prompted(NamedTuple):
 
 
 def has_start_symbol(models: list[Any]) -> bool:
-    answers = {getattr(model, "has_start_symbol", True) for model in models}
+    answers = {SpecialTokens.of(model).reads_start for model in models}
     if len(answers) > 1:
         raise SettingsError("an imported GPT-2 starts without </s>, so it cannot be joined with a model that needs it")
     return answers.pop()

@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..errors import InputError
-from ..pipeline.output_folder import MANIFEST
-from ..pipeline.scratch import locked
+from ..files.output_folder import MANIFEST
+from ..files.scratch import locked
 from .convert import import_model
 
 logger = logging.getLogger("fairseq_nucleus")

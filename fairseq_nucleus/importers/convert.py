@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import logging
 import shutil
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from ..checkpoints.file_names import CHECKPOINT_FILES
+from ..checkpoints.stored import save_checkpoint
 from ..errors import InputError
-from ..pipeline.model_folder import CHECKPOINT_FILES
-from ..pipeline.output_folder import output_folder
-from ..plugin.checkpoints import TRAITS
+from ..files.output_folder import output_folder
 from . import bart, gpt2, t5
 from .pretrained import Pretrained
 
@@ -54,31 +51,14 @@ def import_model(name: str, destination: Path) -> None:
         except KeyError as missing:
             raise InputError(f"{name} lacks {missing}, which a {family} model for generation has") from None
         manifest["decoding"] = converted.decoding | _decoding(pretrained.generation_config())
-        save_checkpoint(
-            folder / CHECKPOINT_FILES[0], converted.settings, _LANGUAGES, converted.weights, converted.traits
-        )
+        arguments = converted.settings | {"source_lang": _LANGUAGES[0], "target_lang": _LANGUAGES[1]}
+        save_checkpoint(folder / CHECKPOINT_FILES[0], arguments, converted.weights, converted.tokens)
         entries = "".join(f"{symbol} 1\n" for symbol in converted.symbols)
         is_paired = converted.settings.get("task") != "language_modeling"
         for file_name in [f"dict.{language}.txt" for language in _LANGUAGES] if is_paired else ["dict.txt"]:
             (folder / file_name).write_text(entries, encoding="utf-8")
         for new_name, path in converted.files.items():
             shutil.copyfile(path, folder / new_name)
-
-
-def save_checkpoint(
-    path: Path, settings: dict[str, Any], languages: tuple[str, str], weights: Any, traits: Any = None
-) -> None:
-    """A checkpoint of the `args` kind, which every fairseq build reads."""
-    args = Namespace(
-        **{"task": "translation", **settings}, data=".", source_lang=languages[0], target_lang=languages[1]
-    )
-    extra = {TRAITS: traits} if traits else {}
-    history = [{"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}]
-    with open(path, "wb") as file:
-        try:
-            torch.save({"args": args, "model": weights, "optimizer_history": history, "extra_state": extra}, file)
-        except RuntimeError as error:  # torch hides a full disk behind its own failure to close the archive
-            raise error.__context__ or error from None
 
 
 def _decoding(config: dict[str, Any]) -> dict[str, Any]:

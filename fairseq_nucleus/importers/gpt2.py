@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..conventions import SpecialTokens
 from ..errors import InputError
 from .pretrained import ACTIVATIONS, Converted, Pretrained
 
@@ -72,8 +73,8 @@ def convert(pretrained: Pretrained) -> Converted:
         **dict.fromkeys(("max_target_positions", "tokens_per_sample"), len(original["wpe.weight"])),
         **dict.fromkeys(("decoder_learned_pos", "no_scale_embedding", "share_decoder_input_output_embed"), True),
     }
-    traits = {"absent_tokens": list(_ABSENT), "has_bos": False, "has_start_symbol": False}
-    return Converted(settings, weights, list(map(str, numbers)), pretrained.byte_level_bpe(), {"min_len": 0}, traits)
+    tokens = SpecialTokens(reads_start=False, absent=_ABSENT)
+    return Converted(settings, weights, list(map(str, numbers)), pretrained.byte_level_bpe(), {"min_len": 0}, tokens)
 
 
 def _absent_row(gain: Tensor, bias: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from ..checkpoints import loading
+from ..checkpoints.file_names import GPT2_BPE_FILES, HUGGING_FACE_BPE_FILES
+from ..checkpoints.hugging_face import fetch
+from ..conventions import SpecialTokens
 from ..errors import InputError
-from ..pipeline.hugging_face import fetch
-from ..pipeline.tokenizer_choice import HUGGING_FACE_BPE_FILES
-from ..plugin import checkpoints
-from ..plugin.hub import GPT2_BPE_FILES
 
 ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}  # by transformers' names
 
@@ -70,7 +70,7 @@ class Pretrained:
 def _load(path: Path) -> dict[str, Tensor]:
     try:
         weights = (
-            load_file(path) if path.suffix == ".safetensors" else checkpoints.load(path, str(path), map_location="cpu")
+            load_file(path) if path.suffix == ".safetensors" else loading.load(path, str(path), map_location="cpu")
         )
     except SafetensorError as error:
         raise InputError(f"{path} is not a weights file, or is cut short: {error}") from None
@@ -86,4 +86,4 @@ class Converted:
     symbols: list[str]  # the dictionary after fairseq's four special symbols
     files: dict[str, Path]  # to copy, by their new names
     decoding: dict[str, Any] = field(default_factory=dict)
-    traits: dict[str, Any] = field(default_factory=dict)  # see `checkpoints.TRAITS`
+    tokens: SpecialTokens | None = None

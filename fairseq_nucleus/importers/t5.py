@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..checkpoints.file_names import SENTENCEPIECE_FILE
+from ..checkpoints.tokenizers import SentencePiece
 from ..errors import InputError
 from ..models.t5 import ARCHITECTURE
 from ..models.t5_modules import ACTIVATIONS
-from ..pipeline.tokenizer_choice import SENTENCEPIECE_FILE
-from ..pipeline.tokenizers import SentencePiece
 from .pretrained import Converted, Pretrained
 
 _SENTINELS = 100

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from ..errors import SettingsError
-from ..rules import given, need
+from ..settings.flags import add_flags
+from ..settings.group import Settings
+from ..settings.option import Option, need
 from . import overlap, words
-from .overlap import ROUGE_VARIANTS
+from .overlap import RougeVariant
 from .scores import Scores, Texts
 
 if TYPE_CHECKING:
@@ -17,36 +19,40 @@ if TYPE_CHECKING:
 
 OVERLAP = ("bleu", "chrf", "rouge")
 OF_WORDS = ("diversity", "length")
-OF_THE_WRITER = ("greedy-ratio", "sr")
-OF_PROMPTS = (*OF_THE_WRITER, "coherence")
+OF_THE_MODEL = ("greedy-ratio", "sr")
+OF_PROMPTS = (*OF_THE_MODEL, "coherence")
 NAMES = (*OVERLAP, *OF_WORDS, *OF_PROMPTS, "mauve")
 MAUVE_MODEL = "openai-community/gpt2-large"  # the library's own default
 _OPTIONS = {"rouge_variant": "rouge", "scorer": "coherence", "mauve_model": "mauve"}
 
 
 @dataclass(frozen=True)
-class Metrics:
+class Metrics(Settings):
+    title = "metrics"
+
     names: Sequence[str]
-    rouge_variant: str = ROUGE_VARIANTS[0]
-    scorer: str = ""
-    mauve_model: str = MAUVE_MODEL
+    rouge_variant: Annotated[RougeVariant, Option("how ROUGE matches words")] = "stemmed"
+    scorer: Annotated[
+        str, Option("for coherence: a causal model of transformers', or the one that wrote", metavar="MODEL")
+    ] = ""
+    mauve_model: Annotated[str, Option("gives MAUVE its features", metavar="MODEL")] = MAUVE_MODEL
 
     @staticmethod
     def add_flags(parser: Any, default: str) -> None:
-        add = parser.add_argument_group("metrics").add_argument
-        add("--metrics", nargs="+", choices=NAMES, metavar="NAME", help=f"of {', '.join(NAMES)} (default: {default})")
-        add("--rouge-variant", choices=ROUGE_VARIANTS, help=f"default: {ROUGE_VARIANTS[0]}")
-        add("--scorer", metavar="MODEL", help="for coherence: a causal model of transformers', or the one that wrote")
-        add("--mauve-model", metavar="MODEL", help=f"gives MAUVE its features (default: {MAUVE_MODEL})")
+        text = f"of {', '.join(NAMES)} (default: {default})"
+        parser.add_argument("--metrics", nargs="+", choices=NAMES, metavar="NAME", help=text)
+        add_flags(parser, Metrics.sections())
 
     @classmethod
     def from_flags(cls, args: Any, continues: bool = False) -> Metrics:
-        names = list(dict.fromkeys(args.metrics or ((*OF_WORDS, *OF_THE_WRITER) if continues else OVERLAP[:2])))
-        for option, name in _OPTIONS.items():
-            need(f"--metrics {name}", {} if name in names else given(args, [option]))
+        names = list(dict.fromkeys(args.metrics or ((*OF_WORDS, *OF_THE_MODEL) if continues else OVERLAP[:2])))
+        asked = {option: value for option in _OPTIONS if (value := getattr(args, option, None)) is not None}
+        for option, value in asked.items():
+            if _OPTIONS[option] not in names:
+                need(f"--metrics {_OPTIONS[option]}", {option: value})
         if "coherence" in names and not args.scorer:
             raise SettingsError("--metrics coherence needs --scorer: the paper's is facebook/opt-2.7b")
-        return cls(names, **given(args, _OPTIONS))
+        return cls(names, **asked)
 
     def among(self, *names: str) -> list[str]:
         return [name for name in self.names if name in names]
@@ -87,7 +93,7 @@ class Metrics:
         if name == "coherence":
             return likelihood.coherence(context.by(self.scorer), self.scorer)
         measure = likelihood.self_reinforcement if name == "sr" else likelihood.greedy_ratio
-        return measure(context.by_writer, context.writer.name)
+        return measure(context.by_model, context.model.name)
 
     def score(self, hypotheses: Texts, references: Texts, context: Continuations | None = None) -> Scores:
         """All of them together. The first is the one to rank by."""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .reading import Reading
 from .scores import Scores
+
+if TYPE_CHECKING:  # a report needs no torch
+    from .reading import Reading
 
 NGRAM_SIZES = (1, 2, 3, 4)
 TOP_SIZES = (2, 4, 6, 8, 10)

@@ -8,13 +8,14 @@ from functools import cache, lru_cache
 from importlib.metadata import version
 from statistics import fmean
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal, get_args
 
 from ..errors import InputError
 from ..extras import import_extra
 from .scores import Scores
 
-ROUGE_VARIANTS = ("stemmed", "unstemmed", "compare-mt")
+RougeVariant = Literal["stemmed", "unstemmed", "compare-mt"]
+ROUGE_VARIANTS = get_args(RougeVariant)
 _CACHED_PAIRS = 200_000  # a sweep's cells agree on most sentences
 
 

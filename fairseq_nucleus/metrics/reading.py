@@ -108,18 +108,18 @@ class Continuations:
 
     prompts: Texts
     texts: Texts
-    writer: LanguageModel | None = None
-    tokens: Sequence[tuple[Tokens, Tokens]] | None = None  # the writer's own, where they were kept
+    model: LanguageModel | None = None  # the one that wrote them
+    tokens: Sequence[tuple[Tokens, Tokens]] | None = None  # its own, where they were kept
     cpu: bool = False
 
     @cached_property
-    def by_writer(self) -> list[Reading]:
-        assert self.writer is not None
-        return self._by(self.writer) if self.tokens is None else self.writer.read(self.tokens)
+    def by_model(self) -> list[Reading]:
+        assert self.model is not None
+        return self._by(self.model) if self.tokens is None else self.model.read(self.tokens)
 
     def by(self, name: str) -> list[Reading]:
-        is_writer = self.writer is not None and name == self.writer.name
-        return self.by_writer if is_writer else self._by(hugging_face_model(name, self.cpu))
+        is_own = self.model is not None and name == self.model.name
+        return self.by_model if is_own else self._by(hugging_face_model(name, self.cpu))
 
     def _by(self, model: LanguageModel) -> list[Reading]:
         return model.read(list(map(model.tokenize, self.prompts, self.texts)))

@@ -15,6 +15,7 @@ from fairseq.models import (
 )
 from torch import Tensor, nn
 
+from ..conventions import SpecialTokens
 from ..decoders.fairseq_layout import require_stock
 from ..decoders.layout import StackLayout, TransformerLayout
 from ..errors import InputError
@@ -119,15 +120,15 @@ class T5Decoder(FairseqIncrementalDecoder):
 
 @register_model(ARCHITECTURE, dataclass=T5Config)
 class T5Model(FairseqEncoderDecoderModel):
-    has_bos = False
-
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "T5Model":
         dictionary = task.target_dictionary
         if task.source_dictionary != dictionary:
             raise InputError("T5 needs the same source and target dictionary: use those of its model folder")
         embed_tokens = nn.Embedding(len(dictionary), cfg.embed_dim)
-        return cls(T5Encoder(cfg, dictionary, embed_tokens), T5Decoder(cfg, dictionary, embed_tokens))
+        model = cls(T5Encoder(cfg, dictionary, embed_tokens), T5Decoder(cfg, dictionary, embed_tokens))
+        SpecialTokens(absent=(dictionary.bos(),)).attach_to(model)
+        return model
 
     def fast_path_layout(self) -> TransformerLayout:
         encoder, decoder = self.encoder, self.decoder

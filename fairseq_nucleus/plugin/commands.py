@@ -13,7 +13,7 @@ from ..errors import NucleusError
 from ..generator import NucleusGenerator
 from .patching import wrap_once
 
-_unreported: ContextVar[list[NucleusGenerator] | None] = ContextVar("unreported", default=None)
+_unlogged: ContextVar[list[NucleusGenerator] | None] = ContextVar("unlogged", default=None)
 
 
 def attach() -> None:
@@ -25,24 +25,24 @@ def attach() -> None:
             wrap_once(module, "_main" if hasattr(module, "_main") else "main", _run)
 
 
-def report_at_end(generator: NucleusGenerator) -> None:
-    if (generators := _unreported.get()) is not None:
+def log_totals_at_end(generator: NucleusGenerator) -> None:
+    if (generators := _unlogged.get()) is not None:
         generators.append(generator)
 
 
 @contextmanager
 def closing_lines() -> Iterator[None]:
     """Log the totals of the generators built inside."""
-    token = _unreported.set([])
+    token = _unlogged.set([])
     try:
         yield
         _log_totals()
     finally:
-        _unreported.reset(token)
+        _unlogged.reset(token)
 
 
 def _log_totals() -> None:
-    while generators := _unreported.get():
+    while generators := _unlogged.get():
         generators.pop().log_totals()
 
 

@@ -14,6 +14,7 @@ from fairseq.data.data_utils import post_process
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
+from ..generator.alignment import replace_unknowns
 from .patching import wrap
 
 # fairseq 0.12.2 stores these copies of each encoder layer's weights, and other builds reject them.
@@ -75,17 +76,3 @@ def _post_process_prediction(
     symbols = replace_unknowns(hypo_tokens, src_str.split(), alignment, align_dict, tgt_dict, extra_symbols_to_ignore)
     text = post_process(symbols, remove_bpe)
     return tgt_dict.encode_line(text, add_if_not_exist=True), text, alignment
-
-
-def replace_unknowns(
-    tokens: Any, source: list[str], alignment: Any, replacements: dict[str, str], dictionary: Any, ignored: Any
-) -> str:
-    """The symbols of `tokens`, with the aligned source symbol, or its replacement, for each <unk>."""
-    aligned = {target: source[place] for place, target in alignment if place < len(source)}
-    words = []
-    for place, token in enumerate(tokens):
-        if token == dictionary.unk() and place in aligned:
-            words.append(replacements.get(aligned[place], aligned[place]))
-        else:
-            words.append(dictionary.string(token[None], extra_symbols_to_ignore=ignored))
-    return " ".join(filter(None, words))

@@ -13,10 +13,13 @@ from fairseq import options
 from fairseq.dataclass import utils as dataclass_utils
 from omegaconf import open_dict
 
-from .. import settings
+from ..checkpoints.loading import trust_all
 from ..errors import NucleusError, SettingsError
-from ..rules import add_flags, shown
-from . import checkpoints, commands
+from ..settings.flags import add_flags
+from ..settings.option import shown
+from ..settings.search import SearchSettings
+from . import commands
+from .config import added_settings, added_values, read_config
 from .patching import wrap
 
 _MARK = "nucleus_flags"
@@ -32,7 +35,7 @@ def install() -> None:
 
 def _add_flags(add_stock: Callable[..., Any], parser: Any) -> Any:
     stock_group = add_stock(parser)
-    add_flags(parser, "fairseq_nucleus", settings.FLAGS)
+    add_flags(parser, (("fairseq_nucleus", setting) for setting in added_settings().values()))
     setattr(parser, _MARK, True)
     return stock_group
 
@@ -42,18 +45,18 @@ def _parse_and_check(parse: Callable[..., Any], parser: Any, *args: Any, **kwarg
     if getattr(parser, _MARK, False):
         flags = parsed[0] if isinstance(parsed, tuple) else parsed
         try:
-            settings.check_config(flags)
-            if getattr(flags, "search", None) is not None:
-                _check_command(flags)
+            settings = read_config(flags)
+            if settings.search is not None:
+                _check_command(flags, settings)
                 _mend_batching(flags)
         except NucleusError as error:
             parser.exit(2, f"{parser.prog}: error: {error}\n")
-        checkpoints.trust_all(getattr(flags, "trust_checkpoint", False))
+        trust_all(bool(getattr(flags, "trust_checkpoint", False)))
         commands.attach()
     return parsed
 
 
-def _check_command(flags: Any) -> None:
+def _check_command(flags: Any, settings: SearchSettings) -> None:
     """The rules that involve flags outside fairseq's generation config."""
 
     def get(name: str) -> Any:
@@ -80,25 +83,14 @@ def _check_command(flags: Any) -> None:
         raise SettingsError(f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}")
     if get("bf16"):
         raise SettingsError("--bf16 has no effect in fairseq's generation commands: use --fp16")
-    check_run(flags, len((get("path") or "").split(os.pathsep)))
-    if (trace := get("search_trace")) is not None:
+    on_cpu = bool(get("cpu")) or not torch.cuda.is_available()
+    settings.check_run(len((get("path") or "").split(os.pathsep)), on_cpu, bool(get("fp16")))
+    if (trace := settings.generator.trace) is not None:
         folder = os.path.dirname(trace) or "."
         made_later = get("results_path") and os.path.abspath(folder) == os.path.abspath(get("results_path"))
         writable = os.access(trace if os.path.exists(trace) else folder, os.W_OK) and not os.path.isdir(trace)
         if not (writable or made_later):
             raise SettingsError(f"--search-trace must be a writable file in an existing folder, got {trace!r}")
-
-
-def check_run(flags: Any, models: int) -> None:
-    """The rules on the device and the other models, which hold for `decode` too."""
-    if flags.lm_weight and not flags.lm_path:
-        raise SettingsError(f"--lm-weight {flags.lm_weight} needs --lm-path")
-    if flags.lm_path and not flags.lm_weight:
-        raise SettingsError("--lm-path needs an --lm-weight other than 0, which is fairseq's default")
-    if flags.int8:
-        settings.check_int8(flags.cpu or not torch.cuda.is_available(), not flags.fp16)
-    if flags.penalty_space == "logits":
-        settings.check_logits_space(models, bool(flags.lm_path))
 
 
 def _mend_batching(flags: Any) -> None:
@@ -112,9 +104,9 @@ def _mend_batching(flags: Any) -> None:
 def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> Any:
     """Only given flags enter fairseq's config, so the checkpoints of a training run hold no trace of us."""
     overrides, deletes = stock(args)
-    if all(hasattr(args, name) for name in settings.FLAGS):  # not a checkpoint's stored arguments
-        values = settings.given_flags(args)
-        if args.search is not None and args.sampling:
+    if all(hasattr(args, name) for name in added_settings()):  # not a checkpoint's stored arguments
+        values = added_values(args)
+        if args.search is not None:
             values["seed"] = args.seed
         overrides.append(_CARRIED + json.dumps(values))
     return overrides, deletes

@@ -10,14 +10,14 @@ import torch
 from fairseq import hub_utils
 from fairseq.models.bart.hub_interface import BARTHubInterface
 
-from .. import settings
+from ..checkpoints.file_names import GPT2_BPE_FILES
 from ..errors import SettingsError
-from ..generator.report import write_trace
+from ..generator.trace import write_trace
+from ..settings.group import refuse_unknown
+from ..settings.search import SearchSettings
 from . import commands
+from .config import added_settings
 from .patching import wrap
-
-GPT2_BPE_FILES = {"gpt2_encoder_json": "encoder.json", "gpt2_vocab_bpe": "vocab.bpe"}
-_OUR_PREFIXES = ("search", "penalty", "repetition", "contrastive", "sampling_")
 
 
 def install() -> None:
@@ -27,7 +27,7 @@ def install() -> None:
 
 
 def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: Any, **options: Any) -> Any:
-    for name in settings.FLAGS.keys() & options.keys() - {"trust_checkpoint"}:
+    for name in added_settings().keys() & options.keys() - {"trust_checkpoint"}:
         raise SettingsError(f"pass {name} to translate, sample or generate, not to from_pretrained")
     for option, file_name in GPT2_BPE_FILES.items():
         if os.path.isfile(path := os.path.join(model_name_or_path, file_name)):
@@ -36,15 +36,16 @@ def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: 
 
 
 def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any) -> Any:
-    for name in options:
-        if name.startswith(_OUR_PREFIXES) and name not in (*settings.FLAGS, *settings.TRUNCATIONS):
-            raise SettingsError(f"unknown setting {name}: ours are {', '.join(settings.FLAGS)}")
+    # A keyword that begins like one of ours was meant for us.
+    beginnings = tuple(name.split("_")[0] for name in added_settings())
+    ours = [name for name in options if name.startswith(beginnings)]
+    refuse_unknown(ours, [*SearchSettings.declared(), *added_settings()])
     if options.get("search") is None:
         return stock(hub, tokenized_sentences, *args, **options)
     # BART builds a generator for each batch and numbers its sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:
-        write_trace(settings.check("search_trace", trace), [], append=False)
+        write_trace(added_settings()["search_trace"].read(trace), [], append=False)
     with commands.closing_lines():
         results = stock(hub, tokenized_sentences, *args, **options)
     single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1

@@ -9,12 +9,16 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
-from .. import settings
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
 from ..generator.batch import with_bos
-from .building import build_generator, check_models
+from ..generator.building import build_generator, check_models
+from . import commands
+from .config import read_config
 from .patching import wrap, wrap_once
+
+# What a task may pass to its generator beyond the config.
+_TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
 
 
 def install() -> None:
@@ -45,7 +49,15 @@ def _build(
     }
     if seq_gen_cls not in (None, SequenceGenerator):
         options[f"generator class {getattr(seq_gen_cls, '__name__', seq_gen_cls)}"] = True
-    return build_generator(models, task.target_dictionary, args, options)
+    settings = read_config(args)
+    if unknown := [name for name, value in options.items() if name not in _TASK_OPTIONS and value]:
+        raise SettingsError(f"--search {settings.search} does not work with this task's {', '.join(unknown)}")
+    if settings.lm_path and options.get("lm_model") is None:
+        raise SettingsError(f"--lm-path {settings.lm_path} is loaded by fairseq-generate only")
+    of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
+    generator = build_generator(models, task.target_dictionary, settings, **of_the_task)
+    commands.log_totals_at_end(generator)
+    return generator
 
 
 def _build_for_mbart(stock: Callable[..., Any], task: Any, models: Any, args: Any, **options: Any) -> Any:
@@ -73,17 +85,17 @@ def _guard_new_task(task_class: Any, **options: Any) -> None:
 
 def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs: Any) -> Any:
     config: Any = args[1] if len(args) > 1 else kwargs.get("args", kwargs.get("cfg"))
-    settings.check_config(config)
-    check_models(args[0] if args else kwargs.get("models"), config)
+    settings = read_config(config)
+    check_models((args[0] if args else kwargs.get("models")) or (), settings)
     generator = build(task, *args, **kwargs)
     if isinstance(generator, NucleusGenerator):
         return generator
-    if _searches(config):
+    if settings.search is not None:
         raise SettingsError(
-            f"--search {config.search} does not work with the task {type(task).__name__}, "
+            f"--search {settings.search} does not work with the task {type(task).__name__}, "
             f"which builds its own generator ({type(generator).__name__})"
         )
-    if getattr(config, "force_bos", False):
+    if settings.generator.force_bos:
         if not isinstance(generator, SequenceGenerator):
             raise SettingsError(f"--force-bos does not work with {type(generator).__name__}, which forces no tokens")
         _force_bos(generator)

@@ -6,6 +6,7 @@ from .frontier import Candidates, Frontier
 from .p_exact import PExactSearch
 from .penalty import Penalty
 from .penalty_search import PenaltySearch
+from .registration import register_search
 from .sampling import SamplingSearch
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "PenaltySearch",
     "PrefixRule",
     "SamplingSearch",
+    "register_search",
 ]

@@ -12,8 +12,10 @@ from fairseq.search import Search
 from torch import Tensor
 
 from ..rows import Rows
+from ..settings.generator import GeneratorSettings
 from .frontier import Candidates, Frontier
 from .penalty import Penalty
+from .registration import register_search
 from .topk import Shortlist, top_tokens
 
 _FIRST_WIDTH = 8
@@ -25,6 +27,7 @@ class PrefixRule(NamedTuple):
     shift: Tensor | None = None  # [R] added to their log-probabilities
 
 
+@register_search("beam", sampling="allowed")
 class BeamSearch(Search):
     """Keeps every candidate, so that only the cap prunes. A subclass overrides one of the `keep_` methods.
 
@@ -36,16 +39,23 @@ class BeamSearch(Search):
             needs them, since it does not tell a search.
     """
 
-    name = "beam"
+    name: str
     # With unnormalized scores, go on until no live prefix can win, not until `beam` hypotheses have finished.
     stops_on_score = False
     # A prefix's extensions do not depend on the other prefixes, so hopeless ones may be dropped.
     prefixes_are_independent = False
+    # Its results depend on the keyword `seed`.
+    draws = False
+    # Up to this --search-p it stays cheap whatever its cap, so a sweep does not count it as wide.
+    cheap_up_to_p = 0.0
+    # A subclass of `NucleusGenerator`, for a search that needs a loop of its own.
+    generator_class: Any = None
 
     def __init__(
         self, tgt_dict: Any, *, penalty: Penalty | None = None, prompt_len: int = 0, eos: int | None = None
     ) -> None:
         super().__init__(tgt_dict)
+        self._keywords: dict[str, Any] = {}  # `register_search` fills this in
         self.penalty = penalty
         self.prompt_len = prompt_len
         self.eos: int = tgt_dict.eos() if eos is None else eos
@@ -61,8 +71,12 @@ class BeamSearch(Search):
         return None
 
     def signature(self) -> dict[str, Any]:
-        """This search's own settings, for the log."""
-        return {}
+        """This search's own settings, for the log. A registered search's keywords are there by themselves."""
+        return dict(self._keywords)
+
+    @classmethod
+    def check_settings(cls, settings: GeneratorSettings) -> None:
+        """Refuse what this search cannot honour."""
 
     def select(self, frontier: Frontier, cap: int) -> Candidates:
         """Penalize, prune and rank. The list runs up to the first candidate that the cap will cut."""

@@ -7,12 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-from ..settings import DEFAULT_P, check
 from .beam import BeamSearch
 from .frontier import Frontier
-from .nucleus import nucleus_size
+from .nucleus import DEFAULT_P, NucleusMass, nucleus_size
+from .registration import register_search
 
 
+@register_search("dynamic-beam")
 class DynamicBeamSearch(BeamSearch):
     """Keeps the nucleus of one distribution over all of a sentence's candidates.
 
@@ -23,18 +24,15 @@ class DynamicBeamSearch(BeamSearch):
         common: as for `BeamSearch`.
     """
 
-    name = "dynamic-beam"
     stops_on_score = True
+    cheap_up_to_p = 0.6
 
-    def __init__(self, tgt_dict: Any, p: float = DEFAULT_P, **common: Any) -> None:
+    def __init__(self, tgt_dict: Any, p: NucleusMass = DEFAULT_P, **common: Any) -> None:
         super().__init__(tgt_dict, **common)
-        self.p = check("search_p", p)
+        self.p = p
 
     def keep_per_sentence(self, frontier: Frontier, ranked: Tensor) -> Tensor | None:
         if self.p == 1:
             return None
         log_total = frontier.rows.to_grid(frontier.scores + frontier.log_mass, -math.inf).logsumexp(1)
         return nucleus_size(ranked, log_total, self.p)
-
-    def signature(self) -> dict[str, Any]:
-        return {"p": self.p}

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from ..settings import DEFAULT_P, DEFAULT_SCORES, check
+from ..settings.option import Option
 from .beam import BeamSearch, PrefixRule
 from .frontier import Frontier
-from .nucleus import row_nuclei
+from .nucleus import DEFAULT_P, NucleusMass, row_nuclei
+from .registration import register_search
+
+Scoring = Annotated[Literal["renormalized", "original"], Option("which log-probabilities to add up")]
 
 
+@register_search("p-exact")
 class PExactSearch(BeamSearch):
     """Extends each prefix only by the tokens of its own nucleus.
 
@@ -22,20 +26,19 @@ class PExactSearch(BeamSearch):
         common: as for `BeamSearch`.
     """
 
-    name = "p-exact"
     stops_on_score = True
     prefixes_are_independent = True
+    cheap_up_to_p = 0.3
 
-    def __init__(self, tgt_dict: Any, p: float = DEFAULT_P, scores: str = DEFAULT_SCORES, **common: Any) -> None:
+    def __init__(
+        self, tgt_dict: Any, p: NucleusMass = DEFAULT_P, scores: Scoring = "renormalized", **common: Any
+    ) -> None:
         super().__init__(tgt_dict, **common)
-        self.p = check("search_p", p)
-        self.scores = check("search_scores", scores)
+        self.p = p
+        self.scores = scores
 
     def keep_per_prefix(self, frontier: Frontier) -> PrefixRule | None:
         if self.p == 1:
             return None
         size, log_held = row_nuclei(frontier, self.p)
         return PrefixRule(size, frontier.log_mass - log_held if self.scores == "renormalized" else None)
-
-    def signature(self) -> dict[str, Any]:
-        return {"p": self.p, "scores": self.scores}

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import SettingsError
-from ..settings import DEFAULT_ALPHA, DEFAULT_SPACE, DEFAULT_WINDOW, check
+from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
 from .frontier import Frontier
 
 _SPECIAL_SYMBOLS = 4
@@ -19,7 +19,7 @@ _LEAST_SHARE_LEFT = 0.2  # below it, the difference of two float32 sums is too c
 
 
 @dataclass(frozen=True)
-class Penalty:
+class Penalty(PenaltySettings):
     """Weakens recent tokens by `alpha`, and EOS while the text is shorter than `target_len`.
 
     Cost: two passes over each row's vocabulary.
@@ -29,17 +29,7 @@ class Penalty:
         space: which values are weakened: "centered", "logits" or "logprobs".
     """
 
-    alpha: float = DEFAULT_ALPHA
-    window: int = DEFAULT_WINDOW
-    target_len: int | None = None
-    space: str = DEFAULT_SPACE
-
-    def __post_init__(self) -> None:
-        check("repetition_penalty", self.alpha)
-        check("penalty_window", self.window)
-        check("penalty_space", self.space)
-        if self.target_len is not None:
-            check("penalty_target_len", self.target_len)
+    alpha: Alpha = PAPERS_ALPHA
 
     def apply(self, frontier: Frontier) -> Frontier:
         """The same prefixes with penalized distributions, each holding its row's allowed mass."""
@@ -76,12 +66,7 @@ class Penalty:
         return frontier.logit_offset[:, None]
 
     def signature(self) -> dict[str, Any]:
-        return {
-            "alpha": self.alpha,
-            "window": self.window,
-            "target-len": self.target_len,
-            "space": self.space,
-        }
+        return {setting.keyword.replace("_", "-"): getattr(self, setting.keyword) for setting in self.own()}
 
 
 def _allowed_mean(frontier: Frontier) -> Tensor:

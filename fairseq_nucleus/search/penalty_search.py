@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..settings import DEFAULT_ALPHA, DEFAULT_SPACE, DEFAULT_WINDOW
+from ..settings.penalty import Alpha, Space, TargetLength, Window
 from .beam import BeamSearch
 from .penalty import Penalty
+from .registration import register_search
 
 
+@register_search("penalty", sampling="allowed")
 class PenaltySearch(BeamSearch):
     """Beam search on penalized distributions. A beam of 1 is the paper's greedy choice.
 
     Cost: that of beam search. See `Penalty` and `BeamSearch` for the arguments.
     """
 
-    name = "penalty"
-
     def __init__(
         self,
         tgt_dict: Any,
-        alpha: float = DEFAULT_ALPHA,
-        window: int = DEFAULT_WINDOW,
-        target_len: int | None = None,
-        space: str = DEFAULT_SPACE,
+        alpha: Alpha = Penalty.alpha,
+        window: Window = Penalty.window,
+        target_len: TargetLength = None,
+        space: Space = Penalty.space,
         *,
         prompt_len: int = 0,
         eos: int | None = None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -12,12 +12,20 @@ from torch import Tensor
 
 from ..errors import SettingsError
 from ..rows import Rows
-from ..settings import check_truncation
+from ..settings.generator import GeneratorSettings, fairseqs
+from ..settings.search import check_truncations
 from .beam import BeamSearch
 from .frontier import Candidates, Frontier
 from .nucleus import row_nuclei
+from .registration import register_search
+
+TopK = Annotated[int | None, fairseqs("the k best tokens", at_least=1, flag="--sampling-topk", label="top-k")]
+TopP = Annotated[
+    float | None, fairseqs("the nucleus of this mass", above=0, at_most=1, flag="--sampling-topp", label="top-p")
+]
 
 
+@register_search("sampling", sampling="only")
 class SamplingSearch(BeamSearch):
     """Draws `beam` independent samples. As in fairseq, truncation does not rescale the scores.
 
@@ -30,18 +38,19 @@ class SamplingSearch(BeamSearch):
     """
 
     name = "sampling"
+    draws = True
 
     def __init__(
         self,
         tgt_dict: Any,
-        top_k: int | None = None,
-        top_p: float | None = None,
+        top_k: TopK = None,
+        top_p: TopP = None,
         seed: int | None = None,
         **common: Any,
     ) -> None:
         super().__init__(tgt_dict, **common)
         truncation = {"sampling_topk": top_k, "sampling_topp": top_p}
-        check_truncation({name: value for name, value in truncation.items() if value is not None})
+        check_truncations({name: value for name, value in truncation.items() if value is not None})
         self.top_k, self.top_p = top_k, top_p
         self.seed = int(torch.randint(2**31, ())) if seed is None else seed
 
@@ -77,8 +86,12 @@ class SamplingSearch(BeamSearch):
         # Noise goes with the token, not its rank, so that rounding in the ranks changes no draw.
         return torch.full_like(frontier.lprobs, -math.inf).scatter_(1, tokens, lprobs.masked_fill(outside, -math.inf))
 
-    def signature(self) -> dict[str, Any]:
-        return {"top-k": self.top_k, "top-p": self.top_p}
+    @classmethod
+    def check_settings(cls, settings: GeneratorSettings) -> None:
+        if settings.nbest != settings.beam_size:
+            raise SettingsError(
+                f"--sampling needs --nbest equal to --beam ({settings.beam_size}), got --nbest {settings.nbest}"
+            )
 
 
 def _draw(lprobs: Tensor, parents: Tensor, keys: np.ndarray, draws: Rows) -> Tensor:

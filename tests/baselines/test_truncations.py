@@ -88,7 +88,7 @@ def test_the_flags_reach_the_search(trained, flags, signature):
         ("--search beam --beam 1 --sampling --sampling-mirostat 0", "--sampling-mirostat must be above 0"),
         ("--search beam --contrastive-alpha 0.5", "needs --search contrastive"),
         ("--search contrastive --nbest 2", "gives one hypothesis"),
-        ("--search contrastive --beam 1 --sampling", "--sampling needs --search penalty or beam"),
+        ("--search contrastive --beam 1 --sampling", "--sampling needs --search beam or penalty"),
         ("--search contrastive --retain-dropout", "one model, on the fast path"),
     ],
 )

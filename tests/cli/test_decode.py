@@ -11,8 +11,8 @@ import torch
 
 import fairseq_nucleus
 from fairseq_nucleus import NucleusError, TextDecoder
-from fairseq_nucleus.pipeline.engine import Engine
-from fairseq_nucleus.pipeline.model_folder import ModelFolder
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
+from fairseq_nucleus.decoding.engine import Engine
 from tests.support import tiny
 from tests.support.commands import generate, nucleus, start_nucleus
 from tests.support.hugging_face import PAIRS
@@ -100,7 +100,7 @@ def test_a_typed_line_is_answered_at_once_and_a_closed_pipe_ends_quietly(downloa
 
 def test_a_line_break_in_an_output_adds_no_line(bart, decode, monkeypatch):
     broken = "a\nb\r\nc\u2028d\x85e\x0cf"
-    monkeypatch.setattr("fairseq_nucleus.pipeline.tokenizers.ByteLevelBPE.decode", lambda *_: broken)
+    monkeypatch.setattr("fairseq_nucleus.checkpoints.tokenizers.ByteLevelBPE.decode", lambda *_: broken)
     assert decode(bart.folder, ["x", "y"]).output == ["a b c d e f"] * 2
     assert [json.loads(line)["text"] for line in decode(bart.folder, ["x"], "--output-format jsonl").output] == [broken]
 
@@ -156,7 +156,7 @@ def test_max_new_tokens_counts_the_text_alone(bart, decode):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--search-p 0.7", "--search-p 0.7 needs --search p-exact or dynamic-beam, got --search beam"),
+        ("--search-p 0.7", "--search-p 0.7 needs --search dynamic-beam or p-exact, got --search beam"),
         ("--search p-exact --search-p 2", "--search-p must be in (0, 1], got 2.0"),
         ("--nbest 2", "--nbest 2 needs --output-format jsonl"),
         ("--print-alignment", "--print-alignment hard needs --output-format jsonl"),
@@ -193,7 +193,7 @@ def test_gzipped_and_linked_outputs(download, tmp_path):
 def test_nan_names_the_line(download, decode, tmp_path):
     folder = shutil.copytree(download, tmp_path / "model")
     state = torch.load(folder / "model.pt")
-    state["model"]["encoder.embed_tokens.weight"][ModelFolder(folder).encode("ten", 0)[0]] = math.nan
+    state["model"]["encoder.embed_tokens.weight"][ModelFolder(folder).conventions.source.encode("ten")[0]] = math.nan
     torch.save(state, folder / "model.pt")
     assert "the model gave NaN for line 3 " in decode(folder, NUMBERS).refusal()
 

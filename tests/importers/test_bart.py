@@ -8,7 +8,7 @@ import transformers
 from fairseq import checkpoint_utils
 from fairseq.models.bart import BARTModel
 
-from fairseq_nucleus.pipeline.model_folder import ModelFolder
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from tests.support.commands import generate, nucleus
 from tests.support.hugging_face import PAIRS, save_bart
 from tests.support.tables import BOS, EOS, PAD, sample_of
@@ -26,7 +26,7 @@ def documents(tmp_path):
 def test_log_probabilities_and_tokens_match_transformers(bart):
     (model,), _ = checkpoint_utils.load_model_ensemble([str(bart.folder / "model.pt")], {"data": str(bart.folder)})
     assert type(model) is BARTModel
-    sources = [ModelFolder(bart.folder).encode(text, 0) for text in (*DOCUMENTS, "déjà vu")]
+    sources = [ModelFolder(bart.folder).conventions.source.encode(text) for text in (*DOCUMENTS, "déjà vu")]
     assert sources == transformers.AutoTokenizer.from_pretrained(bart.origin)([*DOCUMENTS, "déjà vu"])["input_ids"]
     previous = torch.tensor([[EOS, *sources[0][:20]]] * len(sources))
     ours = model.eval()(**sample_of(sources)["net_input"], prev_output_tokens=previous)[0]
@@ -72,7 +72,7 @@ def test_a_folder_laid_out_like_fairseqs_download(bart, documents, tmp_path):
 
     outputs = []
     for model in (folder, bart.folder):
-        assert ModelFolder(model).encode("the", 0)[0] == BOS
+        assert ModelFolder(model).conventions.source.encode("the")[0] == BOS
         prepared = nucleus("prepare", model, "--source", documents, "--target", documents, "--dest", tmp_path / "bin")
         flags = "--beam 3 --lenpen 1 --min-len 4 --max-len-b 9 --no-repeat-ngram-size 3 --force-bos --scoring rouge"
         result = generate(prepared.last_line.removeprefix("  fairseq-generate"), flags)

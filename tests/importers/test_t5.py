@@ -8,8 +8,8 @@ from fairseq import checkpoint_utils
 from fairseq.sequence_generator import SequenceGenerator
 from safetensors.torch import load_file, save_file
 
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.decoders import decoder_for
-from fairseq_nucleus.pipeline.model_folder import ModelFolder
 from tests.support.commands import generate, nucleus
 from tests.support.hugging_face import PAIRS, save_t5
 from tests.support.tables import BOS, PAD, assert_same, decode, sample_of
@@ -24,8 +24,10 @@ def load(folder):
 def assert_matches(folder, original):
     """Our ids are T5's plus one."""
     model, text = load(folder), ModelFolder(folder)
-    sources = [text.encode("translate English to French: " + english, 0) for english, _ in PAIRS[:3]]
-    target = torch.tensor([text.encode(PAIRS[0][1] * 4, 1)] * 3)  # long enough for the far position buckets
+    sources = [text.conventions.source.encode("translate English to French: " + english) for english, _ in PAIRS[:3]]
+    target = torch.tensor(
+        [text.conventions.target.encode(PAIRS[0][1] * 4)] * 3
+    )  # long enough for the far position buckets
     ours = model(**sample_of(sources)["net_input"], prev_output_tokens=target.roll(1, 1))[0].log_softmax(2)
     inputs = sample_of(sources, left_pad=False)["net_input"]["src_tokens"]
     theirs = original(inputs - 1, inputs != PAD, labels=target - 1).logits.log_softmax(2)

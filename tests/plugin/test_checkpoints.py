@@ -7,12 +7,12 @@ import torch
 from fairseq.data.multilingual.multilingual_utils import LangTokStyle
 from fairseq.logging import meters
 
-from fairseq_nucleus.plugin import checkpoints
-from fairseq_nucleus.settings import FLAGS
+from fairseq_nucleus.checkpoints import loading
+from fairseq_nucleus.plugin.config import added_settings
 from tests.support import tiny
 from tests.support.commands import generate, python
 
-restricted = pytest.mark.skipif(not checkpoints.RESTRICTS, reason="this torch has no allow-list")
+restricted = pytest.mark.skipif(not loading.RESTRICTS, reason="this torch has no allow-list")
 
 
 def test_args_and_cfg_checkpoints_load_with_what_real_ones_hold(toy, tmp_path):
@@ -55,7 +55,7 @@ def test_a_checkpoint_trained_with_our_user_dir_loads_without_us(trained):
     has_us, kind, *settings = result.last_line.split()
     assert (has_us, kind) == ("False", "TransformerModel")
     assert "beam" in settings
-    assert not FLAGS.keys() & settings
+    assert not added_settings().keys() & settings
 
 
 class MakesFolder:

@@ -7,8 +7,8 @@ import re
 import pytest
 import torch
 
-from fairseq_nucleus.rules import flag
-from fairseq_nucleus.settings import FLAGS
+from fairseq_nucleus.plugin.config import added_settings
+from fairseq_nucleus.settings.option import flag
 from fairseq_nucleus.version import USER_DIR, __version__
 from tests.support import tiny
 from tests.support.commands import ROOT, generate, interactive, python
@@ -131,7 +131,7 @@ def test_interactive_gives_what_generate_gives(toy, trained):
 @pytest.mark.parametrize("command", [generate, interactive])
 def test_help_lists_every_flag(command):
     text = command("--help").text
-    assert all(flag(name) in text for name in FLAGS)
+    assert all(flag(name) in text for name in added_settings())
 
 
 def test_a_new_process_finds_the_user_dir_by_name(trained):

@@ -18,7 +18,7 @@ ROOT = USER_DIR.parent
 
 
 @dataclass
-class Output:
+class Printed:
     status: int
     text: str  # standard output, standard error and the log, in order
 
@@ -77,7 +77,7 @@ def call(module, function, *arguments):
             stream.write(stop.code if isinstance(stop.code, str) else "")
         finally:
             root.setLevel(level)
-    return Output(status, stream.getvalue())
+    return Printed(status, stream.getvalue())
 
 
 def generate(*arguments):
@@ -102,7 +102,7 @@ def run(*arguments, env=None, **options):
         check=False,
         **options,
     )
-    return Output(done.returncode, done.stdout.decode())
+    return Printed(done.returncode, done.stdout.decode())
 
 
 def start_nucleus(*arguments, **options):

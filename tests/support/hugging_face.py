@@ -7,9 +7,9 @@ import torch
 import transformers
 from fairseq.data.encoders.gpt2_bpe_utils import bytes_to_unicode
 
-from fairseq_nucleus.version import USER_DIR
+from .commands import ROOT
 
-PAIRS = [line.split("\t") for line in (USER_DIR / "experiments/demo_pairs.tsv").read_text("utf-8").splitlines()]
+PAIRS = [line.split("\t") for line in (ROOT / "scripts/nucleus_scripts/demo_pairs.tsv").read_text("utf-8").splitlines()]
 
 
 def _save(model, folder, noise):

@@ -1,0 +1,1 @@
+"""What a model brings: its checkpoint, safely loaded, its dictionaries, its tokenizers and its conventions."""

@@ -1,0 +1,107 @@
+"""Loads fairseq checkpoints through torch's restricted unpickler, so that they run no code."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import logging
+import os
+import re
+import typing
+from typing import Any
+
+import numpy as np
+import omegaconf
+import torch
+from fairseq.data import Dictionary
+from fairseq.data.multilingual import multilingual_utils
+from fairseq.logging import meters
+from torch.torch_version import TorchVersion
+
+from ..devices import is_out_of_memory
+from ..errors import InputError
+
+logger = logging.getLogger("fairseq_nucleus")
+
+# Earlier releases cannot be given an allow-list, and load anything by default.
+RESTRICTS = TorchVersion(torch.__version__) >= "2.6"
+_torch_load = torch.load
+_trusted = False
+
+
+def trust_all(trusted: bool) -> None:
+    global _trusted
+    _trusted = trusted
+
+
+def load(file: Any, name: str, trusted: bool = False, **options: Any) -> Any:
+    """`torch.load`, with one plain sentence for a file that is unsafe or broken."""
+    # torch's own switch serves the commands that do not have our flag, such as fairseq-train.
+    trusted = trusted or _trusted or os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD") == "1"
+    if not (RESTRICTS or trusted):
+        logger.warning(f"torch {torch.__version__} cannot stop {name} from running code: that needs torch 2.6")
+    try:
+        return _torch_load(file, **{**options, "weights_only": RESTRICTS and not trusted})
+    except Exception as error:  # an unpickler fed other bytes can raise anything
+        if is_out_of_memory(error):
+            raise
+        if isinstance(error, PermissionError):
+            raise InputError(f"cannot read {name}: {error.strerror}") from None
+        found = re.search(r"GLOBAL (\S+)|but got <class '([^']+)'", str(error))
+        if found:
+            raise InputError(
+                f"{name} holds {found[1] or found[2]}, which could run code when loaded: "
+                "if you trust the file, add --trust-checkpoint"
+            ) from None
+        raise InputError(f"{name} is not a checkpoint, or is cut short ({type(error).__name__})") from error
+
+
+def load_fairseq(file: Any, name: str, trusted: bool = False, **options: Any) -> dict[str, Any]:
+    state = load(file, name, trusted, **options)
+    if not (isinstance(state, dict) and "model" in state and {"optimizer_history", "best_loss"} & set(state)):
+        raise InputError(f"{name} was saved by torch, but is not a fairseq checkpoint")
+    return state
+
+
+def no_settings(checkpoint: str) -> InputError:
+    return InputError(f"{checkpoint} holds weights, but not the settings to build a model from")
+
+
+def wrong_dictionary(dictionary: str, symbols: int, checkpoint: str, rows: int) -> InputError:
+    return InputError(f"{dictionary} has {symbols:,} symbols, but {checkpoint} was trained with {rows:,}")
+
+
+def allowed_classes() -> list[Any]:
+    """Containers and values that real checkpoints hold. None of them runs what it is given."""
+    scalar = np.float64(0).__reduce__()[0]
+    array = np.zeros(0).__reduce__()[0]
+    numpy_names = [
+        (builder, f"{module}.multiarray.{builder.__name__}")  # type: ignore[union-attr]
+        for builder in (scalar, array)
+        for module in ("numpy.core", "numpy._core")
+    ]
+    nodes = ("AnyNode", "BooleanNode", "EnumNode", "FloatNode", "IntegerNode", "StringNode")
+    return [
+        argparse.Namespace,
+        Dictionary,
+        *(multilingual_utils.EncoderLangtok, multilingual_utils.LangTokSpec, multilingual_utils.LangTokStyle),
+        *(collections.defaultdict, dict, list, tuple, int, float, bool, str, typing.Any),
+        (int, "__builtin__.long"),
+        (str, "__builtin__.unicode"),
+        *(
+            omegaconf.DictConfig,
+            omegaconf.ListConfig,
+            omegaconf.base.Metadata,
+            omegaconf.base.ContainerMetadata,
+        ),
+        *(getattr(omegaconf.nodes, name) for name in nodes),
+        *numpy_names,
+        np.ndarray,
+        np.dtype,
+        *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
+        *(
+            (meter, f"{module}.{meter.__name__}")
+            for meter in (meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter)
+            for module in ("fairseq.meters", "fairseq.logging.meters")
+        ),
+    ]

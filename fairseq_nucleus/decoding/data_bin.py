@@ -1,0 +1,52 @@
+"""fairseq's binarized data."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.data import data_utils, indexed_dataset
+
+from ..checkpoints.model_folder import ModelFolder
+from ..conventions import Conventions, Side
+from ..errors import InputError
+
+
+def write_data_bin(model: ModelFolder, examples: Iterable[Sequence[list[int]]], folder: Path) -> None:
+    """Write `examples`, each the ids of a source or of a source and its reference, as the split `test`."""
+    both = model.conventions.source, model.conventions.target
+    languages = [side.language for side in both]
+    if model.conventions.continues:
+        raise InputError("fairseq-generate reads no prompts: give a language model's to decode or fairseq-interactive")
+    if languages[0] == languages[1]:
+        raise InputError(f"fairseq's data needs two names for its sides, and both are {languages[0]}")
+    stems = [folder / f"test.{'-'.join(languages)}.{language}" for language in languages]
+    builders: list[Any] = []
+    for sides in examples:
+        for side, ids in enumerate(sides):
+            if side == len(builders):
+                builders.append(indexed_dataset.make_builder(f"{stems[side]}.bin", "mmap", len(both[side].dictionary)))
+            builders[side].add_item(torch.tensor(ids))
+    if not builders:
+        raise InputError("the source has no lines")
+    for builder, stem in zip(builders, stems, strict=False):
+        builder.finalize(f"{stem}.idx")
+    for dictionary, language in zip(model.dictionary_files, languages, strict=True):
+        shutil.copyfile(dictionary, folder / f"dict.{language}.txt")
+
+
+def read_data_bin(model: Conventions, folder: Path, split: str, side: Side) -> list[list[int]] | None:
+    """Each line's ids, or None if the split lacks that side. As in fairseq, the pair may be named in either order."""
+    languages = model.source.language, model.target.language
+    for pair in (languages, languages[::-1]):
+        stem = folder / f"{split}.{'-'.join(pair)}.{side.language}"
+        try:
+            data = data_utils.load_indexed_dataset(str(stem), side.dictionary)
+            if data is not None:
+                return [data[line].tolist() for line in range(len(data))]
+        except Exception as error:  # fairseq's readers assert, or leave it to struct and numpy
+            raise InputError(f"cannot read {stem} as binarized data ({type(error).__name__})") from None
+    return None

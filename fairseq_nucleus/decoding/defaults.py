@@ -1,0 +1,69 @@
+"""The user's settings over the model's own, checked as a whole."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .. import devices
+from ..checkpoints.model_folder import ModelFolder
+from ..errors import InputError, SettingsError
+from ..settings.decode import DEFAULT_SEARCH, MAX_TOKENS, DecodeSettings, TextSearchSettings
+from ..settings.option import exclude, flag, need
+
+# They add language tags, or read something other than a line of text.
+_OTHER_TASKS = ("multi", "pretrained_bart", "language_modeling", "speech", "audio")
+
+
+def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
+    conventions, running = model.conventions, asked.running
+    if not conventions.continues and any(word in model.task for word in _OTHER_TASKS):
+        raise InputError(f"decode does not serve the task {model.task} of this model: use fairseq-generate with it")
+    if conventions.continues:
+        need("a model with a source", asked.explicit("force_bos", "print_alignment", "replace_unk"))
+    ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
+    if not running.batch_size:
+        ours["max_tokens"] = MAX_TOKENS
+    values = ours | TextSearchSettings.read(conventions.defaults).explicit() | asked.explicit()
+    _give_way(values, asked.searching)
+    if TextSearchSettings.pick(values).draws:
+        samples = asked.explicit().get("beam", asked.searching.generator.nbest)
+        values |= {"beam": samples, "nbest": samples} | asked.explicit("nbest")
+    settings = DecodeSettings.read(values)
+    _check(settings, len(model.checkpoints))
+    return settings
+
+
+def _give_way(values: dict[str, Any], asked: TextSearchSettings) -> None:
+    """Change those of the model's own settings in `values` that stand against the user's."""
+    if asked.no_force_bos:
+        exclude("no_force_bos", asked.explicit("force_bos"))
+        values.pop("force_bos", None)
+    if asked.max_new_tokens:
+        exclude("max_new_tokens", asked.explicit("max_len_a", "max_len_b"))
+        values.update(max_len_a=0, max_len_b=asked.max_new_tokens + values.get("force_bos", False))
+        if asked.generator.min_len > values["max_len_b"]:
+            raise SettingsError(
+                f"--min-len must be at most --max-new-tokens ({asked.max_new_tokens}), got {asked.generator.min_len}"
+            )
+    if not asked.explicit("min_len") and not values.get("max_len_a") and {"min_len", "max_len_b"} <= values.keys():
+        values["min_len"] = max(0, min(values["min_len"], values["max_len_b"]))
+    if asked.generator.unnormalized and not asked.explicit("lenpen"):
+        values.pop("lenpen", None)
+
+
+def _check(settings: DecodeSettings, models: int) -> None:
+    searching, running = settings.searching, settings.running
+    searching.check()
+    searching.check_run(models, devices.choose(running.cpu).type == "cpu", running.fp16)
+    if settings.output.output_format != "jsonl":
+        unprinted = searching.explicit("nbest" if searching.generator.nbest > 1 else "print_alignment")
+        need("--output-format jsonl, since text has one output a line and no more", unprinted)
+    for name, path in named_files(settings).items():
+        if not os.path.isfile(path):
+            raise InputError(f"{flag(name)} must be a file, got {path!r}")
+
+
+def named_files(settings: DecodeSettings) -> dict[str, str]:
+    """Those beside the model's own that decide the results."""
+    return {name: path for name, path in settings.explicit("lm_path", "replace_unk").items() if path}

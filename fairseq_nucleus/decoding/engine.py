@@ -1,0 +1,124 @@
+"""A model folder, loaded: batches of sources in, their results out."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.data.data_utils import collate_tokens
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+
+from .. import devices
+from ..checkpoints.model_folder import ModelFolder
+from ..errors import InputError
+from ..generator.alignment import replace_unknowns
+from ..generator.building import build_generator, check_models
+from ..settings.decode import DecodeSettings
+from .journal import Record
+from .sources import SourceLine
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+def blank_record() -> Record:
+    return {"text": "", "score": None, "nbest": [], "trace": None}
+
+
+def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None = None) -> list[Any]:
+    """The folder's own, or else the language model `fused`, which reads the target's dictionary."""
+    target, common = folder.conventions.target, settings.searching.generator
+    source = target if fused else folder.conventions.source
+    task = TranslationTask(TranslationConfig(), source.dictionary, target.dictionary)
+    overrides = {"trust_checkpoint": True} if folder.trusted else None
+    paths = [fused] if fused else list(map(str, folder.checkpoints))
+    models, _ = checkpoint_utils.load_model_ensemble(paths, overrides, task)
+    config = Namespace(generation=Namespace(beam=common.beam_size, print_alignment=common.print_alignment))
+    for model in models:
+        if settings.running.fp16:
+            model.half()
+        model.to(devices.choose(settings.running.cpu)).prepare_for_inference_(config)
+    return models
+
+
+class Engine:
+    def __init__(self, model: ModelFolder, settings: DecodeSettings) -> None:
+        self._conventions, searching = model.conventions, settings.searching
+        self._device = devices.choose(settings.running.cpu)
+        if model.task not in ("translation", "denoising", "language_modeling"):
+            logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
+        self._models = load_models(model, settings)
+        self._lm = load_models(model, settings, searching.lm_path)[0] if searching.lm_path else None
+        self._replacements = _load_replacements(searching.replace_unk)
+        self.configure(settings)
+
+    def configure(self, settings: DecodeSettings) -> None:
+        """Search in another way from now on, with the same files, device and precision."""
+        self._settings, searching = settings, settings.searching
+        check_models(self._models, searching)
+        # The trace is written with the output, in the input's order.
+        untraced = replace(searching, generator=replace(searching.generator, trace=None))
+        self.generator = build_generator(self._models, self._conventions.target.dictionary, untraced, lm_model=self._lm)
+
+    def batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
+        """The longest come first, so that a lack of memory shows early."""
+        running = self._settings.running
+        ordered, start = sorted(sources, key=lambda source: -len(source.tokens)), 0
+        while start < len(ordered):
+            size = running.batch_size or len(ordered)
+            if running.max_tokens:
+                size = max(1, min(size, running.max_tokens // len(ordered[start].tokens)))
+            yield ordered[start : start + size]
+            start += size
+
+    def search(self, batch: list[SourceLine]) -> list[list[dict[str, Any]]]:
+        """Each source's hypotheses, in fairseq's format."""
+        conventions = self._conventions
+        rows = [torch.tensor(source.tokens) for source in batch]
+        tokens = collate_tokens(rows, conventions.source.dictionary.pad(), left_pad=True)  # as fairseq-generate does
+        lengths = torch.tensor([len(row) for row in rows])
+        sample = {
+            "id": torch.tensor([source.id for source in batch]),
+            "ids_are_lines": True,
+            "continues": conventions.continues,
+            "net_input": {"src_tokens": tokens.to(self._device), "src_lengths": lengths.to(self._device)},
+        }
+        prompts = tokens if conventions.continues else None
+        return self.generator.generate(self._models, sample, prefix_tokens=prompts, bos_token=conventions.start)
+
+    def decode(self, batch: list[SourceLine]) -> list[Record]:
+        return [self.record(*found) for found in zip(batch, self.search(batch), strict=True)]
+
+    def record(self, source: SourceLine, hypotheses: list[dict[str, Any]]) -> Record:
+        nbest = [self._entry(source, hypothesis) for hypothesis in hypotheses]
+        return {"text": nbest[0]["text"], "score": nbest[0]["score"], "nbest": nbest, "trace": hypotheses[0]["trace"]}
+
+    def _entry(self, source: SourceLine, hypothesis: dict[str, Any]) -> Record:
+        conventions, ignored = self._conventions, self.generator.symbols_to_strip_from_output
+        dictionary, tokens, alignment = (
+            conventions.target.dictionary,
+            hypothesis["tokens"].cpu(),
+            hypothesis["alignment"],
+        )
+        source_symbols = [conventions.source.dictionary[i] for i in conventions.source.before] + source.symbols
+        if self._replacements is None:
+            symbols = dictionary.string(tokens, extra_symbols_to_ignore=ignored)
+        else:
+            symbols = replace_unknowns(tokens, source_symbols, alignment, self._replacements, dictionary, ignored)
+        entry = {"text": conventions.text_of(symbols), "score": float(hypothesis["score"])}
+        if kind := self._settings.searching.generator.print_alignment:
+            number = int if kind == "hard" else float
+            entry["source_symbols"], entry["symbols"] = source_symbols, [dictionary[i] for i in tokens[:-1].tolist()]
+            entry["alignment"] = [list(map(number, row)) for row in alignment]
+        return entry
+
+
+def _load_replacements(path: str | None) -> dict[str, str] | None:
+    try:
+        return utils.load_align_dict(path)
+    except (IndexError, UnicodeError):
+        raise InputError(f"--replace-unk needs two words of text on each line, which {path} does not have") from None

@@ -1,0 +1,109 @@
+"""Text in, text out: one output for each input line. `fairseq-nucleus decode` is this, with flags for keywords."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..checkpoints.model_folder import ModelFolder
+from ..errors import InputError, SettingsError
+from ..files.output_file import json_line, output_file, text_line
+from ..files.text import STANDARD_STREAM, TextFile, clean
+from ..importers import locate_model
+from ..settings.decode import DecodeSettings
+from ..settings.option import need
+from .defaults import named_files, with_defaults
+from .engine import Engine
+from .journal import Journal
+from .sources import SourceCounts, SourceEncoder
+from .user_dir import import_user_dir
+from .windows import decode_windows
+
+logger = logging.getLogger("fairseq_nucleus")
+
+FileName = str | os.PathLike[str]
+
+
+def decode(model: FileName, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:
+    """Decode a file, or a list of strings. See `TextDecoder`, which loads the model once for many calls."""
+    return TextDecoder(model, **settings)(input, output)
+
+
+class TextDecoder:
+    """`model` is a Hugging Face name or a model folder. The settings are the flags of `fairseq-nucleus decode`."""
+
+    def __init__(self, model: FileName, **settings: Any) -> None:
+        import_user_dir(settings.get("user_dir"))
+        asked = DecodeSettings.read(settings)
+        self._model = ModelFolder(locate_model(model), asked.model)
+        self._settings = with_defaults(asked, self._model)
+        self._files = [*self._model.files(), *map(Path, named_files(self._settings).values())]
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(self._model, self._settings)
+
+    def __call__(self, input: FileName | Iterable[str], output: FileName | None = None) -> Any:
+        """Without an `output`, return a string for each input, or a dictionary if the format is jsonl."""
+        settings, trace_file = self._settings, self._settings.searching.generator.trace
+        lines = self._lines(input)
+        names = [os.fspath(name) for name in (output, trace_file) if name is not None]
+        _check_distinct(names, lines, self._files)
+        as_json, is_typed = settings.output.output_format == "jsonl", isinstance(lines, TextFile) and lines.is_terminal
+        results: list[Any] = []
+        with ExitStack() as stack:
+            file = None if output is None else stack.enter_context(output_file(os.fspath(output)))
+            journal = Journal() if file is None else Journal(file.journal, file.name)
+            stack.enter_context(journal.open(self._files, settings))
+            trace = trace_file and stack.enter_context(output_file(trace_file))
+            total = self._check_ahead(lines)
+            engine, encoder = self._engine, self._encoder()
+            if journal.lines:
+                logger.info(f"resuming after {journal.lines:,} lines")
+            size = 1 if is_typed else settings.output.buffer_size
+            quiet = settings.running.quiet or is_typed
+            for records in decode_windows(map(encoder, lines), engine, journal, size, total, quiet):
+                if trace:
+                    trace.write(json_line(record["trace"]) for record in records if record["trace"])
+                if file is None:
+                    results += records if as_json else [record["text"] for record in records]
+                else:
+                    file.write(json_line(record) if as_json else text_line(record["text"]) for record in records)
+            if total is not None and total != encoder.counts:
+                raise InputError("the input changed while it was being decoded")
+        engine.generator.log_totals()
+        encoder.log_counts()
+        return results if output is None else None
+
+    def _lines(self, input: FileName | Iterable[str]) -> Iterable[str]:
+        if isinstance(input, (str, os.PathLike)):
+            return TextFile(input, self._settings.reading.encoding, self._settings.reading.field)
+        need("a file as the input", self._settings.reading.explicit())
+        lines: Iterator[str] = (clean(text, f"line {number:,}") for number, text in enumerate(input, 1))
+        return list(lines) if isinstance(input, Collection) else lines
+
+    def _encoder(self) -> SourceEncoder:
+        return SourceEncoder(self._model.conventions, self._settings.sources)
+
+    def _check_ahead(self, lines: Iterable[str]) -> SourceCounts | None:
+        """Find bad lines before anything is decoded, and the size of the work."""
+        encoder = self._encoder()
+        if not (lines.can_reread if isinstance(lines, TextFile) else isinstance(lines, list)):
+            return None
+        deque(map(encoder, lines), maxlen=0)
+        return encoder.counts
+
+
+def _check_distinct(outputs: list[str], lines: Iterable[str], model_files: list[Path]) -> None:
+    if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in outputs}) < len(outputs):
+        raise SettingsError(f"--search-trace must be another file than the output, got {outputs[0]!r}")
+    read = [*(path.stat() for path in model_files), *([lines.status] if isinstance(lines, TextFile) else [])]
+    for name in outputs:
+        if os.path.isfile(name) and any(os.path.samestat(os.stat(name), status) for status in read):
+            raise InputError(f"{name} is the input or a part of the model: name another file to write")

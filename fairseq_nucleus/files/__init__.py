@@ -1,0 +1,1 @@
+"""Reading text, writing whole or not at all, and digests. Nothing here knows of models."""

@@ -1,0 +1,90 @@
+"""Files that appear whole or not at all, and the lines that go in them."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..errors import WriteError
+from .scratch import scratch_beside, writing
+from .text import STANDARD_STREAM
+
+JOURNAL = "resume"
+# All that str.splitlines takes for a line's end. JSON escapes the first seven by itself.
+_BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+_AS_SPACES = str.maketrans(_BREAKS, " " * len(_BREAKS))
+_AS_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in _BREAKS}
+
+
+def text_line(text: str) -> str:
+    return text.replace("\r\n", "\n").translate(_AS_SPACES)
+
+
+def json_line(record: Any) -> str:
+    return json.dumps(record, ensure_ascii=False).translate(_AS_ESCAPES)
+
+
+@dataclass
+class OutputFile:
+    name: str
+    stream: Any
+    journal: Path | None = None  # where a run that can resume keeps its results
+
+    def write(self, lines: Iterable[str]) -> None:
+        data = "".join(line + "\n" for line in lines).encode()
+        with writing(self.name), tqdm.external_write_mode():
+            self.stream.write(data)
+            self.stream.flush()
+
+
+@contextmanager
+def output_file(path: str) -> Iterator[OutputFile]:
+    """A name that ends in .gz is gzipped. Standard output, pipes and devices are written as the lines come."""
+    if not os.path.basename(path):
+        raise WriteError(f"cannot write {path!r}: it is not a file's name")
+    if path == STANDARD_STREAM:
+        yield OutputFile("standard output", sys.stdout.buffer)
+    elif path.startswith(("/dev/std", "/dev/fd/")) or (os.path.exists(path) and not os.path.isfile(path)):
+        with _opened(Path(path), "ab", path) as stream:
+            yield OutputFile(path, stream)
+    else:
+        destination = Path(path).resolve()
+        with scratch_beside(destination, JOURNAL) as scratch:
+            partial = scratch / "output"
+            with _opened(partial, "wb", path) as file:
+                stream = gzip.GzipFile("", "wb", fileobj=file, mtime=0) if path.endswith(".gz") else file
+                try:
+                    yield OutputFile(path, stream, scratch / JOURNAL)
+                    with writing(path):
+                        if stream is not file:
+                            stream.close()
+                        file.flush()
+                        os.fsync(file.fileno())
+                finally:
+                    with suppress(OSError):
+                        stream.close()
+            with writing(path):
+                if destination.exists():
+                    shutil.copymode(destination, partial)
+                partial.replace(destination)
+
+
+@contextmanager
+def _opened(path: Path, mode: str, name: str) -> Iterator[Any]:
+    with writing(name):
+        file = path.open(mode)
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # every write is flushed, so this could only repeat its error
+            file.close()

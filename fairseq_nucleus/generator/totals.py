@@ -1,0 +1,50 @@
+"""The counts with which a run's log closes."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+
+from ..settings.generator import GeneratorSettings
+from .passes import Outcome
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+@dataclass
+class Totals:
+    sentences: int = 0
+    rows: int = 0
+    steps: int = 0
+    provable: int = 0
+    exact: int = 0
+    short_lists: int = 0
+    below_min_len: int = 0
+    at_limit: int = 0
+
+    def add(self, outcome: Outcome, nbest: int, limit: int) -> None:
+        self.sentences += 1
+        self.rows += outcome.rows
+        self.steps += len(outcome.hypotheses[0].widths)
+        self.provable += outcome.exact is not None
+        self.exact += bool(outcome.exact)
+        self.short_lists += len(outcome.hypotheses) < nbest
+        self.at_limit += len(outcome.hypotheses[0].tokens) > limit
+
+    def log(self, settings: GeneratorSettings) -> None:
+        of_all = f"of {self.sentences:,}"
+        if self.sentences:
+            logger.info(f"decoded {self.rows:,} rows, {self.rows / self.steps:.2f} a step")
+        if self.provable:
+            logger.info(f"{self.exact:,} {of_all} results are provably exact")
+        if self.short_lists:
+            logger.warning(
+                f"{self.short_lists:,} {of_all} sentences have fewer than --nbest {settings.nbest} hypotheses"
+            )
+        if self.at_limit:
+            logger.warning(f"{self.at_limit:,} {of_all} outputs were ended by the length limit")
+        if self.below_min_len:
+            logger.warning(
+                f"{self.below_min_len:,} {of_all} sentences have a length limit below --min-len {settings.min_len}, "
+                "and end at that limit"
+            )

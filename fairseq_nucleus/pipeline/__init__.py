@@ -1,1 +1,0 @@
-"""Text to text: reading files, model folders, tokenizing and binarizing."""

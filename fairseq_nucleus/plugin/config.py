@@ -1,0 +1,60 @@
+"""fairseq's edge: the one place where its parsed flags, or its generation config, become our settings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import SettingsError
+from ..settings.model import TrustSettings
+from ..settings.option import Setting, need, shown
+from ..settings.search import SearchSettings
+
+_WORK_WITHOUT_SEARCH = ("force_bos", *TrustSettings.declared())
+_OFF = -1  # how fairseq stores a truncation that is not given
+# fairseq's flags that select another decoder, with the values that mean "off".
+_REFUSED: dict[str, tuple[Any, ...]] = {
+    "constraints": (None,),
+    "diverse_beam_groups": (None, -1, 0),
+    "diversity_rate": (None, -1),
+    "match_source_len": (None, False),
+    "score_reference": (None, False),
+    "print_step": (None, False),
+    "retain_iter_history": (None, False),
+    "iter_decode_with_beam": (None, 1),
+    "iter_decode_with_external_reranker": (None, False),
+    "iter_decode_force_max_iter": (None, False),
+    "iter_decode_eos_penalty": (None, 0),
+    "iter_decode_max_iter": (None, 10),
+    "decoding_format": (None,),
+}
+
+
+def added_settings() -> dict[str, Setting]:
+    """Those that fairseq's commands get from us."""
+    declared = SearchSettings.declared() | TrustSettings.declared()
+    return {name: setting for name, setting in declared.items() if not setting.option.is_fairseqs}
+
+
+def added_values(config: Any) -> dict[str, Any]:
+    values = {name: setting.read(getattr(config, name, None)) for name, setting in added_settings().items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def read_config(config: Any) -> SearchSettings:
+    """Without --search, fairseq's own flags are its own affair, and are left at their defaults here."""
+    added = added_values(config)
+    if "search" not in added:
+        need("--search", {name: value for name, value in added.items() if name not in _WORK_WITHOUT_SEARCH})
+        return SearchSettings.pick(added)
+    for name, off in _REFUSED.items():
+        if getattr(config, name, None) not in off:
+            raise SettingsError(f"{shown(name, getattr(config, name))} does not work with --search {added['search']}")
+    values = {name: getattr(config, name, None) for name in SearchSettings.declared()}
+    for name in ("sampling_topk", "sampling_topp"):
+        if values[name] == _OFF:
+            values[name] = None
+    if not isinstance(values["print_alignment"], (bool, type(None))):
+        values["print_alignment"] = str(values["print_alignment"])  # fairseq's is an enum
+    settings = SearchSettings.read(values)
+    settings.check()
+    return settings

@@ -1,0 +1,142 @@
+"""The report of a language model's sweep: the penalty paper's tables and plots."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InputError
+from ..metrics import Scores
+from ..metrics.likelihood import TOP_SIZES
+from ..sweep import penalty_paper
+from ..sweep.grid import even_sample
+from ..sweep.store import Cell, CellFolder, Manifest, Result
+from . import tables
+from .content import Content
+from .disputes import CellText, Dispute
+from .plots import Plot, figure_of, svg_of
+from .published import published_methods
+from .tables import Entry, Table
+
+_HEADINGS = {
+    penalty_paper.METHODS: "Methods",
+    "alpha": "Ablation: alpha",
+    "window": "Ablation: the window",
+    "eos": "Ablation: the EOS penalty",
+}
+_LEGEND = (
+    "Diversity is the product of the shares of distinct word 2-, 3- and 4-grams. Coherence is the scorer's mean "
+    "log-probability of a token, which repetition raises too. The greedy ratio is the share of tokens that were the "
+    "model's first choice, and length is in words. SR-n is the share of n-grams that repeat with a higher "
+    "probability than before, and SR-top-k the share of steps at which the running mean of the top-k mass rises. "
+    "MAUVE's authors use 5,000 texts: on fewer it is noisy, and samples of different sizes do not compare."
+)
+_EXAMPLES = 3
+
+
+class Row(NamedTuple):
+    cell: Cell
+    scores: Scores
+    results: list[Result]
+
+
+def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Content:
+    finished, missing = {}, {}
+    for cell in sweep.cells:
+        own = CellFolder(folder / cell.folder)
+        if (scores := own.scores(sweep.scoring_key(cell))) and (results := own.complete(cell.ids)):
+            finished[cell.name] = Row(cell, scores, results)
+        else:
+            missing[cell.name] = own.error or "not finished"
+    if not finished:
+        raise InputError(f"the sweep in {folder} has no finished cell yet")
+    by_table = {}
+    for title, names in sweep.tables.items():
+        labels = penalty_paper.TABLES.get(title, names)
+        if rows := {label: finished[name] for label, name in zip(labels, names, strict=True) if name in finished}:
+            by_table[title] = rows
+    first, scores = next(iter(by_table.values())), next(iter(finished.values())).scores
+    return Content(
+        list(scores),
+        _LEGEND,
+        [
+            *tables.unfinished(missing),
+            *(t for title, rows in by_table.items() for t in _tables(sweep, title, rows, task)),
+        ],
+        [*_top_mass(first), *_ablations(by_table)],
+        "Some continuations",
+        "An even sample of the prompts.",
+        _examples(sweep, first),
+        tables.signatures([row.results for row in finished.values()], scores.signature),
+    )
+
+
+def _tables(sweep: Manifest, title: str, rows: dict[str, Row], task: str | None) -> Iterator[Table]:
+    titles = list(next(iter(rows.values())).scores)
+    published = published_methods(task, title)
+    rates = [name for name in titles if name.startswith("SR-")]
+    parts = {_HEADINGS.get(title, title): [name for name in titles if name not in rates]}
+    if title not in penalty_paper.ABLATIONS:
+        parts["Self-reinforcement" if title in _HEADINGS else f"Self-reinforcement: {title}"] = rates
+    for heading, columns in parts.items():
+        lines = []
+        for label, row in rows.items():
+            line: dict[str, Entry | str] = {"setting": Entry(label, "label"), "prompts": f"{len(row.results):,}"}
+            for name in columns:
+                digits, paper = 2 if name == "coherence" else 1, published.get(label, {}).get(name)
+                line[name] = f"{row.scores[name]:.{digits}f}"
+                line[f"paper's {name}"] = "" if paper is None else f"{paper:.{digits}f}"
+            lines.append(line)
+        if columns:
+            yield tables.table_of(heading, tables.tuning_note(sweep, titles[0]), lines)
+
+
+def _top_mass(rows: dict[str, Row]) -> Iterator[Plot]:
+    if not next(iter(rows.values())).scores.curves:
+        return
+    figure = figure_of(10, 3.6)
+    for axes, k in zip(figure.subplots(1, 2, sharey=True), (TOP_SIZES[0], TOP_SIZES[-1]), strict=True):
+        for label, row in rows.items():
+            curve, is_ours = row.scores.curves[f"top-{k} mass"], row.cell.settings["search"] == "penalty"
+            axes.plot(range(1, len(curve) + 1), curve, linewidth=2 if is_ours else 1, label=label)
+        axes.set(xlabel="token of the continuation", title=f"the {k} likeliest tokens", ylim=(0, 1.02))
+        axes.grid(color="#eeeeee")
+    figure.axes[0].set_ylabel("probability mass")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    caption = "The unpenalized model's, averaged over the texts that reach each token. It climbs as a text loops."
+    yield Plot("mass", "Top-k mass along the text", caption, svg_of(figure))
+
+
+def _ablations(by_table: dict[str, dict[str, Row]]) -> Iterator[Plot]:
+    drawn = {title: by_table[title] for title in penalty_paper.ABLATIONS if title in by_table}
+    first = next((row for rows in drawn.values() for row in rows.values()), None)
+    names = [name for name in ("diversity", "MAUVE", "greedy ratio", "length") if first and name in first.scores]
+    if first is None or not names:
+        return
+    figure = figure_of(1.5 + 3 * len(drawn), 3.2)
+    for axes, (title, rows) in zip(
+        figure.subplots(1, len(drawn), sharey=True, squeeze=False)[0], drawn.items(), strict=True
+    ):
+        for name in names:
+            axes.plot(list(rows), [row.scores[name] for row in rows.values()], marker="o", markersize=4, label=name)
+        axes.set_title(_HEADINGS[title], fontsize=10)
+        axes.grid(color="#eeeeee")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    caption = f"Penalty decoding on {len(first.results):,} prompts, with one setting changed at a time."
+    yield Plot("ablations", "Ablations", caption, svg_of(figure))
+
+
+def _examples(sweep: Manifest, rows: dict[str, Row]) -> list[Dispute]:
+    texts = {label: {result["id"]: result["text"] for result in row.results} for label, row in rows.items()}
+    shared = [example for example in sweep.examples if all(example["id"] in own for own in texts.values())]
+    return [
+        Dispute(
+            example,
+            [
+                CellText(label, row.cell.settings["search"], texts[label][example["id"]], [])
+                for label, row in rows.items()
+            ],
+        )
+        for example in even_sample(shared, _EXAMPLES)
+    ]

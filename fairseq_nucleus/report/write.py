@@ -1,0 +1,72 @@
+"""The report's files. Text from the model, the data and the user is escaped in both."""
+
+from __future__ import annotations
+
+import base64
+import re
+from pathlib import Path
+
+from ..errors import SettingsError
+from ..extras import import_extra
+from ..files.output_folder import output_folder
+from ..sweep.store import Manifest
+from .content import searches_content
+from .continuations import continuations_content
+from .plots import STYLE, Plot, looks_of
+from .published import TASKS, WEBTEXT
+from .tables import Entry, Table
+
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
+_MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
+
+
+def write_report(sweep: Path, destination: Path, task: str | None = None, note: str = "") -> None:
+    """`task` names the published figures to show."""
+    jinja = import_extra("jinja2", "the report")
+    manifest = Manifest.read(sweep)
+    if task is not None and manifest.continues != (task == WEBTEXT):
+        raise SettingsError(f"--published {task} is for another kind of model than this sweep's")
+    with import_extra("matplotlib", "the report").rc_context(STYLE):
+        content = (continuations_content if manifest.continues else searches_content)(sweep, manifest, task)
+    title = f"{manifest.model} on {manifest.data}"
+    sentences = [f"{len(manifest.examples):,} of {manifest.lines:,} lines.", note]
+    if task is not None:
+        authors, metrics = TASKS[task]
+        if not set(metrics) & set(content.metrics):
+            raise SettingsError(f"--published {task} has {', '.join(metrics)}, which this sweep did not score")
+        sentences.append(
+            f"The paper's figures are those of {authors} for {task}, with their own model and test set. With another "
+            "model or sample, compare the trends and not the levels."
+        )
+    opening = " ".join(filter(None, sentences))
+
+    environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True)
+    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+        title=title, opening=opening, content=content, looks=looks_of(manifest)
+    )
+    blocks = [f"# {_escaped(title)}", _escaped(opening), _escaped(content.legend), *map(_table, content.tables)]
+    blocks += [*map(_plot, content.plots), _table(content.signatures)]
+    files = {"report.html": page, "report.md": "\n\n".join(blocks) + "\n"}
+    with output_folder(destination, {"kind": "report"}) as folder:
+        for name, text in (files | {f"{plot.name}.svg": plot.svg for plot in content.plots}).items():
+            (folder / name).write_text(text, encoding="utf-8")
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _entry(entry: Entry) -> str:
+    return _MARKS.get(entry.mark, "{}").format(_escaped(entry.text))
+
+
+def _table(table: Table) -> str:
+    rule = ["---" if entry.mark == "label" else "--:" for entry in table.rows[0]]
+    lines = [map(_escaped, table.columns), rule, *(map(_entry, row) for row in table.rows)]
+    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join(filter(None, [f"## {_escaped(table.heading)}", _escaped(table.note), body]))
+
+
+def _plot(plot: Plot) -> str:
+    return f"## {plot.heading}\n\n![{plot.heading}]({plot.name}.svg)\n\n{_escaped(plot.caption)}"

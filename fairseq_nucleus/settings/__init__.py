@@ -1,0 +1,1 @@
+"""Every setting, declared once as a typed field. Nothing here imports torch or fairseq."""

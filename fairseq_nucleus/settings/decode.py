@@ -1,0 +1,81 @@
+"""The settings of `decode`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from .generator import fairseqs
+from .group import Settings
+from .model import ModelSettings, of_inputs
+from .option import Changes, Option
+from .registry import SearchKeywords
+from .search import SearchSettings
+from .text import ReadingSettings, SourceSettings
+
+DEFAULT_SEARCH = "beam"
+MAX_TOKENS = 12000  # fairseq-generate's default
+
+
+@dataclass(frozen=True)
+class TextSearchSettings(SearchSettings):
+    """With the settings that overrule a model's own."""
+
+    title = f"decoding (the defaults are the model's own settings, and --search {DEFAULT_SEARCH})"
+
+    max_new_tokens: Annotated[
+        int | None, Option("the most output tokens, not counting EOS or a forced <s>", at_least=1)
+    ] = None
+    no_force_bos: Annotated[bool, of_inputs("do not force <s>, although the model's own settings say so")] = False
+
+
+@dataclass(frozen=True)
+class RunSettings(Settings):
+    title = "running"
+
+    batch_size: Annotated[
+        int | None, fairseqs("the most sentences in a batch", at_least=1, changes=Changes.ROUNDING)
+    ] = None
+    max_tokens: Annotated[
+        int | None,
+        fairseqs(
+            f"the most source tokens in a batch; {MAX_TOKENS} by default, without --batch-size",
+            at_least=1,
+            changes=Changes.ROUNDING,
+        ),
+    ] = None
+    cpu: Annotated[bool, fairseqs("even if there is a GPU", changes=Changes.ROUNDING)] = False
+    fp16: Annotated[bool, fairseqs("decode in half precision")] = False
+    user_dir: Annotated[str | None, of_inputs("your own fairseq extension, with an architecture or a search")] = None
+    quiet: Annotated[bool, Option("no progress bar, and warnings only", changes=Changes.NOTHING)] = False
+
+
+@dataclass(frozen=True)
+class OutputSettings(Settings):
+    title = "running"
+
+    output_format: Annotated[
+        Literal["text", "jsonl"], Option("jsonl has scores, the n best and the trace", changes=Changes.NOTHING)
+    ] = "text"
+    restart: Annotated[bool, Option("discard an unfinished run, and do not resume it", changes=Changes.NOTHING)] = False
+    buffer_size: Annotated[int, Option("lines read and sorted by length at a time", at_least=1)] = 2000
+
+
+@dataclass(frozen=True)
+class DecodeSettings(Settings):
+    searching: TextSearchSettings = field(default_factory=TextSearchSettings)
+    running: RunSettings = field(default_factory=RunSettings)
+    output: OutputSettings = field(default_factory=OutputSettings)
+    reading: ReadingSettings = field(default_factory=ReadingSettings)
+    sources: SourceSettings = field(default_factory=SourceSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+
+    def decisive(self) -> list[str]:
+        """The settings that decide the results, with the model's files and the input's symbols."""
+        is_coarse = self.searching.generator.int8 or self.running.fp16
+        names = self.changing(Changes.RESULTS, Changes.ROUNDING) if is_coarse else self.changing(Changes.RESULTS)
+        of_others = SearchKeywords.declared().keys() - self.searching.chosen.settings.keys() - self.explicit().keys()
+        return [name for name in names if name not in of_others]
+
+    def defaults(self) -> dict[str, Any]:
+        return {name: setting.default for name, setting in self.declared().items()} | self.searching.defaults()

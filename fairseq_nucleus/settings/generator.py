@@ -1,0 +1,67 @@
+"""The settings that hold for every search."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from ..errors import SettingsError
+from .group import Settings
+from .option import FILE, Changes, Option
+
+
+def fairseqs(text: str, **declared: Any) -> Option:
+    return Option(text, is_fairseqs=True, **declared)
+
+
+@dataclass(frozen=True)
+class GeneratorSettings(Settings):
+    """Under the argument names of fairseq's `SequenceGenerator`."""
+
+    beam_size: Annotated[int, fairseqs("the cap on each sentence's live prefixes", at_least=1, flag="--beam")] = 5
+    nbest: Annotated[int, fairseqs("how many hypotheses to give", at_least=1)] = 1
+    max_len_a: Annotated[float, fairseqs("the length limit is a x the source's length + b", at_least=0)] = 0
+    max_len_b: Annotated[int, fairseqs("see --max-len-a")] = 200
+    min_len: Annotated[int, fairseqs("the fewest output tokens", at_least=0)] = 1
+    unnormalized: Annotated[bool, fairseqs("do not rerank by length")] = False
+    len_penalty: Annotated[float, fairseqs("rerank by score / length^lenpen", flag="--lenpen")] = 1.0
+    temperature: Annotated[float, fairseqs("divides the logits", above=0)] = 1.0
+    unk_penalty: Annotated[float, fairseqs("subtracted from the log-probability of <unk>", flag="--unkpen")] = 0.0
+    no_repeat_ngram_size: Annotated[
+        int, fairseqs("let no n-gram of this size repeat", at_least=0, label="no-repeat")
+    ] = 0
+    lm_weight: Annotated[float, fairseqs("of the fused language model; it has no default")] = 0.0
+    print_alignment: Annotated[Literal["hard", "soft"] | None, fairseqs("give source alignments", bare="hard")] = None
+    force_bos: Annotated[bool, Option("make <s> the first output token, also in fairseq's own search")] = False
+    int8: Annotated[bool, Option("use int8 matrix products on the CPU")] = False
+    max_rows: Annotated[
+        int | None,
+        Option(
+            "the most prefixes decoded at once, by default from free memory; changes memory and time, never results",
+            at_least=1,
+            flag="--search-max-rows",
+            changes=Changes.ROUNDING,
+        ),
+    ] = None
+    trace: Annotated[
+        str | None,
+        Option(
+            "write one JSON line for each sentence to this file",
+            flag="--search-trace",
+            metavar=FILE,
+            changes=Changes.NOTHING,
+        ),
+    ] = None
+
+    def check(self) -> None:
+        """The rules between settings. They wait until the model's own defaults are in."""
+        if self.nbest > self.beam_size:
+            raise SettingsError(f"--nbest must be at most --beam ({self.beam_size}), got {self.nbest}")
+        if self.max_len_a == 0 and self.min_len > self.max_len_b:
+            raise SettingsError(f"--min-len must be at most --max-len-b ({self.max_len_b}), got {self.min_len}")
+
+    def check_precision(self, on_cpu: bool, float32: bool) -> None:
+        if self.int8 and not on_cpu:
+            raise SettingsError("--int8 runs on the CPU only, and this run is on a GPU: add --cpu")
+        if self.int8 and not float32:
+            raise SettingsError("--int8 needs a float32 model and does not work with --fp16")

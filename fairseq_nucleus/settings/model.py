@@ -1,0 +1,62 @@
+"""The settings that say where a model's parts are, and how its text is split."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from .group import Settings
+from .option import FILE, Changes, Option
+
+# What fairseq publishes for its BART downloads. Forcing <s> helps one and hurts the other.
+PRESETS: dict[str, dict[str, float]] = {
+    "xsum": {"beam": 6, "lenpen": 1, "max_len_b": 60, "min_len": 10, "no_repeat_ngram_size": 3},
+    "cnndm": {"beam": 4, "lenpen": 2, "max_len_b": 140, "min_len": 55, "no_repeat_ngram_size": 3, "force_bos": True},
+}
+
+
+def of_inputs(text: str, **declared: Any) -> Option:
+    return Option(text, changes=Changes.INPUTS, **declared)
+
+
+@dataclass(frozen=True)
+class TrustSettings(Settings):
+    trust_checkpoint: Annotated[
+        bool, Option("load a checkpoint even though it can run code", changes=Changes.NOTHING)
+    ] = False
+
+
+@dataclass(frozen=True)
+class ModelSettings(TrustSettings):
+    title = "model"
+
+    path: Annotated[
+        str | None,
+        of_inputs(
+            "the checkpoint, or several joined by colons (default: model.pt or checkpoint_best.pt)", metavar=FILE
+        ),
+    ] = None
+    source_lang: Annotated[
+        str | None, Option("which dict.*.txt to use (default: the checkpoint's)", short_flag="-s")
+    ] = None
+    target_lang: Annotated[str | None, Option("likewise", short_flag="-t")] = None
+    bpe: Annotated[
+        Literal["sentencepiece", "subword_nmt", "fastbpe", "gpt2", "none"] | None,
+        of_inputs("how words are split, by default as the files in the folder say; none is for whole words"),
+    ] = None
+    sentencepiece_model: Annotated[str | None, of_inputs("in place of sentencepiece.bpe.model", metavar=FILE)] = None
+    bpe_codes: Annotated[str | None, of_inputs("in place of bpecodes", metavar=FILE)] = None
+    gpt2_encoder_json: Annotated[str | None, of_inputs("in place of encoder.json", metavar=FILE)] = None
+    gpt2_vocab_bpe: Annotated[str | None, of_inputs("in place of vocab.bpe", metavar=FILE)] = None
+    post_process: Annotated[
+        Literal["subword_nmt", "sentencepiece", "wordpiece", "letter"] | None,
+        Option("the input is already split into subwords: join the output's as fairseq does", bare="subword_nmt"),
+    ] = None
+    tokenizer: Annotated[Literal["moses", "space"] | None, Option("before the BPE; moses by default with bpecodes")] = (
+        None
+    )
+    moses_no_dash_splits: Annotated[bool, of_inputs("keep hyphenated words whole")] = False
+    moses_no_escape: Annotated[bool, of_inputs("do not turn quotes and brackets into HTML entities")] = False
+    preset: Annotated[
+        Literal["xsum", "cnndm"] | None, of_inputs("BART's published decoding settings, in place of the model's own")
+    ] = None

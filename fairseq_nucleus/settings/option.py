@@ -1,0 +1,181 @@
+"""One setting: what its annotation declares, and the check that follows from that."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from numbers import Integral, Real
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from ..errors import SettingsError
+
+FILE, TEXT = "FILE", "TEXT"  # metavars: a file's name, and a string that may be empty
+REQUIRED: Any = inspect.Parameter.empty  # the default of a keyword that has none
+
+
+class Changes(Enum):
+    """What a setting can change, which decides whether a run may resume under another value."""
+
+    RESULTS = auto()
+    ROUNDING = auto()  # results, but only under --fp16 or --int8
+    INPUTS = auto()  # results, but only through files, tokens or settings that are compared themselves
+    NOTHING = auto()
+
+
+@dataclass(frozen=True)
+class Option:
+    """What a keyword's type and default do not say, as in `margin: Annotated[float, Option("...", above=0)] = 2.0`.
+
+    Args:
+        help: for --help, which adds the default.
+        at_least, above, at_most, below: the range of a number.
+        flag: in place of the flag that the keyword's name gives.
+        bare: what the flag means without a value, if it may have none.
+        label: its name in the signature, in place of the flag's.
+        is_fairseqs: fairseq's commands have this flag already.
+    """
+
+    help: str = ""
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    changes: Changes = Changes.RESULTS
+    flag: str | None = None
+    short_flag: str | None = None
+    metavar: str | None = None
+    bare: Any = None
+    label: str | None = None
+    is_fairseqs: bool = False
+
+    @property
+    def range(self) -> str:
+        """In words; empty if there is none."""
+        if self.at_least is not None:
+            opening, words = f"[{self.at_least}", f"at least {self.at_least}"
+        elif self.above is not None:
+            opening, words = f"({self.above}", f"above {self.above}"
+        else:
+            opening, words = "", ""
+        if self.at_most is not None:
+            return f"in {opening}, {self.at_most}]" if opening else f"at most {self.at_most}"
+        if self.below is not None:
+            return f"in {opening}, {self.below})" if opening else f"below {self.below}"
+        return words
+
+    def holds(self, number: float) -> bool:
+        return (
+            (self.at_least is None or number >= self.at_least)
+            and (self.above is None or number > self.above)
+            and (self.at_most is None or number <= self.at_most)
+            and (self.below is None or number < self.below)
+        )
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str  # its flag's, with underscores: the Python keyword, and the key in stored files
+    keyword: str  # of the field or the constructor
+    kind: type
+    choices: tuple[Any, ...]
+    default: Any
+    option: Option
+
+    @classmethod
+    def declared_by(cls, keyword: str, annotation: Any, default: Any, prefix: str = "") -> Setting:
+        option = Option()
+        while True:
+            others = [part for part in get_args(annotation) if part is not type(None)]
+            if get_origin(annotation) is Annotated:
+                annotation, *notes = get_args(annotation)
+                option = next((note for note in notes if isinstance(note, Option)), option)
+            elif len(others) == 1 and len(get_args(annotation)) == 2 and get_origin(annotation) is not Literal:
+                annotation = others[0]  # optional
+            else:
+                break
+        choices = get_args(annotation) if get_origin(annotation) is Literal else ()
+        kind = type(choices[0]) if choices else annotation
+        name = option.flag.removeprefix("--").replace("-", "_") if option.flag else prefix + keyword
+        if kind not in (bool, int, float, str):
+            raise SettingsError(f"{flag(name)} must be annotated as bool, int, float, str or a Literal, got {kind}")
+        return cls(name, keyword, kind, choices, default, option)
+
+    @property
+    def rule(self) -> str:
+        limits = self.option.range
+        if self.choices:
+            return f"one of {', '.join(map(str, self.choices))}"
+        if self.kind is int:
+            return f"a whole number {'of ' if limits.startswith('at') else ''}{limits}".strip()
+        if self.kind is float:
+            return limits or "a finite number"
+        if self.kind is bool:
+            return "true or false"
+        return {FILE: "a file name", TEXT: "text"}.get(self.option.metavar or "", "a name")
+
+    def allows(self, value: Any) -> bool:
+        if self.kind in (int, float):
+            is_number = isinstance(value, Integral if self.kind is int else Real) and not isinstance(value, bool)
+            fits = is_number and -math.inf < value < math.inf and self.option.holds(value)
+        else:
+            may_be_empty = self.option.metavar == TEXT or self.option.bare == ""
+            fits = isinstance(value, self.kind) and (value != "" or may_be_empty)
+        return fits and (not self.choices or value in self.choices)
+
+    def check(self, value: Any) -> Any:
+        """Return `value`, or raise an error that names the flag, the rule and the value."""
+        is_default = type(value) is type(self.default) and value == self.default
+        if not (is_default or self.allows(value)):
+            raise SettingsError(f"{flag(self.name)} must be {self.rule}, got {value!r}")
+        return value
+
+    def read(self, value: Any) -> Any:
+        """A user's value, checked. None if it says that the setting is not given."""
+        if isinstance(value, bool) and self.kind is not bool and self.option.bare is not None:
+            return self.option.bare if value else None
+        if value is None or (value is False and self.kind is bool and self.default is False):
+            return None
+        return self.check(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+    def parse(self, text: str) -> Any:
+        """A malformed value is left for `check`, whose message gives the rule."""
+        if self.kind is bool:
+            return {"true": True, "false": False}.get(text.lower(), text)
+        try:
+            return self.kind(text)
+        except ValueError:
+            return text
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def as_words(values: Mapping[str, Any]) -> list[str]:
+    """Settings as a command line has them."""
+    words = []
+    for name, value in values.items():
+        words.append(flag(name))
+        if value is not True:
+            words.append(str(value))
+    return words
+
+
+def shown(name: str, value: Any) -> str:
+    return " ".join(as_words({name: value}))
+
+
+def need(requirement: str, stray: Mapping[str, Any]) -> None:
+    """Refuse the settings in `stray`, which would have no effect."""
+    for name, value in stray.items():
+        raise SettingsError(f"{shown(name, value)} needs {requirement}")
+
+
+def exclude(name: str, others: Mapping[str, Any]) -> None:
+    """Refuse the settings in `others`, which contradict the setting `name`."""
+    for other, value in others.items():
+        raise SettingsError(f"{flag(name)} does not go with {shown(other, value)}")

@@ -1,0 +1,70 @@
+"""The searches that have registered themselves, and the values of their keywords."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from .flags import help_of
+from .group import Settings
+from .option import Option, Setting
+from .penalty import PenaltySettings
+
+SamplingRole = Literal["refused", "allowed", "only"]
+
+
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    kind: Any  # the class
+    settings: dict[str, Setting]  # its constructor's keywords, by the names of their flags
+    sampling: SamplingRole
+    takes_penalty: bool  # as the keyword `penalty`
+
+    def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The constructor's, from values by the names of flags."""
+        return {s.keyword: s.check(values[name]) for name, s in self.settings.items() if name in values}
+
+
+REGISTRY: dict[str, Registration] = {}
+
+
+def searches(*roles: SamplingRole) -> dict[str, Registration]:
+    """In alphabetical order. Without `roles`, those that --search can name."""
+    wanted = roles or ("refused", "allowed")
+    return {name: REGISTRY[name] for name in sorted(REGISTRY) if REGISTRY[name].sampling in wanted}
+
+
+@dataclass(frozen=True)
+class SearchKeywords(Settings):
+    """A group with a setting for each keyword of any registered search. The chosen search checks the ranges."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def own(cls) -> list[Setting]:
+        takers: dict[str, dict[str, Setting]] = {}
+        for search, registration in sorted(REGISTRY.items()):
+            for name in registration.settings.keys() - PenaltySettings.declared().keys():
+                takers.setdefault(name, {})[search] = registration.settings[name]
+        return [_for_any_of(takers[name]) for name in sorted(takers)]
+
+    @classmethod
+    def _build(cls, named: dict[Setting, Any], parts: dict[str, Any]) -> SearchKeywords:
+        return cls({setting.name: value for setting, value in named.items()})
+
+    def _value(self, setting: Setting) -> Any:
+        return self.values.get(setting.name, setting.default)
+
+
+def _for_any_of(takers: dict[str, Setting]) -> Setting:
+    """One flag for the searches that share a keyword. They may differ in its default, range and help."""
+    by_help: dict[str, list[str]] = {}
+    for search, setting in takers.items():
+        by_help.setdefault(help_of(setting), []).append(search)
+    first, *others = takers.values()
+    text = "; ".join(f"for {' and '.join(names)}: {text}".removesuffix(": ") for text, names in by_help.items())
+    if all(other == first for other in others):
+        return replace(first, option=replace(first.option, help=f"for {' and '.join(takers)}: {first.option.help}"))
+    return replace(first, choices=(), default=None, option=Option(text, metavar=first.option.metavar))

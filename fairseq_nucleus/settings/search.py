@@ -1,0 +1,110 @@
+"""All that says how to search, and the rules between those settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from ..errors import SettingsError
+from .generator import GeneratorSettings, fairseqs
+from .group import Settings
+from .option import FILE, REQUIRED, Changes, Option, Setting, flag, need, shown
+from .penalty import PenaltySettings
+from .registry import REGISTRY, Registration, SearchKeywords, searches
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    search: Annotated[str | None, Option("how to search; --beam then caps each sentence's live prefixes")] = None
+    sampling: Annotated[bool, fairseqs("draw --beam samples, which is --nbest; decode defaults both to 1")] = False
+    seed: Annotated[int | None, fairseqs("for sampling")] = None
+    lm_path: Annotated[
+        str | None,
+        fairseqs("a language model to fuse, with the target dictionary", metavar=FILE, changes=Changes.INPUTS),
+    ] = None
+    replace_unk: Annotated[
+        str | None, fairseqs("copy the source word for <unk>, or its entry in this file", metavar=FILE, bare="")
+    ] = None
+    keywords: SearchKeywords = field(default_factory=SearchKeywords)
+    penalty: PenaltySettings = field(default_factory=PenaltySettings)
+    generator: GeneratorSettings = field(default_factory=GeneratorSettings)
+
+    @classmethod
+    def own(cls) -> list[Setting]:
+        return [replace(s, choices=tuple(searches())) if s.name == "search" else s for s in super().own()]
+
+    @property
+    def chosen(self) -> Registration:
+        assert self.search is not None
+        return REGISTRY[self.search]
+
+    @property
+    def sampler(self) -> Registration | None:
+        """What --sampling puts in the chosen search's place: the one whose flag is given, or that needs none."""
+        if not self.sampling or self.chosen.kind.draws:
+            return None
+        samplers = searches("only").values()
+        asked = [sampler for sampler in samplers if sampler.settings.keys() & self.keywords.values.keys()]
+        return asked[0] if asked else next(sampler for sampler in samplers if not _required(sampler))
+
+    @property
+    def draws(self) -> bool:
+        """Whether the results depend on the seed."""
+        return self.sampling or self.chosen.kind.draws
+
+    def defaults(self) -> dict[str, Any]:
+        """What each setting is when it is not given, under the chosen search."""
+        declared = self.declared() | self.chosen.settings
+        return {name: None if setting.default is REQUIRED else setting.default for name, setting in declared.items()}
+
+    def check(self) -> None:
+        """Refuse any combination that would fail later or have no effect."""
+        chosen = self.chosen
+        self.generator.check()
+        self._check_keywords()
+        if not chosen.settings.keys() & PenaltySettings.declared().keys():
+            self.penalty.refuse_strays()
+            if not chosen.takes_penalty:
+                need(f"a search whose constructor takes **common, unlike {chosen.name}", self.penalty.explicit())
+        if self.sampling and chosen.sampling == "refused" and not chosen.kind.draws:
+            raise SettingsError(
+                f"--sampling needs --search {' or '.join(searches('allowed'))}, got --search {chosen.name}"
+            )
+        (self.sampler or chosen).kind.check_settings(self.generator)
+        if self.replace_unk is not None and self.generator.print_alignment == "soft":
+            raise SettingsError("--replace-unk needs hard alignments, got --print-alignment soft")
+
+    def _check_keywords(self) -> None:
+        chosen, truncations = self.chosen, {}
+        for name, value in self.keywords.explicit().items():
+            takers = [search for search, other in searches().items() if name in other.settings]
+            if name in chosen.settings:
+                chosen.settings[name].check(value)
+            elif takers and not (self.sampler and name in self.sampler.settings):
+                need(f"--search {' or '.join(takers)}, got --search {chosen.name}", {name: value})
+            else:
+                truncations[name] = value
+        for name in _required(chosen) - self.explicit().keys():
+            raise SettingsError(f"--search {chosen.name} needs {flag(name)}")
+        if self.sampler is None:
+            need(f"--sampling, with --search {' or '.join(searches('allowed'))}", truncations)
+        check_truncations(truncations)
+
+    def check_run(self, models: int, on_cpu: bool, fp16: bool) -> None:
+        """The rules on the device and the other models."""
+        if self.generator.lm_weight and not self.lm_path:
+            raise SettingsError(f"--lm-weight {self.generator.lm_weight} needs --lm-path")
+        if self.lm_path and not self.generator.lm_weight:
+            raise SettingsError("--lm-path needs an --lm-weight other than 0, which is fairseq's default")
+        self.generator.check_precision(on_cpu, not fp16)
+        self.penalty.check_models(models, bool(self.lm_path))
+
+
+def check_truncations(values: dict[str, Any]) -> None:
+    if len(values) > 1:
+        both = " and ".join(shown(*setting) for setting in values.items())
+        raise SettingsError(f"--sampling takes at most one truncation flag, got {both}")
+
+
+def _required(registration: Registration) -> set[str]:
+    return {name for name, setting in registration.settings.items() if setting.default is REQUIRED}

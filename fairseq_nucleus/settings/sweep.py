@@ -1,0 +1,84 @@
+"""The settings of `sweep`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from .decode import DecodeSettings, OutputSettings
+from .group import Settings
+from .option import FILE, Option, Setting
+
+SHARD_LINES = 1000
+WIDE_SHARD_LINES = 50
+SLURM_JOBS = 16
+FAIRSEQ_GENERATE = "fairseq-generate"
+# A sweep keeps each sentence's best text and its trace, in files of its own.
+NOT_IN_A_SWEEP = ("search_trace", "print_alignment", "replace_unk", "nbest", *OutputSettings.declared())
+
+
+@dataclass(frozen=True)
+class DataSettings(Settings):
+    title = "test set"
+
+    source: Annotated[str | None, Option("one input a line", metavar=FILE)] = None
+    reference: Annotated[str | None, Option("one raw reference a line", metavar=FILE)] = None
+    reference_field: Annotated[str | None, Option("the key of the references, in --reference or else in --source")] = (
+        None
+    )
+    data_bin: Annotated[
+        str | None, Option("binarized data, in place of --source; it also supplies the dictionaries")
+    ] = None
+    gen_subset: Annotated[str, Option("its split")] = "test"
+    prompt_tokens: Annotated[
+        int | None,
+        Option(
+            "--source holds documents: this many tokens of each are a prompt, and the rest its reference", at_least=1
+        ),
+    ] = None
+    limit: Annotated[int | None, Option("decode an even sample of this many lines", at_least=1)] = None
+    wide_limit: Annotated[int | None, Option("and only this many of those in the widest cells", at_least=1)] = None
+    ablation_limit: Annotated[int | None, Option("or in the tables alpha, window and eos", at_least=1)] = None
+
+
+@dataclass(frozen=True)
+class SlurmSettings(Settings):
+    title = "with --slurm"
+
+    partition: Annotated[str | None, Option("default: the cluster's")] = None
+    account: Annotated[str | None, Option("default: yours")] = None
+    gpus: Annotated[int, Option("for each job, which uses one", at_least=0)] = 0
+    cpus: Annotated[int | None, Option("for each job; the cluster's by default", at_least=1)] = None
+    mem_gb: Annotated[int | None, Option("for each job; the cluster's by default", at_least=1)] = None
+    minutes: Annotated[int, Option("a job's time limit, after which it is requeued", at_least=3)] = 240
+
+
+@dataclass(frozen=True)
+class SweepSettings(Settings):
+    title = "running"
+
+    paper_cap: Annotated[int, Option("the widest beam of the paper's tables; 160 for characters", at_least=5)] = 320
+    engine: Annotated[
+        Literal["loaded", "fairseq-generate"],
+        Option(f"loaded reads the model once for each worker; {FAIRSEQ_GENERATE} runs that for each shard"),
+    ] = "loaded"
+    jobs: Annotated[
+        int | None, Option(f"how many workers; by default this process, or {SLURM_JOBS} with --slurm", at_least=1)
+    ] = None
+    shard_size: Annotated[
+        int | None,
+        Option(
+            f"lines decoded and saved together; {SHARD_LINES} by default, or {WIDE_SHARD_LINES} in wide loaded cells",
+            at_least=1,
+        ),
+    ] = None
+    dry_run: Annotated[bool, Option("list the cells, and decode nothing")] = False
+    slurm: Annotated[bool, Option("run the workers as a Slurm job array")] = False
+    cluster: SlurmSettings = field(default_factory=SlurmSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    decoding: DecodeSettings = field(default_factory=DecodeSettings)  # for every cell
+
+    @classmethod
+    def sections(cls, title: str = "") -> Iterator[tuple[str, Setting]]:
+        return (section for section in super().sections(title) if section[1].name not in NOT_IN_A_SWEEP)

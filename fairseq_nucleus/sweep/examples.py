@@ -1,0 +1,133 @@
+"""A sweep's test set, from text or from binarized data."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..conventions import Conventions, Side
+from ..decoding.data_bin import read_data_bin
+from ..decoding.sources import SourceEncoder, SourceLine
+from ..errors import InputError, SettingsError
+from ..files.text import TextFile, read_pairs
+from ..settings.generator import GeneratorSettings
+from ..settings.option import need
+from ..settings.sweep import DataSettings, SweepSettings
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+class Examples(NamedTuple):
+    name: str
+    sources: list[SourceLine]
+    texts: list[str]
+    references: list[str]
+
+
+def check_data_choice(data: DataSettings) -> None:
+    """Before the model is opened, since its dictionaries may come from the data."""
+    if bool(data.source) == bool(data.data_bin):
+        raise SettingsError("a sweep needs either --source or --data-bin")
+    if data.data_bin and not Path(data.data_bin).is_dir():
+        raise InputError(f"--data-bin must be a folder, got {data.data_bin!r}")
+
+
+def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues: bool, needs_references: bool) -> None:
+    data, of_sources = settings.data, settings.decoding.sources.declared()
+    if continues:
+        need("a model with a source: a language model takes prompts from --source", settings.explicit("data_bin"))
+    else:
+        need("a language model", settings.explicit("prompt_tokens"))
+    if data.prompt_tokens:
+        need("whole prompts, without --prompt-tokens", settings.explicit(*of_sources, "reference", "reference_field"))
+    lacks_references = needs_references and not (data.data_bin or data.reference_field or data.prompt_tokens)
+    if len(tune_on) > (1 if data.prompt_tokens else 2) or (len(tune_on) == 1 and lacks_references):
+        raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
+    if data.data_bin:
+        need("--source", settings.explicit(*of_sources, "field"))
+        if not (data.reference or tune_on[1:]):
+            need("--reference", settings.explicit("reference_field", "encoding"))
+    else:
+        need("--data-bin", settings.explicit("gen_subset"))
+        if lacks_references and not data.reference:
+            raise SettingsError("--source needs --reference, or --reference-field if it holds the references too")
+
+
+def read_examples(model: Conventions, settings: SweepSettings, source: str, reference: str | None = None) -> Examples:
+    """`source` is a file, or a split of the binarized data."""
+    data, reading = settings.data, settings.decoding.reading
+    if data.data_bin:
+        examples = _from_data_bin(model, settings, source, reference)
+    elif data.prompt_tokens:
+        examples = from_documents(
+            model,
+            TextFile(source, reading.encoding, reading.field),
+            data.prompt_tokens,
+            settings.decoding.searching.max_new_tokens,
+        )
+    else:
+        file = TextFile(source, reading.encoding, reading.field)
+        if reference or data.reference_field:
+            pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
+        else:
+            pairs = [(text, "") for text in file]
+        encoder = SourceEncoder(model, settings.decoding.sources)
+        texts = [text for text, _ in pairs]
+        examples = Examples(Path(source).name, list(map(encoder, texts)), texts, [text for _, text in pairs])
+        encoder.log_counts()
+    if all(source.is_blank for source in examples.sources):
+        raise InputError(f"{source} has no text")
+    return examples
+
+
+def from_documents(model: Conventions, file: TextFile, size: int, most_new: int | None) -> Examples:
+    """Each one's first `size` tokens are the prompt, and those after them the human continuation."""
+    if size > model.max_source_tokens:
+        raise SettingsError(f"--prompt-tokens must be at most {model.max_source_tokens:,}, got {size}")
+    examples = Examples(Path(file.name).name, [], [], [])
+    for line, text in enumerate(file):
+        symbols = model.source.tokenizer.encode(text)
+        if len(symbols) <= size:
+            raise InputError(
+                f"{file.name}, line {line + 1:,} has {len(symbols)} tokens: none follows the prompt's {size}"
+            )
+        prompt, rest = symbols[:size], symbols[size:][: most_new or GeneratorSettings.max_len_b]
+        examples.sources.append(SourceLine(line, prompt, model.source.index(prompt), False))
+        examples.texts.append(model.text_of(" ".join(prompt)))
+        examples.references.append(model.text_of(" ".join(rest)))
+    return examples
+
+
+def _references(settings: SweepSettings, path: str, keeps_spaces: bool = False) -> TextFile:
+    return TextFile(
+        path, settings.decoding.reading.encoding, settings.data.reference_field, "--reference-field", keeps_spaces
+    )
+
+
+def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, reference: str | None) -> Examples:
+    folder = Path(str(settings.data.data_bin))
+    name = f"the split {split} of {folder}"
+    lines = read_data_bin(model, folder, split, model.source)
+    if lines is None:
+        raise InputError(f"{folder} has no split {split} for {model.source.language}-{model.target.language}")
+    for number, tokens in enumerate(lines, 1):
+        if len(tokens) > model.max_source_tokens:
+            raise InputError(f"line {number:,} of {name} is above the limit of {model.max_source_tokens:,} tokens")
+
+    def texts(rows: list[list[int]], side: Side) -> list[str]:
+        # An escaped <unk> matches no <unk> of an output.
+        return [side.tokenizer.decode(side.dictionary.string(row, escape_unk=True)).strip() for row in rows]
+
+    if reference:
+        references = list(_references(settings, reference))
+    elif (targets := read_data_bin(model, folder, split, model.target)) is None:
+        raise InputError(f"{name} has no references: name a file of them")
+    else:
+        logger.warning(f"scoring against the binarized references of {split}, which may have lost text: name raw ones")
+        references = texts(targets, model.target)
+    if len(references) != len(lines):
+        raise InputError(f"{name} has {len(lines):,} lines, but there are {len(references):,} references")
+    sources = [SourceLine(line, [], tokens, False) for line, tokens in enumerate(lines)]
+    return Examples(f"{folder.resolve().name} ({split})", sources, texts(lines, model.source), references)

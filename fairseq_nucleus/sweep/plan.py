@@ -1,0 +1,86 @@
+"""From grids to cells: their checked settings, their folders and their samples."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from urllib.parse import quote
+
+from ..checkpoints.model_folder import ModelFolder
+from ..decoding.defaults import named_files, with_defaults
+from ..errors import SettingsError
+from ..files.digests import digest, digest_files
+from ..settings.decode import DecodeSettings
+from ..settings.generator import GeneratorSettings
+from ..settings.option import need
+from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
+from ..version import __version__
+from . import grid
+from .examples import Examples
+from .grid import Point, even_sample
+from .penalty_paper import ABLATIONS
+from .store import Cell
+from .worker import stamps
+
+_ABLATION = " ablation"  # in the name of a cell that has that smaller sample
+
+
+class Plan:
+    """Every cell is checked here, before anything is decoded."""
+
+    def __init__(self, model: ModelFolder, sweep: SweepSettings, grids: dict[str, list[Point]]) -> None:
+        continues, user_dir = model.conventions.continues, sweep.decoding.running.user_dir
+        if continues and sweep.engine == FAIRSEQ_GENERATE:
+            raise SettingsError(f"--engine {FAIRSEQ_GENERATE} reads no prompts: use --engine loaded")
+        self._model, self._sweep = model, sweep
+        self._any_reranked = any(not cell.get("unnormalized") for cells in grids.values() for cell in cells)
+        self.points: dict[str, Point] = {}
+        self.settings: dict[str, DecodeSettings] = {}
+        self.tables = {
+            title: list(dict.fromkeys(self._add(cell, title) for cell in cells)) for title, cells in grids.items()
+        }
+        self.baselines: dict[str, str] = {}
+        for name, cell in list(self.points.items()):
+            # Open-ended text has no reference to beat beam 5 at.
+            baseline = name if continues else self._add(grid.baseline_of(cell))
+            self.baselines |= {name: baseline, baseline: baseline}
+        if not any(map(grid.is_wide, self.points.values())):
+            need("a wide cell, and no cell is wide", sweep.explicit("wide_limit"))
+        if not grids.keys() & set(ABLATIONS):
+            need(f"--grid {', '.join(ABLATIONS)}", sweep.explicit("ablation_limit"))
+        own_code = sorted(Path(user_dir).rglob("*.py")) if user_dir else []
+        files = [*model.files(), *map(Path, named_files(sweep.decoding).values()), *own_code]
+        self.files, self._model_digest = stamps(files), digest_files(files)
+
+    def _add(self, cell: Point, table: str = "") -> str:
+        point = grid.spelled_out(cell, self._model.conventions.defaults.get("beam", GeneratorSettings.beam_size))
+        name = grid.name_of(point) + _ABLATION * bool(self._sweep.data.ablation_limit and table in ABLATIONS)
+        asked = grid.shared_flags(self._sweep.decoding.explicit()) | point | {"output_format": "jsonl"}
+        draws = DecodeSettings.read(asked).searching.draws
+        if point.get("unnormalized") and self._any_reranked and "lenpen" not in point:
+            asked.pop("lenpen", None)  # it was meant for the others
+        if not draws and "seed" not in point:
+            asked.pop("seed", None)  # likewise, so that a new seed reuses this cell
+        try:
+            if draws and self._sweep.engine == FAIRSEQ_GENERATE:
+                raise SettingsError("its draws would depend on the shard: use --engine loaded")
+            self.settings[name] = with_defaults(DecodeSettings.read(asked), self._model)
+        except SettingsError as error:
+            raise SettingsError(f"in the cell '{name}', {error}") from None
+        self.points[name] = point
+        return name
+
+    def cells(self, names: list[str], examples: Examples) -> list[Cell]:
+        """Those of `names` and their baselines, the cheap ones first."""
+        data = self._sweep.data
+        sample = even_sample(range(len(examples.sources)), data.limit)
+        joining = self._sweep.explicit("bpe", "tokenizer", "post_process")
+        common = digest(self._model_digest, joining, [source.tokens for source in examples.sources], __version__)
+        cells = []
+        for name in dict.fromkeys([*map(self.baselines.__getitem__, names), *names]):
+            point, settings = self.points[name], self.settings[name]
+            stem = quote(name.replace(" ", "_"), safe="=+")  # a user's search may take any text
+            folder = f"cells/{stem}.{digest(common, settings.explicit(*settings.decisive()))}"
+            ids = even_sample(sample, data.wide_limit if grid.is_wide(point) else None)
+            ids = even_sample(ids, data.ablation_limit if name.endswith(_ABLATION) else None)
+            cells.append(Cell(name=name, folder=folder, settings=point, ids=ids, baseline=self.baselines[name]))
+        return sorted(cells, key=lambda cell: grid.is_wide(cell.settings))

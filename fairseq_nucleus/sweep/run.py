@@ -1,0 +1,165 @@
+"""A whole sweep: plan the cells, decode what is missing, merge and score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from ..errors import SettingsError, UnfinishedError
+from ..files.scratch import locked
+from ..importers import locate_model
+from ..metrics import Metrics, Scores
+from ..settings.option import flag
+from ..settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, SLURM_JOBS, WIDE_SHARD_LINES, SweepSettings
+from . import grid
+from .examples import Examples, check_data_choice, check_data_flags, read_examples
+from .jobs import check_job_flags, run_jobs
+from .plan import Plan
+from .scoring import Scoring
+from .store import DEVELOPMENT, Cell, CellFolder, Manifest, check_ours, rows_of, seconds_of
+from .worker import Shard, Worker, open_model
+
+
+class Sweep:
+    """`metrics_for` is told whether the model is a language model, since the default metrics depend on that."""
+
+    def __init__(
+        self,
+        model: str,
+        settings: SweepSettings,
+        grids: Sequence[Sequence[str]],
+        tune_on: Sequence[str],
+        metrics_for: Callable[[bool], Metrics],
+    ) -> None:
+        check_job_flags(settings)
+        check_data_choice(settings.data)
+        for other in settings.explicit("wide_limit", "ablation_limit") if tune_on else ():
+            raise SettingsError(f"--tune-on compares all cells on the same lines, so it does not go with {flag(other)}")
+        self._name, self._path, self._settings, self._tune_on = model, locate_model(model), settings, tune_on
+        self._model = open_model(self._path, settings)
+        self._continues = continues = self._model.conventions.continues
+        self._metrics = metrics_for(continues)
+        if self._metrics.of_models and not continues:
+            raise SettingsError(f"--metrics {self._metrics.of_models[0]} needs a language model")
+        check_data_flags(settings, tune_on, continues, bool(self._metrics.of_references) or not continues)
+        self._plan = Plan(self._model, settings, grid.read_grids(grids, settings, continues))
+        if not settings.dry_run:
+            self._metrics.check_available(model)
+
+    def run(self, out: Path) -> None:
+        settings, data, tables = self._settings, self._settings.data, self._plan.tables
+        check_ours(out)
+        test = read_examples(self._model.conventions, settings, data.source or data.gen_subset, data.reference)
+        dev = read_examples(self._model.conventions, settings, *self._tune_on) if self._tune_on else None
+        if settings.dry_run:
+            self._list(out / DEVELOPMENT if dev else out, dev or test)
+            return
+        with locked(out, out):
+            tuned = {}
+            if dev:
+                tuned = self._choose(self._complete(out / DEVELOPMENT, dev, self._manifest(dev, tables)), dev)
+                tables = {"tuned": [choice["cell"] for choice in tuned.values()]}
+            manifest = self._manifest(test, tables)
+            manifest.tuned = tuned
+            self._complete(out, test, manifest)
+
+    def _manifest(self, examples: Examples, tables: dict[str, list[str]]) -> Manifest:
+        cells = self._plan.cells([name for names in tables.values() for name in names], examples)
+        sample = [
+            {"id": line, "source": examples.texts[line], "reference": examples.references[line]}
+            | ({"tokens": examples.sources[line].tokens} if self._continues else {})
+            for line in grid.even_sample(range(len(examples.sources)), self._settings.data.limit)
+        ]
+        model = self._path.resolve().name if Path(self._name).exists() else self._name
+        return Manifest(
+            model=model,
+            data=examples.name,
+            lines=len(examples.sources),
+            metrics=self._metrics,
+            examples=sample,
+            cells=cells,
+            tables=tables,
+            continues=self._continues,
+        )
+
+    def _shards(self, out: Path, cell: Cell, examples: Examples) -> list[Shard]:
+        """Of the lines that no run has decoded yet."""
+        folder = CellFolder(out / cell.folder)
+        done = folder.results()
+        missing = [examples.sources[line] for line in cell.ids if line not in done]
+        is_costly = grid.is_wide(cell.settings) and self._settings.engine != FAIRSEQ_GENERATE
+        size = self._settings.shard_size or (WIDE_SHARD_LINES if is_costly else SHARD_LINES)
+        settings = self._plan.settings[cell.name]
+        return [Shard(cell.name, folder, settings, missing[at : at + size]) for at in range(0, len(missing), size)]
+
+    def _list(self, out: Path, examples: Examples) -> None:
+        lines = []
+        for cell in self._manifest(examples, self._plan.tables).cells:
+            shards = self._shards(out, cell, examples)
+            lines.append((cell.name, len(cell.ids), sum(len(shard.sources) for shard in shards), len(shards)))
+        print(tabulate(lines, ("cell", "lines", "to decode", "shards"), "github"))
+        print(
+            f"\n{len(lines)} cells on {examples.name}"
+            + ", then each search's best on the test set" * bool(self._tune_on)
+        )
+
+    def _complete(self, out: Path, examples: Examples, manifest: Manifest) -> dict[str, Scores]:
+        manifest.write(out)
+        shards = []
+        for cell in manifest.cells:
+            own = self._shards(out, cell, examples)
+            CellFolder(out / cell.folder).reopen(shard.ids for shard in own)
+            shards += own
+        self._spread(shards, partial(Worker, self._path, self._settings, self._plan.files), out)
+        folders = {cell.name: CellFolder(out / cell.folder) for cell in manifest.cells}
+        unscored = [cell for cell in manifest.cells if not folders[cell.name].scores(manifest.scoring_key(cell))]
+        scoring = partial(Scoring, self._name, self._path, self._settings, out, manifest)
+        self._spread(unscored, scoring, out, is_light=not self._metrics.of_models)
+
+        scores, lines, failures = {}, [], []
+        for cell in manifest.cells:
+            folder = folders[cell.name]
+            found, results = folder.scores(manifest.scoring_key(cell)), folder.complete(cell.ids)
+            if found and results:
+                cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
+                lines.append({"cell": cell.name, "lines": len(results), **found, **cost})
+                scores[cell.name] = found
+            else:
+                failures.append(f"{cell.name}: {folder.error or 'its job ended early'}")
+        print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
+        if failures:
+            raise UnfinishedError(
+                f"{len(failures)} of {len(manifest.cells)} cells failed. The rest is kept, and the same command "
+                "tries these again:\n  " + "\n  ".join(failures)
+            )
+        return scores
+
+    def _spread(self, work: list[Any], job_for: Callable[[list[Any]], Any], out: Path, is_light: bool = False) -> None:
+        settings = self._settings
+        count = min(len(work), settings.jobs or (SLURM_JOBS if settings.slurm else 1))
+        if work and (settings.slurm or count > 1) and not is_light:
+            run_jobs([job_for(work[first::count]) for first in range(count)], settings, out / "logs")
+        elif work:
+            job_for(work)(self._model)
+
+    def _choose(self, scores: dict[str, Scores], dev: Examples) -> dict[str, dict[str, Any]]:
+        """Each search's best cell by the first metric. Of equals, the first in the grid wins."""
+        rivals: dict[str, list[str]] = {}
+        for name in dict.fromkeys(name for names in self._plan.tables.values() for name in names):
+            rivals.setdefault(self._plan.points[name]["search"], []).append(name)
+        lines = min(len(dev.sources), self._settings.data.limit or len(dev.sources))
+        best = {search: max(names, key=lambda name: scores[name].first) for search, names in rivals.items()}
+        return {
+            search: {
+                "cell": name,
+                "among": len(rivals[search]),
+                "data": dev.name,
+                "lines": lines,
+                "scores": {**scores[name]},
+            }
+            for search, name in best.items()
+        }

@@ -1,0 +1,45 @@
+"""Merges and scores decoded cells. Where the metrics run models, this is a job of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..checkpoints.model_folder import ModelFolder
+from ..decoding.language_model import FolderModel
+from ..errors import NucleusError
+from ..metrics.reading import Continuations
+from ..settings.sweep import SweepSettings
+from .store import Cell, CellFolder, Manifest
+from .worker import Job, open_model
+
+
+@dataclass
+class Scoring(Job):
+    name: str  # the model's, as the user gave it
+    model: Path
+    settings: SweepSettings
+    out: Path
+    sweep: Manifest
+    cells: list[Cell]
+
+    def __call__(self, model: ModelFolder | None = None) -> None:
+        sweep, cpu, reader = self.sweep, self.settings.decoding.running.cpu, None
+        if sweep.continues:
+            reader = FolderModel(self.name, model or open_model(self.model, self.settings), cpu)
+        for cell in self.cells:
+            folder = CellFolder(self.out / cell.folder)
+            results = folder.complete(cell.ids)
+            if results is None or folder.scores(sweep.scoring_key(cell)):
+                continue
+            texts, context = [result["text"] for result in results], None
+            if reader is not None:
+                prompts = map(reader.started, sweep.column("tokens", cell.ids))
+                tokens = [(prompt, result["tokens"]) for prompt, result in zip(prompts, results, strict=True)]
+                context = Continuations(sweep.column("source", cell.ids), texts, reader, tokens, cpu)
+            try:
+                scores = sweep.metrics.score(texts, sweep.column("reference", cell.ids), context)
+            except NucleusError as error:
+                folder.fail(str(error))
+            else:
+                folder.merge(cell, results, scores, sweep.scoring_key(cell))

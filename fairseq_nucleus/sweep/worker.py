@@ -1,0 +1,120 @@
+"""One worker: it decodes its shards in turn, here or in a job."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..checkpoints.model_folder import ModelFolder
+from ..conventions import Conventions
+from ..decoding.sources import SourceLine
+from ..decoding.user_dir import import_user_dir
+from ..decoding.windows import progress_bar
+from ..errors import InputError, NucleusError
+from ..settings.decode import DecodeSettings
+from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
+from . import engines
+from .store import CellFolder, Result
+
+logger = logging.getLogger("fairseq_nucleus")
+
+Parts = Callable[[list[str]], Result]
+
+
+class Shard(NamedTuple):
+    cell: str
+    folder: CellFolder
+    settings: DecodeSettings
+    sources: list[SourceLine]
+
+    @property
+    def ids(self) -> list[int]:
+        return [source.id for source in self.sources]
+
+
+def open_model(path: Path, settings: SweepSettings) -> ModelFolder:
+    import_user_dir(settings.decoding.running.user_dir)
+    data_bin = settings.data.data_bin
+    return ModelFolder(path, settings.decoding.model, Path(data_bin) if data_bin else None)
+
+
+def stamps(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:
+    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
+
+
+class Job(ABC):
+    """Work that may run through submitit."""
+
+    @abstractmethod
+    def __call__(self, model: ModelFolder | None = None) -> None:
+        """In a job, it opens the model by itself."""
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues. It skips what is finished by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+@dataclass
+class Worker(Job):
+    model: Path
+    settings: SweepSettings
+    files: dict[Path, tuple[int, int]]  # the model's, as they were when the cells got their digests
+    shards: list[Shard]
+
+    def __call__(self, model: ModelFolder | None = None) -> None:
+        """A failed cell is noted in its folder. Only what would fail every cell is raised."""
+        shards = [shard for shard in self.shards if not shard.folder.shard(shard.ids).exists()]
+        if not shards:
+            return
+        model = model or open_model(self.model, self.settings)
+        start = engines.through_generate if self.settings.engine == FAIRSEQ_GENERATE else engines.loaded
+        decode, parts = start(model, shards[0].settings), _parts_of(model.conventions)
+        with progress_bar(self.settings.decoding.running.quiet, iterable=shards, unit="shard") as bar:
+            for shard in bar:
+                bar.set_description_str(shard.cell, refresh=False)
+                if shard.folder.error is None:
+                    self._run(shard, decode, parts)
+
+    def _run(self, shard: Shard, decode: engines.ShardDecoder, parts: Parts) -> None:
+        sources = [source for source in shard.sources if not source.is_blank]
+        try:
+            decoded = decode(shard.settings, sources) if sources else engines.Decoded({}, 0, "")
+        except Exception as error:  # a user's own model can raise anything
+            message = str(error) if isinstance(error, NucleusError) else f"{type(error).__name__}: {error}"
+            logger.warning(f"{shard.cell} failed: {message}", exc_info=not isinstance(error, NucleusError))
+            shard.folder.fail(message)
+            return
+        for path, stamp in stamps(list(self.files)).items():
+            if stamp != self.files[path]:  # such as the best checkpoint of a training run
+                raise InputError(f"{path} changed during the sweep: run it again, on a copy if it may change again")
+        shard.folder.add([_result(line, decoded, parts) for line in shard.ids])
+
+
+def _parts_of(model: Conventions) -> Parts:
+    """What is kept of an output's symbols: for the metrics, or to draw the widths over."""
+    if model.continues:
+        return lambda symbols: {"tokens": list(map(model.target.dictionary.index, symbols))}
+    piece = cache(model.text_of)
+    return lambda symbols: {"pieces": list(map(piece, symbols))}
+
+
+def _result(line: int, decoded: engines.Decoded, parts: Parts) -> Result:
+    if line not in decoded.outputs:
+        return {"id": line, "text": "", **parts([]), "trace": None, "seconds": 0, "signature": ""}
+    text, symbols, trace = decoded.outputs[line]
+    share = decoded.seconds / len(decoded.outputs)
+    return {
+        "id": line,
+        "text": text,
+        **parts(symbols),
+        "trace": trace,
+        "seconds": share,
+        "signature": decoded.signature,
+    }

@@ -1,0 +1,1 @@
+"""The Python that only the shell scripts use. It is not installed."""

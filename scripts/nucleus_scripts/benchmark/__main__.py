@@ -1,0 +1,204 @@
+"""Time our searches and their peers in turn, each at its best batch size, and print one table."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+import torch
+from tabulate import tabulate
+
+from fairseq_nucleus import devices
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
+from fairseq_nucleus.decoding.prepare import prepare
+from fairseq_nucleus.errors import InputError, NucleusError
+from fairseq_nucleus.files.digests import digest
+from fairseq_nucleus.files.output_folder import read_manifest
+from fairseq_nucleus.files.text import TextFile, read_pairs
+from fairseq_nucleus.importers import locate_model
+from fairseq_nucleus.metrics import Metrics
+from fairseq_nucleus.settings.option import need
+from fairseq_nucleus.settings.text import SourceSettings
+from fairseq_nucleus.sweep.examples import from_documents
+from fairseq_nucleus.version import __version__
+
+from .contenders import BATCH_SIZES, CONTENDERS, CONTINUING, DEFAULT, NEW_TOKENS, PEERS, PROMPT_TOKENS
+from .random_transformer import write_random_transformer
+from .trials import Bench, Trial
+
+_OF_A_SOURCE = ("reference", "metric", "source_prefix", "random_transformer")
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def _batch_sizes(text: str) -> tuple[str, list[int]]:
+    engine, _, sizes = text.partition("=")
+    if engine not in BATCH_SIZES:
+        raise argparse.ArgumentTypeError(f"the engine must be one of {', '.join(BATCH_SIZES)}, got {engine!r}")
+    is_default = sizes == "default" and engine not in PEERS
+    return engine, [0] if is_default else [_positive(size) for size in sizes.split(",")]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="benchmark.sh", description=__doc__)
+    add = parser.add_argument
+    add("model", help="a Hugging Face name or a model folder; the peers need one that came from Hugging Face")
+    add(
+        "--source",
+        type=Path,
+        required=True,
+        help=f"a line that is too long is cut; a language model continues its first {PROMPT_TOKENS} tokens",
+    )
+    add("--field", help="the source is JSON Lines, and this key holds the text")
+    add("--reference", type=Path)
+    add("--source-prefix", default="")
+    add("--encoding", default="utf-8")
+    add("--every", type=_positive, default=1, metavar="N", help="take every N-th line, from the first")
+    add("--metric", choices=("bleu", "rouge"), help="default: bleu")
+    add("--only", nargs="+", choices=CONTENDERS, metavar="ROW", help=f"any of {', '.join(CONTENDERS)}")
+    add("--repeats", type=_positive, default=3, help="runs to take the median of (default: 3)")
+    add(
+        "--batch-sizes",
+        type=_batch_sizes,
+        nargs="+",
+        default=[],
+        metavar="ENGINE=N,N",
+        help=f"default: {BATCH_SIZES}",
+    )
+    add("--threads", type=_positive, default=torch.get_num_threads())
+    add("--cpu", action="store_true", help="even if there is a GPU")
+    add(
+        "--random-transformer",
+        type=_positive,
+        metavar="LENGTH",
+        help="time a random base Transformer instead, on this model's vocabulary, with outputs of this length",
+    )
+    add("--work", type=Path, default=Path("runs/benchmark"), help="finished runs are kept here and reused")
+    return parser
+
+
+def _read(args: argparse.Namespace, model: ModelFolder) -> list[tuple[str, str]]:
+    source = TextFile(args.source, args.encoding, args.field)
+    if model.conventions.continues:
+        need("a model with a source", {name: value for name in _OF_A_SOURCE if (value := getattr(args, name))})
+        examples = from_documents(model.conventions, source, PROMPT_TOKENS, NEW_TOKENS)
+        return [(prompt.strip(), "") for prompt in examples.texts]
+    if args.reference is None:
+        raise InputError("this model needs --reference")
+    return list(read_pairs(source, TextFile(args.reference, args.encoding)))
+
+
+def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) -> Bench:
+    if args.random_transformer:
+        vocabulary, path = ModelFolder(path), args.work / f"model-{digest(path, args.random_transformer)}"
+        if not path.exists():
+            write_random_transformer(vocabulary, args.random_transformer, path)
+    model = ModelFolder(path)
+    device = devices.choose(args.cpu).type
+    setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
+    folder = args.work / digest(*setting, args.source_prefix, pairs)
+    truncated = 0
+    if model.conventions.continues:
+        folder.mkdir(parents=True, exist_ok=True)
+    else:
+        cutting = SourceSettings(source_prefix=args.source_prefix, truncate=True)
+        truncated = prepare(model, (pair[:1] for pair in pairs), folder / "data", cutting).truncated
+    print(f"{len(pairs):,} lines ({truncated:,} truncated), {args.threads} threads, {device}\n")
+    sources = [args.source_prefix + source for source, _ in pairs]
+    return Bench(
+        folder=folder,
+        model=model,
+        origin=read_manifest(path).get("origin"),
+        sources=sources,
+        threads=args.threads,
+        device=device,
+    )
+
+
+def _names(only: list[str] | None, bench: Bench) -> list[str]:
+    names = []
+    for name in only or (CONTINUING if bench.model.conventions.continues else DEFAULT):
+        if (name in CONTINUING) != bench.model.conventions.continues:
+            raise InputError(
+                f"{name} is for another kind of model: a language model's rows are {', '.join(CONTINUING)}"
+            )
+        engine = CONTENDERS[name].engine
+        if engine in PEERS and not (bench.origin and find_spec(engine) and find_spec("transformers")):
+            reason = f"{name} needs the bench extra and a model that came from Hugging Face"
+            if only:
+                raise InputError(reason)
+            print(f"left out: {reason}", file=sys.stderr)
+        else:
+            names.append(name)
+    return names
+
+
+def _run(
+    bench: Bench, names: list[str], sizes: dict[str, list[int]], repeats: int
+) -> dict[str, tuple[int, list[Trial]]]:
+    results = {}
+    for name in names:
+        candidates = sizes[CONTENDERS[name].engine]
+        tried = {size: bench.trial(name, size, 0) for size in candidates}
+        best = min(tried.items(), key=lambda item: item[1].seconds)
+        results[name] = best[0], [best[1]]
+    for repeat in range(1, repeats):  # in turn, so that a slow spell of the machine falls on all
+        for name, (size, trials) in results.items():
+            if CONTENDERS[name].timed:
+                trials.append(bench.trial(name, size, repeat))
+    return results
+
+
+def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], metric: str) -> str:
+    seconds = {name: median(trial.seconds for trial in trials) for name, (_, trials) in results.items()}
+    lines = []
+    for name, (size, trials) in results.items():
+        first, contender = trials[0], CONTENDERS[name]
+        scores = Metrics([metric]).score(first.texts, references)
+        ratios = (f"{seconds[peer] / seconds[name]:.2f}x {peer}" for peer in contender.against if peer in seconds)
+        timing = {
+            "seconds": f"{seconds[name]:.1f}",
+            "speed": ", ".join(ratios),
+            "peak GB": f"{max(trial.peak_bytes for trial in trials) / 1e9:.2f}",
+            "in products": f"{first.product_seconds / first.seconds:.0%}" if first.product_seconds else "",
+        }
+        if first.penalty_seconds:
+            timing["in the penalty"] = f"{first.penalty_seconds / first.seconds:.1%}"
+        if name in CONTINUING and (peer := results.get(contender.against[0] if contender.against else "")):
+            timing["same text"] = f"{sum(map(str.__eq__, first.texts, peer[1][0].texts))} as {contender.against[0]}"
+        lines.append(
+            {
+                "decoder": name,
+                "batch": size or "default",
+                **{title: f"{score:.2f}" for title, score in scores.items()},
+                "rows": f"{first.rows:,}" if first.rows else "",
+                **(timing if contender.timed else {}),
+            }
+        )
+    return tabulate(lines, headers="keys", tablefmt="github", disable_numparse=True)
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    logging.getLogger().setLevel(logging.WARNING)
+    try:
+        path = locate_model(args.model)
+        pairs = _read(args, ModelFolder(path))[:: args.every]
+        bench = _set_up(args, path, pairs)
+        results = _run(bench, _names(args.only, bench), BATCH_SIZES | dict(args.batch_sizes), args.repeats)
+        metric = "diversity" if bench.model.conventions.continues else args.metric or "bleu"
+        print(_table(results, [reference for _, reference in pairs], metric))
+    except NucleusError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Continues prompts as `decode` does, as a JSON job file says, and writes the result over that file."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
+from fairseq_nucleus.decoders.products import Product
+from fairseq_nucleus.decoding.defaults import with_defaults
+from fairseq_nucleus.decoding.engine import Engine
+from fairseq_nucleus.decoding.sources import SourceEncoder
+from fairseq_nucleus.search import Penalty
+from fairseq_nucleus.settings.decode import DecodeSettings
+from fairseq_nucleus.settings.flags import add_flags
+
+from .fairseq_worker import counts, time_calls
+from .peer_worker import peak_bytes
+
+
+def main() -> None:
+    path, parser = Path(sys.argv[1]), argparse.ArgumentParser()
+    job = json.loads(path.read_text())
+    add_flags(parser, DecodeSettings.sections())
+    model = ModelFolder(Path(job["model"]))
+    settings = with_defaults(DecodeSettings.read(vars(parser.parse_args(job["flags"]))), model)
+    engine = Engine(model, settings)
+    sources = list(map(SourceEncoder(model.conventions, settings.sources), job["sources"]))
+    if job["device"] == "cpu":
+        time_calls(Product, "__call__", "product_seconds")
+        time_calls(Penalty, "apply", "penalty_seconds")
+    texts: dict[int, str] = {}
+    start = time.perf_counter()
+    for batch in engine.batches(sources):
+        texts |= {source.id: record["text"].strip() for source, record in zip(batch, engine.decode(batch), strict=True)}
+    counts.update(seconds=time.perf_counter() - start, rows=engine.generator.totals.rows, peak_bytes=peak_bytes())
+    path.write_text(json.dumps({"texts": [texts[source.id] for source in sources], **counts}))
+
+
+if __name__ == "__main__":
+    main()

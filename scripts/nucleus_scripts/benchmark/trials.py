@@ -1,0 +1,106 @@
+"""Runs one contender once, in a process of its own, and keeps the result so that a benchmark can resume."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
+from fairseq_nucleus.decoding.generate_command import generate, run_python
+from fairseq_nucleus.settings.generator import GeneratorSettings
+
+from .contenders import CONTENDERS, NEW_TOKENS, PEERS
+
+
+@dataclass
+class Trial:
+    texts: list[str]
+    seconds: float
+    peak_bytes: int
+    rows: int | None = None
+    product_seconds: float | None = None
+    penalty_seconds: float | None = None
+
+
+@dataclass
+class Bench:
+    folder: Path  # holds the binarized data and the trials
+    model: ModelFolder
+    origin: str | None  # the Hugging Face model, for the peers
+    sources: list[str]  # with their prefix
+    threads: int
+    device: str
+
+    def trial(self, name: str, batch_size: int, repeat: int) -> Trial:
+        """A `batch_size` of 0 is fairseq's default of 12,000 tokens."""
+        path = self.folder / f"{name}.batch{batch_size}.run{repeat}.json"
+        if not path.exists():
+            scratch = path.with_suffix(".partial")
+            contender = CONTENDERS[name]
+            ours = self._prompts if self.model.conventions.continues else self._fairseq
+            run = self._peer if contender.engine in PEERS else ours
+            scratch.write_text(json.dumps(asdict(run(contender.engine, contender.flags.split(), batch_size, scratch))))
+            scratch.replace(path)
+        trial = Trial(**json.loads(path.read_text()))
+        print(
+            f"{name}, batch {batch_size}, run {repeat + 1}: {trial.seconds:.1f} s",
+            file=sys.stderr,
+            flush=True,
+        )
+        return trial
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "OMP_NUM_THREADS": str(self.threads), "MKL_NUM_THREADS": str(self.threads)}
+
+    def _fairseq(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
+        flags = [
+            str(scratch),
+            str(self.folder / "data"),
+            *self.model.generate_flags(),
+            *flags,
+            "--num-workers",
+            "0",
+        ]
+        flags += ["--batch-size", str(batch_size), "--required-batch-size-multiple", "1"] if batch_size else []
+        flags += ["--cpu"] if self.device == "cpu" or "--int8" in flags else []
+        generated = generate(flags, f"{__package__}.fairseq_worker", self._environment)
+        return Trial(*generated, **json.loads(scratch.read_text()))
+
+    def _prompts(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
+        flags = [*flags, "--max-new-tokens", str(NEW_TOKENS), *["--cpu"] * (self.device == "cpu")]
+        flags += ["--batch-size", str(batch_size)] if batch_size else []
+        job = {"model": str(self.model.path), "flags": flags, "sources": self.sources, "device": self.device}
+        scratch.write_text(json.dumps(job))
+        run_python("-m", f"{__package__}.prompt_worker", str(scratch), env=self._environment)
+        return Trial(**json.loads(scratch.read_text()))
+
+    def _peer(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
+        converted = self.folder / "ctranslate2"
+        if engine == "ctranslate2" and not converted.exists():
+            partial = converted.with_suffix(".partial")
+            converter = ("-m", "ctranslate2.converters.transformers", "--force", "--model", str(self.origin))
+            run_python(*converter, "--output_dir", str(partial))
+            partial.rename(converted)
+        job: dict[str, Any] = {
+            **{name: setting.default for name, setting in GeneratorSettings.declared().items()},
+            **self.model.conventions.defaults,
+            "engine": engine,
+            "int8": "--int8" in flags,
+            "origin": self.origin,
+            "converted": str(converted),
+            "sources": self.sources,
+            "max_source_tokens": self.model.conventions.max_source_tokens,
+            "batch_size": batch_size,
+            "threads": self.threads,
+            "device": "cpu" if "--int8" in flags else self.device,
+        }
+        if self.model.conventions.continues:
+            job["continuing"] = {"max_new_tokens": NEW_TOKENS, "repetition_penalty": float(flags[-1])}
+        scratch.write_text(json.dumps(job))
+        run_python(str(Path(__file__).with_name("peer_worker.py")), str(scratch), env=self._environment)
+        return Trial(**json.loads(scratch.read_text()))

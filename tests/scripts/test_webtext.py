@@ -1,0 +1,72 @@
+import json
+import sys
+
+import pytest
+
+from fairseq_nucleus.decoding.language_model import FolderModel
+from tests.support.commands import ROOT, markdown_table, nucleus, run
+from tests.support.hugging_face import PAIRS
+from tests.support.prompts import PROMPTS, continued, tokenizer_of
+from tests.support.sweeps import outputs, summary
+
+DOCUMENTS = ["\n".join(pair[0] for pair in PAIRS[first : first + 6]) for first in range(4)]
+
+
+@pytest.fixture
+def documents(tmp_path):
+    (tmp_path / "webtext.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS))
+    return tmp_path / "webtext.jsonl"
+
+
+def test_the_script_gives_the_papers_tables(gpt2, server, documents, tmp_path):
+    (server.folder / "webtext.jsonl").write_text(json.dumps({"text": "x" * 159}) + "\n" + documents.read_text())
+    models = "--model", gpt2.folder, "--scorer", gpt2.origin, "--mauve-model", gpt2.origin
+    flags = f"--data {server.address}/webtext.jsonl --ablation-limit 3 --max-new-tokens 8 --min-len 2 --work", tmp_path
+    result = run(ROOT / "scripts/webtext.sh", *models, *flags, env={"PYTHON": sys.executable})
+    assert result.status == 0, result.text[-2000:]
+    assert "of 5 documents, removed 1 with under 160 tokens" in result.text
+    example, tokenizer = json.loads((tmp_path / "sweep/sweep.json").read_text())["examples"][1], tokenizer_of(gpt2)
+    ids = tokenizer(DOCUMENTS[1]).input_ids
+    assert (example["source"], example["reference"]) == (tokenizer.decode(ids[:32]), tokenizer.decode(ids[32:40]))
+
+    sections = (tmp_path / "sweep/report/report.md").read_text().split("\n## ")
+    tables = {section.split("\n")[0]: markdown_table(section) for section in sections if "\n| " in section}
+    methods, greedy = tables["Methods"], summary(tmp_path / "sweep", "beam beam=1")["scores"]
+    assert len(methods) == 10
+    assert (methods["greedy"]["MAUVE"], methods["greedy"]["paper's MAUVE"]) == (f"{greedy['MAUVE']:.1f}", "27.0")
+    assert float(methods["greedy"]["greedy ratio"]) > float(methods["penalty decoding"]["greedy ratio"])
+    assert tables["Self-reinforcement"]["penalty decoding"]["paper's SR-4"] == "0.8"
+    assert list(tables["Ablation: the window"]) == ["0", "10", "50", "100", "all"]
+    assert (tables["Ablation: alpha"]["1.5"]["prompts"], methods["penalty decoding"]["prompts"]) == ("3", "4")
+    assert {"mass.svg", "ablations.svg"} < {path.name for path in (tmp_path / "sweep/report").iterdir()}
+
+
+def test_scores_are_kept_and_a_new_seed_redoes_only_the_samples(gpt2, tmp_path, monkeypatch):
+    reads, read = [], FolderModel.read
+    monkeypatch.setattr(FolderModel, "read", lambda writer, pairs: reads.append(len(pairs)) or read(writer, pairs))
+    (tmp_path / "in").write_text("".join(prompt + "\n" for prompt in [*PROMPTS, ""]))
+    command = "sweep", gpt2.folder, "--source", tmp_path / "in", "--out", tmp_path / "out", "--max-new-tokens 12"
+    grid = "--grid beam=1 sampling=false,true"
+    assert nucleus(*command, grid).table()["beam beam=1"]["greedy ratio"] == "100.00"
+    assert outputs(tmp_path / "out")["beam beam=1"] == [*continued(gpt2, beam=1), ""]
+    assert nucleus(*command, grid).status == 0
+    assert reads == [6, 6]
+    assert nucleus(*command, grid, "--seed 2").status == 0
+    assert reads == [6, 6, 6]
+    assert "is for another kind of model" in nucleus("report", tmp_path / "out", "--published wmt14").refusal()
+    for flags, message in (
+        ("--metrics mauve", "--source needs --reference"),
+        ("--metrics coherence --scorer ./absent", "cannot load ./absent"),
+        ("--prompt-tokens 2", "line 2 has 1 tokens: none follows"),
+        ("--grid plain", "any of methods, alpha, window, eos"),
+        ("--grid methods --ablation-limit 2", "--ablation-limit 2 needs --grid alpha"),
+    ):
+        assert message in nucleus(*command, flags).refusal()
+
+
+def test_the_benchmark_continues_as_transformers_does(gpt2, documents, tmp_path):
+    flags = "--field text --repeats 1 --batch-sizes ours=4 transformers=1 --only transformers-penalty penalty-logits"
+    files = "--source", documents, "--work", tmp_path
+    row = run(ROOT / "scripts/benchmark.sh", gpt2.folder, *files, flags, env={"PYTHON": sys.executable}).table()
+    assert row["penalty-logits"]["same text"] == "4 as transformers-penalty"
+    assert row["penalty-logits"]["in the penalty"].endswith("%")

@@ -1,0 +1,104 @@
+import os
+import subprocess
+
+import pytest
+
+from tests.support import tiny
+from tests.support.commands import ROOT, nucleus, python
+from tests.support.sweeps import outputs, traces
+
+GRID = "--grid search=dynamic-beam search-p=0.9 --shard-size 4"
+OWN_GRID = "--grid search=mine search-percent=90 --shard-size 4"
+NAMES = {"beam beam=5": "beam beam=5", "mine percent=90 beam=5": "dynamic-beam p=0.9 beam=5"}
+# A user's own extension, with a search that is dynamic beam. It notes each shard,
+# and has one job preempted after its first.
+USER_DIR = """
+import os, pathlib, signal
+from fairseq_nucleus import DynamicBeamSearch, NucleusGenerator, register_search
+
+@register_search("mine")
+class Mine(DynamicBeamSearch):
+    def __init__(self, tgt_dict, percent: int = 1):
+        super().__init__(tgt_dict, percent / 100)
+
+here, stock, calls = pathlib.Path(__file__).parent, NucleusGenerator.generate, []
+
+def generate(generator, models, sample, **options):
+    if calls and int(min(sample["id"])) == 8 and not (here / "preempted").exists():
+        (here / "preempted").touch()
+        os.kill(os.getpid(), signal.SIGUSR2)
+    calls.append(1)
+    with open(here / "decoded", "a") as file:
+        print(os.getpid(), generator.search.name, int(min(sample["id"])), file=file)
+    return stock(generator, models, sample, **options)
+
+NucleusGenerator.generate = generate
+"""
+
+
+def check_jobs(sweep, download, toy, tmp_path, flags):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text(USER_DIR)
+    files = "--source", toy.text / "test.en", "--reference", toy.text / "test.fr", "--out", tmp_path / "jobs"
+    command = (
+        "-m fairseq_nucleus sweep",
+        download,
+        *files,
+        OWN_GRID,
+        "--jobs 2 --cpu --user-dir",
+        tmp_path / "mine",
+        flags,
+    )
+    result = python(*command, cwd=ROOT, timeout=400)
+    assert (list(result.table()), list(sweep(GRID).table())) == (list(NAMES), list(NAMES.values()))
+    for own, name in NAMES.items():
+        assert outputs(tmp_path / "jobs")[own] == outputs(tmp_path / "out")[name]
+        cells = traces(tmp_path / "jobs", own), traces(tmp_path / "out", name)
+        widths = [[(trace["id"], trace["widths"]) for trace in cell] for cell in cells]
+        assert widths[0] == widths[1]
+    assert nucleus("report", tmp_path / "jobs").status == 0  # which has not imported that search
+    assert "search:mine\\|p:0.9\\|percent:90" in (tmp_path / "jobs/report/report.md").read_text()
+    decoded = [line.split() for line in (tmp_path / "mine/decoded").read_text().splitlines()]
+    starts = [str(line) for line in range(0, tiny.TEST_LINES, 4)]
+    assert sorted(line[1:] for line in decoded) == sorted([s, at] for s in ("beam", "mine") for at in starts)
+    assert len({line[0] for line in decoded}) == 3  # two jobs, one of them started twice
+    return result
+
+
+def test_jobs_merge_to_the_same_results_and_a_requeued_one_resumes(sweep, download, toy, tmp_path):
+    check_jobs(sweep, download, toy, tmp_path, "")
+
+
+@pytest.mark.slurm
+def test_the_same_as_a_slurm_job_array(sweep, download, toy, tmp_path):
+    partition = os.environ["NUCLEUS_TEST_PARTITION"]
+    flags = f"--slurm --partition {partition} --account research --minutes 30 --cpus 1 --mem-gb 1"
+    array = check_jobs(sweep, download, toy, tmp_path, flags).text.split("Submitted ")[1].split("_")[0]
+    shown = subprocess.check_output(["scontrol", "show", "job", array], text=True).split()
+    assert {"ArrayTaskId=0", "ArrayTaskId=1", "Restarts=1", "Account=research", "TimeLimit=00:30:00"} <= set(shown)
+
+
+@pytest.mark.slurm
+def test_what_slurm_refuses_or_kills_is_reported(sweep, download, toy, tmp_path):
+    assert "invalid partition specified: nowhere" in sweep(GRID, "--slurm --partition nowhere").refusal()
+    (tmp_path / "fatal").mkdir()
+    (tmp_path / "fatal/__init__.py").write_text("import os\nif 'SLURM_JOB_ID' in os.environ: os.kill(os.getpid(), 9)")
+    flags = f"--slurm --jobs 1 --partition {os.environ['NUCLEUS_TEST_PARTITION']} --user-dir"
+    result = sweep(GRID, flags, tmp_path / "fatal")
+    assert result.status == 3
+    assert "failed: it was killed" in result.text
+
+
+def test_the_users_slurm_settings_reach_sbatch(sweep, tmp_path, monkeypatch):
+    """This sbatch keeps the script and refuses it."""
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    monkeypatch.setenv("PATH", str(tools))
+    assert "sbatch, which is not on the PATH" in sweep(GRID, "--slurm").refusal()
+    for name in ("sbatch", "srun"):
+        (tools / name).write_text(f'#!/bin/sh\n/bin/cp "$1" {tmp_path}/script\necho "over quota" >&2\nexit 1\n')
+        (tools / name).chmod(0o755)
+    flags = "--slurm --jobs 3 --partition long --account lab --gpus 1 --cpus 4 --mem-gb 20 --minutes 90"
+    assert "Slurm refused the jobs: over quota" in sweep(GRID, flags).refusal()
+    wanted = "array=0-2%3 partition=long account=lab gpus-per-node=1 cpus-per-task=4 mem=20G time=90"
+    assert {f"#SBATCH --{line}" for line in wanted.split()} <= set((tmp_path / "script").read_text().splitlines())
