@@ -63,6 +63,7 @@ def test_the_user_dir_needs_nothing_that_fairseq_does_not(trained):
         "safetensors",
         "sentencepiece",
         "subword_nmt",
+        "tokenizers",
         "transformers",
     ]
     script = (

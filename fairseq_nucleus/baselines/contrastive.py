@@ -82,7 +82,7 @@ class ContrastiveGenerator(NucleusGenerator):
             token, token_score, model_lprob, rank = (column[:, 0] for column in devices.to_host(*columns))
             step = Extensions(prefixes.scores + token_score, np.arange(rows.count), token, token_score, model_lprob)
             prefixes = prefixes.extend(step, rank + 1)
-            goes_on = is_open_here & (token != self.eos)
+            goes_on = is_open_here & ~np.isin(token, frontier.ends)
             for row in np.flatnonzero(~goes_on & (token_score > -math.inf)).tolist():
                 steps = prefixes.token_scores.shape[1]
                 widths = [k] * (steps - 1) + [k if is_open_here[row] else 1]

@@ -10,6 +10,10 @@ from huggingface_hub import utils
 from ..errors import InputError
 
 
+class Unreachable(InputError):
+    """The hub does not answer, and its cache does not know the file."""
+
+
 def fetch(name: str, file_name: str) -> Path | None:
     """None if the hub has no such model or file for this user. An unreachable hub is an error."""
     try:
@@ -24,4 +28,4 @@ def fetch(name: str, file_name: str) -> Path | None:
             return None
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"cannot store {file_name} of {name} in {error.filename}: {error.strerror}") from None
-        raise InputError(f"cannot reach Hugging Face to fetch {file_name} of {name}") from None
+        raise Unreachable(f"cannot reach Hugging Face to fetch {file_name} of {name}") from None

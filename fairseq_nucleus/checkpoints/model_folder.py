@@ -1,4 +1,4 @@
-"""A checkpoint with its dictionaries and tokenizer, as `import` writes it or as fairseq's downloads unpack."""
+"""A checkpoint with its dictionaries and tokenizers: as `import` writes it, as a download unpacks, or as trained."""
 
 from __future__ import annotations
 
@@ -8,63 +8,177 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairseq.data import Dictionary
-from fairseq.data.data_utils import infer_language_pair
+from fairseq.data import data_utils
 
-from ..conventions import Conventions, Side, SpecialTokens
-from ..errors import InputError
-from ..files.output_folder import read_manifest
+from ..conventions import UNNAMED_LANGUAGES, Conventions, Side, SpecialTokens
+from ..errors import InputError, SettingsError
+from ..languages import Languages, Pair
 from ..settings.model import PRESETS, ModelSettings
-from ..settings.option import as_words
-from .file_names import CHECKPOINT_FILES
+from ..settings.option import as_words, need
+from . import locations, multilingual
 from .loading import wrong_dictionary
+from .manifest import Described
 from .stored import FAIRSEQ_MAX_POSITIONS, Stored
-from .tokenizer_choice import choose_tokenizer
+from .tokenizer_choice import TokenizerChoice
+from .tokenizer_spec import TokenizerSpec, is_control
+from .tokenizers import Tokenizer
+from .vocabularies import Vocabulary, file_languages, find_dictionary
 
 logger = logging.getLogger("fairseq_nucleus")
 
+# They have a model for each pair, or read something other than a line of text.
+_OTHER_TASKS = ("multi", "language_modeling", "speech", "audio")
+KNOWN_TASKS = ("translation", "language_modeling", multilingual.MULTILINGUAL_TASK, multilingual.MBART_TASK)
+
 
 class ModelFolder:
-    """`path` is the folder, or a checkpoint in it.
+    """`path` is the folder, or a checkpoint in it."""
 
-    A `data_bin` supplies the dictionaries, which the folder then need not have.
-    """
-
-    def __init__(self, path: Path, settings: ModelSettings | None = None, data_bin: Path | None = None) -> None:
-        settings = settings or ModelSettings()
+    def __init__(self, path: Path, settings: ModelSettings | None = None) -> None:
+        self._settings = settings = settings or ModelSettings()
         self.path = path.parent if path.is_file() else path
-        self.checkpoints = _find_checkpoints(path, settings.path)
+        self.checkpoints = locations.find_checkpoints(path, settings.path)
         self.trusted = settings.trust_checkpoint
-        stored = Stored.read(self.checkpoints[0], self.trusted)
+        self._stored = stored = Stored.read(self.checkpoints[0], self.trusted)
+        self._described = Described.read(self.path)
         self.task = stored.task
-        is_bart, continues = stored.arch.startswith("bart"), stored.task == "language_modeling"
-        languages = _languages(data_bin or self.path, settings, stored)
-        self.dictionary_files = [_find_dictionary(data_bin or self.path, language) for language in languages]
-        source, target = dictionaries = [_load_dictionary(file) for file in self.dictionary_files]
-        for file, dictionary in zip(self.dictionary_files, dictionaries, strict=True) if data_bin else ():
-            if (own := self.path / file.name).is_file() and _load_dictionary(own).symbols != dictionary.symbols:
-                raise InputError(f"{file} is not the model's dictionary, {own}: the data was binarized for another")
-        if self.task == "translation" or continues:  # other tasks add symbols of their own
-            for file, dictionary, rows in zip(self.dictionary_files, dictionaries, stored.embedding_rows, strict=True):
-                # BART keeps a row for <mask>, which fairseq drops.
-                if rows not in (None, len(dictionary), len(dictionary) + is_bart):
-                    raise wrong_dictionary(str(file), len(dictionary), str(self.checkpoints[0]), rows)
-        self.tokenizer = choose_tokenizer(self.path, settings, languages, "gpt2" if is_bart else stored.bpe)
-        tokens = replace(stored.tokens or SpecialTokens(), start=target.bos() if stored.add_bos_token else None)
-        limit, after = stored.max_source_positions, () if continues else (source.eos(),)
-        if continues:  # a prompt must leave room for one more token
+        self._check_task()
+        self._data = self._data_folder()
+        self.languages: Languages | None = stored.imported.languages if stored.imported else None
+        pair, names = self._load_vocabularies()
+        source, target = (vocabulary.dictionary for vocabulary in self.vocabularies)
+        tokens = stored.imported.tokens if stored.imported else SpecialTokens()
+        if stored.add_bos_token:
+            tokens = replace(tokens, start=target.bos())
+        if self.languages:
+            tokens = self.languages.tagging(tokens, pair, source, target)
+        spoken = [language or unnamed for language, unnamed in zip(pair, names, strict=True)]
+        self.tokenizers = self._load_tokenizers(names, spoken)
+        limit, after = stored.max_source_positions - tokens.source_room, () if stored.continues else (source.eos(),)
+        if stored.continues:  # a prompt must leave room for one more token
             limit = (stored.max_target_positions or stored.tokens_per_sample) - 1 - tokens.reads_start
+        before = (source.bos(),) if self._has_source_bos(names) else ()
         self.conventions = Conventions(
-            source=Side(languages[0], source, self.tokenizer, before=(source.bos(),) if is_bart else (), after=after),
-            target=Side(languages[1], target, self.tokenizer, after=after),
+            source=Side(spoken[0], source, self.tokenizers[0], before=before, after=after),
+            target=Side(spoken[1], target, self.tokenizers[1], after=after),
             tokens=tokens,
-            continues=continues,
+            continues=stored.continues,
             max_source_tokens=limit,
-            defaults=self._defaults(settings.preset, is_bart),
+            defaults=self._defaults(),
+            prefixes=self._described.prefixes,
         )
 
-    def _defaults(self, preset: str | None, is_bart: bool) -> dict[str, Any]:
-        own = read_manifest(self.path).get("decoding")
+    @property
+    def is_imported(self) -> bool:
+        return self._stored.imported is not None
+
+    def _check_task(self) -> None:
+        stored = self._stored
+        if stored.pipeline_model_parallel:
+            raise InputError(
+                f"{self.checkpoints[0]} is split over a pipeline of GPUs, which only fairseq's search runs"
+            )
+        if stored.task not in KNOWN_TASKS and any(word in stored.task for word in _OTHER_TASKS):
+            raise InputError(
+                f"decode does not serve the task {stored.task} of this model: use fairseq-generate with it"
+            )
+
+    def _data_folder(self) -> Path:
+        if (named := self._settings.data_bin) is None:
+            return locations.dictionary_folder(self.path, self.checkpoints[0], self._stored)
+        if not Path(named).is_dir():
+            raise InputError(f"--data-bin must be a folder, got {named!r}")
+        return Path(named)
+
+    def _load_vocabularies(self) -> tuple[Pair, tuple[str, str]]:
+        """Returns the languages as the model spells them, and as the names of its files do."""
+        stored, settings, data = self._stored, self._settings, self._data
+        asked = settings.source_lang, settings.target_lang
+        several = multilingual.of_task(stored, self.checkpoints[0], [self.path, data], settings.lang_dict)
+        if several is None:
+            need("one of fairseq's multilingual models", settings.explicit("lang_dict"))
+        self.languages = several.languages if several else self.languages
+        is_indictrans = all((data / f"dict.{side}.txt").is_file() for side in multilingual.INDICTRANS_SIDES)
+        pair, names = asked, UNNAMED_LANGUAGES
+        if self.languages:
+            if settings.data_bin and not any(asked):
+                asked = data_utils.infer_language_pair(data)
+            pair = self.languages.choose(asked)
+            if several and (missing := self.languages.missing(pair)):
+                raise SettingsError(missing)
+            if several or not (data / "dict.source.txt").is_file():
+                names = pair[0] or names[0], pair[1] or names[1]
+        elif is_indictrans:
+            names = multilingual.INDICTRANS_SIDES
+        else:
+            pair = names = file_languages(data, asked, stored)
+        self.vocabularies = [self._load_vocabulary(side, names[side], several) for side in (0, 1)]
+        # With SRC and TGT as its languages, the text has its tags already.
+        if is_indictrans and asked != names and (tagged := multilingual.of_indictrans(self.vocabularies[0].dictionary)):
+            self.languages, pair = tagged, tagged.choose(asked)
+            multilingual.check_indictrans(pair)
+        return pair, names
+
+    def _load_vocabulary(self, side: int, language: str, several: multilingual.Multilingual | None) -> Vocabulary:
+        stored, rows = self._stored, self._stored.embedding_rows[side]
+        fixed = stored.fixed_dictionary or (stored.source_dict, stored.target_dict)[side]
+        added, own = several.symbols if several else (), self.path / f"dict.{language}.txt"
+        # Data may be binarized with a shorter dictionary than the model's fixed one, as M2M-100's is.
+        folder = self.path if fixed and locations.has_dictionary(self.path) else self._data
+        vocabulary = Vocabulary.load(find_dictionary(folder, language, fixed), added, rows)
+        symbols = vocabulary.dictionary.symbols
+        if self.is_imported and not own.is_file():
+            own = self.path / f"dict.{UNNAMED_LANGUAGES[side]}.txt"
+        has_another = own != vocabulary.file and own.is_file() and not fixed
+        if has_another and Vocabulary.load(own, added, rows).dictionary.symbols != symbols:
+            raise InputError(
+                f"{vocabulary.file} is not the model's dictionary, {own}: the data was binarized for another"
+            )
+        # Other tasks add symbols of their own. BART keeps a row for <mask>, which fairseq drops.
+        if stored.task in KNOWN_TASKS and rows not in (None, len(symbols), len(symbols) + stored.is_bart):
+            raise wrong_dictionary(str(vocabulary.file), len(symbols), str(self.checkpoints[0]), rows)
+        return vocabulary
+
+    def _load_tokenizers(self, names: tuple[str, str], languages: list[str]) -> list[Tokenizer]:
+        folders = locations.tokenizer_folders(self.path, self.checkpoints[0], self._data)
+        choice = TokenizerChoice(folders, self.checkpoints[0], self._stored, self._settings)
+        described = self._described.tokenizers or (None, None)
+        source, target = (
+            self._with_controls(choice.spec(UNNAMED_LANGUAGES[side], names[side], languages[side], described[side]))
+            for side in (0, 1)
+        )
+        first = Tokenizer(source)
+        shared = replace(target, language=source.language) == source
+        return [first, Tokenizer(target, first.subwords if shared else None)]
+
+    def _with_controls(self, spec: TokenizerSpec) -> TokenizerSpec:
+        if not spec.reads_specials:
+            return spec
+        controls = filter(is_control, self.vocabularies[0].dictionary.symbols)
+        return replace(spec, added=(*spec.added, *controls))
+
+    def _has_source_bos(self, names: tuple[str, str]) -> bool:
+        stored, asked = self._stored, self._settings.source_bos
+        if asked is not None:
+            if stored.continues:
+                raise SettingsError(f"--source-bos {asked} needs a model with a source")
+            return asked == "yes"
+        if not stored.is_bart or self._described.decoding is not None:
+            return stored.is_bart or (stored.prepend_bos and stored.task == multilingual.MBART_TASK)
+        # fairseq-generate reads the data as it is, and only BART's own hub interface adds <s>.
+        words = self.vocabularies[0].dictionary
+        for index in sorted(self._data.glob(f"*.*-*.{names[0]}.idx")):
+            data = data_utils.load_indexed_dataset(str(index.with_suffix("")), words)
+            if data is not None and len(data):
+                return int(data[0][0]) == words.bos()
+        logger.warning(
+            "each source gets <s>, as in BART's hub interface: if the model was fine-tuned on "
+            "fairseq-preprocess's data, which has none, add --source-bos no"
+        )
+        return True
+
+    def _defaults(self) -> dict[str, Any]:
+        own, preset, is_bart = self._described.decoding, self._settings.preset, self._stored.is_bart
         if preset is not None:
             return {name: value for name, value in PRESETS[preset].items() if name != "force_bos" or is_bart}
         if own is None and is_bart:
@@ -72,67 +186,27 @@ class ModelFolder:
                 f"{self.path} stores no decoding settings: "
                 f"{' or '.join(f'--preset {name}' for name in PRESETS)} gives BART's published ones"
             )
+        if others := self._described.not_honoured:
+            listing = ", ".join(f"{name} = {str(value)[:60]}" for name, value in others.items())
+            logger.warning(f"these generation settings of the model are not applied: {listing}")
         return own or {}
 
     def files(self) -> list[Path]:
-        return [*self.checkpoints, *self.dictionary_files, *self.tokenizer.files]
+        of_tokenizers = dict.fromkeys(path for tokenizer in self.tokenizers for path in tokenizer.spec.files)
+        return [*self.checkpoints, *(vocabulary.file for vocabulary in self.vocabularies), *of_tokenizers]
 
     def loading_flags(self) -> list[str]:
-        """What `fairseq-generate` needs to load the model."""
-        words = ["--path", os.pathsep.join(map(str, self.checkpoints))]
-        if self.conventions.max_source_tokens > FAIRSEQ_MAX_POSITIONS and not self.conventions.continues:
-            words += ["--max-source-positions", str(self.conventions.max_source_tokens)]
+        """What `fairseq-generate` needs to load the model, with data that `prepare` wrote."""
+        words, conventions = ["--path", os.pathsep.join(map(str, self.checkpoints))], self.conventions
+        if conventions.max_source_tokens > FAIRSEQ_MAX_POSITIONS and not conventions.continues:
+            words += ["--max-source-positions", str(conventions.max_source_tokens)]
         return words + as_words({"trust_checkpoint": True} if self.trusted else {})
 
     def generate_flags(self) -> list[str]:
         """What `fairseq-generate` needs to decode to plain text with the model's own settings."""
-        return [*self.loading_flags(), *self.tokenizer.generate_flags(), *as_words(self.conventions.defaults)]
-
-
-def _find_checkpoints(path: Path, named: str | None) -> list[Path]:
-    if path.is_file():
-        if named is not None:
-            raise InputError(f"--path {named} needs a folder as the model, got the file {path}")
-        return [path]
-    if not path.is_dir():
-        raise InputError(f"there is no folder {path}")
-    if named is None:
-        found = [path / name for name in CHECKPOINT_FILES if (path / name).is_file()]
-        if not found:
-            others = ", ".join(sorted(file.name for file in path.glob("*.pt"))[:8])
-            advice = f": choose among {others} with --path" if others else ""
-            raise InputError(f"{path} has no {' or '.join(CHECKPOINT_FILES)}{advice}")
-        return found[:1]
-    found = [path / name if (path / name).is_file() else Path(name) for name in named.split(os.pathsep)]
-    for file in found:
-        if not file.is_file():
-            raise InputError(f"--path must name checkpoints, and there is no {file} here or in {path}")
-    return found
-
-
-def _languages(folder: Path, settings: ModelSettings, stored: Stored) -> tuple[str, str]:
-    # fairseq-train stores no languages if it took them from the data's file names.
-    guesses = [(settings.source_lang, settings.target_lang), (stored.source_lang, stored.target_lang)]
-    guesses.append(infer_language_pair(folder))
-    if not any(folder.glob("dict.*.txt")):
-        guesses.append(("source", "target"))
-    source, target = (next(filter(None, side), None) for side in zip(*guesses, strict=True))
-    if source is None or target is None:
-        raise InputError(f"the checkpoint in {folder} names no languages: give --source-lang and --target-lang")
-    return source, target
-
-
-def _find_dictionary(folder: Path, language: str) -> Path:
-    own, shared = folder / f"dict.{language}.txt", folder / "dict.txt"
-    others = sorted(path.name for path in folder.glob("dict.*.txt"))
-    if own.is_file() or (shared.is_file() and not others):
-        return own if own.is_file() else shared
-    advice = f", only {', '.join(others)}: --source-lang and --target-lang choose among them" if others else ""
-    raise InputError(f"{folder} has no {own.name}{advice}")
-
-
-def _load_dictionary(path: Path) -> Any:
-    try:
-        return Dictionary.load(str(path))
-    except Exception as error:  # fairseq raises the base class for a wrong encoding
-        raise InputError(f"{path} is not a fairseq dictionary: {' '.join(str(error).split())[:200]}") from None
+        conventions, text = self.conventions, self.tokenizers[1].stock_flags()
+        text = ["--bpe", "nucleus"] if text is None else text
+        if "moses" in text or conventions.source.language not in UNNAMED_LANGUAGES or self.languages:
+            text += ["-s", conventions.source.language, "-t", conventions.target.language]
+        own = {name: value for name, value in conventions.defaults.items() if (name, value) != ("beam", 1)}
+        return [*self.loading_flags(), *text, *as_words(own)]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import zipfile
 from argparse import Namespace
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..conventions import SpecialTokens
+from ..languages import Languages
 from .loading import load_fairseq, no_settings
 
 FAIRSEQ_MAX_POSITIONS = 1024  # the translation task's default
@@ -20,20 +21,75 @@ _OURS = "fairseq_nucleus"
 
 
 @dataclass(frozen=True)
+class Imported:
+    """What an importer knew of the original."""
+
+    tokens: SpecialTokens
+    languages: Languages | None = None
+    source_bos: bool = False
+
+    @classmethod
+    def in_state(cls, state: dict[str, Any]) -> Imported | None:
+        stored = (state.get("extra_state") or {}).get(_OURS)
+        if not stored:
+            return None
+        tokens = SpecialTokens(
+            start=stored.get("start_token"),
+            reads_start=stored["has_start_symbol"],
+            absent=tuple(stored["absent_tokens"]),
+            ends=tuple(stored.get("end_tokens", ())),
+            hidden=tuple(stored.get("hidden_tokens", ())),
+        )
+        languages = stored.get("languages")
+        return cls(tokens, languages and Languages(**languages), stored.get("source_bos", False))
+
+    def as_stored(self) -> dict[str, Any]:
+        return {
+            "start_token": self.tokens.start,
+            "has_start_symbol": self.tokens.reads_start,
+            "absent_tokens": list(self.tokens.absent),
+            "end_tokens": list(self.tokens.ends),
+            "hidden_tokens": list(self.tokens.hidden),
+            "languages": self.languages and asdict(self.languages),
+            "source_bos": self.source_bos,
+        }
+
+
+@dataclass(frozen=True)
 class Stored:
-    """The last fields are the task's and the model's settings, under fairseq's names."""
+    """The fields with defaults are the task's and the model's settings, under fairseq's names."""
 
     embedding_rows: tuple[int | None, ...]  # the encoder's and the decoder's
-    tokens: SpecialTokens | None
+    imported: Imported | None
     task: str = "translation"
     arch: str = ""
+    data: str | None = None
     source_lang: str | None = None
     target_lang: str | None = None
     bpe: str | None = None
+    bpe_codes: str | None = None
+    sentencepiece_model: str | None = None
     max_source_positions: int = FAIRSEQ_MAX_POSITIONS
     max_target_positions: int | None = None
     tokens_per_sample: int = FAIRSEQ_MAX_POSITIONS
     add_bos_token: bool = False
+    prepend_bos: bool = False
+    pipeline_model_parallel: bool = False
+    # Of the multilingual tasks.
+    langs: Any = None
+    lang_dict: str | None = None
+    lang_pairs: Any = None
+    langtoks: Any = None
+    encoder_langtok: str | None = None
+    decoder_langtok: bool = False
+    lang_tok_style: str = "multilingual"
+    lang_tok_replacing_bos_eos: bool = False
+    langtoks_specs: Any = ("main",)
+    extra_data: Any = None
+    fixed_dictionary: str | None = None
+    source_dict: str | None = None
+    target_dict: str | None = None
+    add_data_source_prefix_tags: bool = False
 
     @classmethod
     def read(cls, checkpoint: Path, trusted: bool) -> Stored:
@@ -52,33 +108,33 @@ class Stored:
         values["arch"] = values["arch"] or _value(model, "_name")
         tables = (state["model"].get(f"{stack}.embed_tokens.weight") for stack in ("encoder", "decoder"))
         rows = tuple(None if table is None else len(table) for table in tables)
-        return cls(rows, special_tokens_in(state), **{name: value for name, value in values.items() if value})
+        return cls(rows, Imported.in_state(state), **{name: value for name, value in values.items() if value})
+
+    @property
+    def is_bart(self) -> bool:
+        return self.arch.startswith("bart") or bool(self.imported and self.imported.source_bos)
+
+    @property
+    def continues(self) -> bool:
+        return self.task == "language_modeling"
 
 
 def _value(settings: Any, name: str) -> Any:
-    return settings[name] if name in settings else None  # noqa: SIM401  (omegaconf's `get` differs between releases)
-
-
-def special_tokens_in(state: dict[str, Any]) -> SpecialTokens | None:
-    """None unless we imported the model."""
-    stored = (state.get("extra_state") or {}).get(_OURS)
-    if not stored:
+    try:
+        return settings[name]
+    except Exception:  # omegaconf has classes of its own for a missing key, value or interpolation
         return None
-    return SpecialTokens(reads_start=stored["has_start_symbol"], absent=tuple(stored["absent_tokens"]))
 
 
-def save_checkpoint(path: Path, arguments: dict[str, Any], weights: Any, tokens: SpecialTokens | None = None) -> None:
+def save_checkpoint(path: Path, arguments: dict[str, Any], weights: Any, imported: Imported | None = None) -> None:
     """A checkpoint of the `args` kind, which every fairseq build reads."""
-    extra = {}
-    if tokens is not None:
-        extra[_OURS] = {"absent_tokens": list(tokens.absent), "has_start_symbol": tokens.reads_start}
     state = {
         "args": Namespace(**{"task": "translation", "data": ".", **arguments}),
         "model": weights,
         "optimizer_history": [
             {"criterion_name": "CrossEntropyCriterion", "optimizer_name": "", "lr_scheduler_state": {}}
         ],
-        "extra_state": extra,
+        "extra_state": {} if imported is None else {_OURS: imported.as_stored()},
     }
     with open(path, "wb") as file:
         try:

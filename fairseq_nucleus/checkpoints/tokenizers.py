@@ -1,125 +1,86 @@
-"""Text to a dictionary's symbols and back, as fairseq's commands do it."""
+"""One side's text to its dictionary's symbols and back: whole tokens, the language's rules, then subwords."""
 
 from __future__ import annotations
 
-import io
-from pathlib import Path
+import copy
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from fairseq.data.data_utils import post_process
-from fairseq.data.encoders.gpt2_bpe_utils import get_encoder
-from fairseq.data.encoders.moses_tokenizer import MosesTokenizer, MosesTokenizerConfig
-from sentencepiece import SentencePieceProcessor
-
-from ..errors import InputError
-from ..settings.option import flag
-from .file_names import GPT2_BPE_FILES
-
-_CACHED_WORDS = 100_000  # the libraries' caches would grow with the input
+from ..extras import import_extra
+from .subwords import KINDS, MergeCodes, Words
+from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
 
 
 class Tokenizer:
-    """Whole words, between spaces. The subclasses split them."""
-
-    removal: str | None = None  # fairseq's --post-process
-
-    def __init__(self, *files: Path) -> None:
-        self.files = list(files)
+    def __init__(self, spec: TokenizerSpec, subwords: Words | None = None) -> None:
+        self.spec, self.subwords = spec, subwords or KINDS[spec.kind](spec)
+        self.reads_specials = spec.reads_specials
+        whole = [] if self.subwords.splits_added else [*spec.added, *spec.tags]
+        self._tags = set(spec.tags)
+        patterns = _any_of(t for t in whole if spec.reads_specials or not (is_control(t) or t in self._tags))
+        patterns += [f"^{tag}" for tag in _any_of(spec.tags)] if spec.reads_leading_tag else []
+        self._whole = re.compile(f"({'|'.join(patterns)})") if patterns else None
+        if spec.moses or spec.normalizes_punctuation:
+            moses = import_extra("sacremoses", "Moses")
+            self._split, self._join = moses.MosesTokenizer(spec.language), moses.MosesDetokenizer(spec.language)
+            self._normalizer = moses.MosesPunctNormalizer(
+                spec.language, pre_replace_unicode_punct=True, post_remove_control_chars=True
+            )
 
     def encode(self, text: str) -> list[str]:
-        return text.split()
+        parts = [text] if self._whole is None else self._whole.split(text)
+        symbols = []
+        for place, part in enumerate(parts):
+            symbols += [symbol_of(part)] if place % 2 else self.subwords.encode(self._words(part))
+        return symbols
+
+    def _words(self, text: str) -> str:
+        spec = self.spec
+        if spec.lowercase == "before Moses":
+            text = text.lower()
+        if spec.normalizes_punctuation:
+            text = self._normalizer.normalize(text)
+        if spec.moses:
+            dashes = not spec.no_dash_splits
+            text = self._split.tokenize(text, aggressive_dash_splits=dashes, return_str=True, escape=not spec.no_escape)
+        return text.lower() if spec.lowercase == "after Moses" else text
 
     def decode(self, symbols: str) -> str:
-        return post_process(symbols, self.removal)
+        if self._tags:
+            symbols = " ".join(symbol for symbol in symbols.split(" ") if symbol not in self._tags)
+        text = self.subwords.decode(symbols)
+        return token_of(self._join.detokenize(text.split())) if self.spec.moses else text
 
-    def generate_flags(self) -> list[str]:
-        """What makes `fairseq-generate` decode in the same way."""
-        return ["--post-process", self.removal] if self.removal else []
+    def stock_flags(self) -> list[str] | None:
+        """What makes fairseq decode in the same way without us, given the languages; None if nothing does."""
+        flags = self.subwords.stock_flags()
+        if flags is None or self.spec.is_imported:
+            return None
+        return [*flags, "--tokenizer", "moses"] if self.spec.moses else flags
 
-
-class SentencePiece(Tokenizer):
-    removal = "sentencepiece"
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        try:
-            self.processor = SentencePieceProcessor(model_proto=path.read_bytes())
-            self.encode("a")
-        except (OSError, RuntimeError):
-            raise InputError(f"{path} is not a sentencepiece model") from None
-
-    def encode(self, text: str) -> list[str]:
-        return self.processor.encode(text, out_type=str)
-
-
-class MergeCodes(Tokenizer):
-    """subword-nmt's codes, or fastBPE's, which are the same with a count on each line."""
-
-    removal = "subword_nmt"
-
-    def __init__(self, path: Path) -> None:
-        from subword_nmt.apply_bpe import BPE
-
-        super().__init__(path)
-        lines = path.read_bytes().decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
-        header = [lines.pop(0)] if lines[0].startswith("#version:") else []
-        merges = [line.strip(" ").split(" ") for line in lines]
-        if all(len(merge) == 3 and merge[2].isdigit() for merge in merges):
-            header, merges = ["#version: 0.2"], [merge[:2] for merge in merges]
-        if not merges or any(len(merge) != 2 for merge in merges):
-            raise InputError(f"{path} is not a file of BPE codes: each line must hold two symbols")
-        self._bpe = BPE(io.StringIO("\n".join([*header, *map(" ".join, merges)])))
-
-    def encode(self, text: str) -> list[str]:
-        _trim(self._bpe.cache)
-        return self._bpe.segment_tokens(text.split())
+    def alternatives(self, dictionary: Any) -> dict[str, Tokenizer]:
+        """The other ways in which the model's training text may have been prepared, by the flags for them."""
+        spec = self.spec
+        changes: dict[str, dict[str, Any]] = {"--lowercase": {"lowercase": "after Moses"}}
+        changes["--normalize-punctuation"] = {"normalizes_punctuation": True}
+        if spec.moses and not spec.is_imported:
+            changes["--moses-no-dash-splits"] = {"no_dash_splits": True}
+            changes["--moses-no-escape"] = {"no_escape": True}
+            changes["--tokenizer space"] = {"moses": False}
+        elif not spec.is_imported:
+            changes["--tokenizer moses"] = {"moses": True}
+        others = {flag: Tokenizer(replace(spec, **change), self.subwords) for flag, change in changes.items()}
+        if self.subwords.removal and spec.kind != "none" and not spec.is_imported:
+            others[f"--post-process {self.subwords.removal}"] = Tokenizer(TokenizerSpec("none"))
+        if isinstance(self.subwords, MergeCodes) and not spec.is_imported:
+            limited = copy.copy(self.subwords)
+            limited.bpe = copy.copy(limited.bpe)
+            limited.bpe.vocab, limited.bpe.cache = set(dictionary.indices), {}
+            others["--bpe-vocabulary, if the BPE was applied with one"] = Tokenizer(spec, limited)
+        return others
 
 
-class ByteLevelBPE(Tokenizer):
-    """GPT-2's. The dictionary's symbols are its token numbers."""
-
-    def __init__(self, encoder_json: Path, vocab_bpe: Path) -> None:
-        super().__init__(encoder_json, vocab_bpe)
-        try:
-            self._bpe = get_encoder(encoder_json, vocab_bpe)
-            self.encode("a")
-        except (ValueError, LookupError, AttributeError):
-            raise InputError(f"{encoder_json} and {vocab_bpe} are not GPT-2's BPE files") from None
-
-    def encode(self, text: str) -> list[str]:
-        _trim(self._bpe.cache)
-        return [str(number) for number in self._bpe.encode(text)]
-
-    def decode(self, symbols: str) -> str:
-        known = self._bpe.decoder
-        return self._bpe.decode([int(s) if s.isdigit() and int(s) in known else s for s in symbols.split()])
-
-    def generate_flags(self) -> list[str]:
-        options = zip(GPT2_BPE_FILES, self.files, strict=True)
-        return ["--bpe", "gpt2", *(word for option, path in options for word in (flag(option), str(path)))]
-
-
-class Moses(Tokenizer):
-    """Moses's words, then `subwords`."""
-
-    def __init__(self, subwords: Tokenizer, languages: tuple[str, str], no_dash_splits: bool, no_escape: bool) -> None:
-        super().__init__(*subwords.files)
-        self._subwords, self._languages = subwords, languages
-        config = MosesTokenizerConfig(moses_no_dash_splits=no_dash_splits, moses_no_escape=no_escape)
-        config.source_lang, config.target_lang = languages
-        self._moses = MosesTokenizer(config)
-
-    def encode(self, text: str) -> list[str]:
-        return self._subwords.encode(self._moses.encode(text))
-
-    def decode(self, symbols: str) -> str:
-        return self._moses.decode(self._subwords.decode(symbols))
-
-    def generate_flags(self) -> list[str]:
-        source, target = self._languages
-        return [*self._subwords.generate_flags(), "--tokenizer", "moses", "-s", source, "-t", target]
-
-
-def _trim(cache: dict[Any, Any]) -> None:
-    if len(cache) > _CACHED_WORDS:
-        cache.clear()
+def _any_of(tokens: Iterable[str]) -> list[str]:
+    return [re.escape(token) for token in sorted(set(tokens), key=len, reverse=True)]

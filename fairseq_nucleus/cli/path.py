@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 
 from ..version import USER_DIR
 
@@ -14,7 +13,3 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     print(USER_DIR)
-
-
-def generate_command(data: str, flags: list[str]) -> str:
-    return shlex.join(["fairseq-generate", data, "--user-dir", str(USER_DIR), *flags, "--search", "dynamic-beam"])

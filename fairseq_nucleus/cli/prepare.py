@@ -9,7 +9,6 @@ from ..files.text import TextFile, read_pairs
 from ..settings.flags import add_flags
 from ..settings.model import ModelSettings
 from ..settings.text import ReadingSettings, SourceSettings
-from .path import generate_command
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", metavar="FILE", help="the references, if there are any")
     parser.add_argument("--target-field", help="the key of the references, in --target or else in --source")
     parser.add_argument("--dest", type=Path, required=True, metavar="FOLDER", help="the data folder to write")
+    parser.add_argument(
+        "--user-dir", metavar="FOLDER", help="the model's own fairseq extension, for the printed command"
+    )
     add_model_argument(parser)
     add_flags(parser, [*ReadingSettings.sections(), *SourceSettings.sections(), *ModelSettings.sections()])
 
@@ -30,6 +32,7 @@ def run(args: argparse.Namespace) -> None:
     from ..checkpoints.model_folder import ModelFolder
     from ..decoding.prepare import prepare
     from ..importers import locate_model
+    from .printed_commands import generate_command
 
     reading, asked = ReadingSettings.pick(vars(args)), SourceSettings.pick(vars(args))
     sources = TextFile(args.source, reading.encoding, reading.field)
@@ -39,12 +42,13 @@ def run(args: argparse.Namespace) -> None:
     )
     model = ModelFolder(locate_model(args.model), ModelSettings.pick(vars(args)))
     examples = read_pairs(sources, references) if references else zip(sources)
-    counts = prepare(model, examples, args.dest, asked)
+    encoder = prepare(model, examples, args.dest, asked)
+    counts = encoder.counts
     print(f"Wrote {counts.lines:,} lines to {args.dest}.")
     if asked.truncate:
         print(f"Sources truncated: {counts.truncated:,}.")
     if counts.blank:
         print(f"Blank sources: {counts.blank:,}. They keep their ids, and the model will make up an output for each.")
     if counts.with_unknowns:
-        print(f"Sources with text that the model's vocabulary lacks: {counts.with_unknowns:,}.")
-    print(f"To decode:\n  {generate_command(str(args.dest), model.generate_flags())}")
+        print(f"Sources with text that the model's vocabulary lacks: {counts.with_unknowns:,}{encoder.why_unknown}.")
+    print(f"To decode:\n  {generate_command(str(args.dest), model.generate_flags(), args.user_dir)}")

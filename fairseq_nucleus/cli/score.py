@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
         file = TextFile(path, reading.encoding, getattr(args, f"{name}_field"), f"--{name}-field", keeps_spaces)
         return [line for _, line in read_pairs(system, file, hypotheses)]
 
-    references, prompts = beside("reference", system.keeps_spaces), beside("prompt")
+    references, prompts = beside("reference", system.keeps_spaces), beside("prompt", keeps_spaces=True)
     if not hypotheses:
         raise InputError(f"cannot score {system.name}, which has no lines")
     if split := sum("\u2581" in text or "@@ " in text for text in hypotheses):

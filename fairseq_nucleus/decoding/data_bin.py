@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from fairseq.data import data_utils, indexed_dataset
 
+from ..checkpoints.manifest import save_tokenizers
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions, Side
 from ..errors import InputError
+from ..files.output_folder import output_folder
 
 
-def write_data_bin(model: ModelFolder, examples: Iterable[Sequence[list[int]]], folder: Path) -> None:
+def write_data_bin(
+    model: ModelFolder, examples: Iterable[Sequence[list[int]]], destination: Path, **notes: str
+) -> None:
     """Write `examples`, each the ids of a source or of a source and its reference, as the split `test`."""
+    manifest: dict[str, Any] = {"kind": "data", **notes}
+    with output_folder(destination, manifest) as folder:
+        _write_split(model, examples, folder)
+        if model.tokenizers[1].stock_flags() is None:
+            manifest["tokenizers"] = save_tokenizers(model.tokenizers[0].spec, model.tokenizers[1].spec, folder)
+        if model.languages and not model.is_imported:  # the plain translation task then serves
+            manifest["languages"] = asdict(model.languages)
+
+
+def _write_split(model: ModelFolder, examples: Iterable[Sequence[list[int]]], folder: Path) -> None:
     both = model.conventions.source, model.conventions.target
     languages = [side.language for side in both]
     if model.conventions.continues:
@@ -34,8 +48,8 @@ def write_data_bin(model: ModelFolder, examples: Iterable[Sequence[list[int]]], 
         raise InputError("the source has no lines")
     for builder, stem in zip(builders, stems, strict=False):
         builder.finalize(f"{stem}.idx")
-    for dictionary, language in zip(model.dictionary_files, languages, strict=True):
-        shutil.copyfile(dictionary, folder / f"dict.{language}.txt")
+    for vocabulary, language in zip(model.vocabularies, languages, strict=True):
+        vocabulary.save(folder / f"dict.{language}.txt")
 
 
 def read_data_bin(model: Conventions, folder: Path, split: str, side: Side) -> list[list[int]] | None:

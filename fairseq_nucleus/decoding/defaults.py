@@ -7,24 +7,25 @@ from typing import Any
 
 from .. import devices
 from ..checkpoints.model_folder import ModelFolder
+from ..conventions import Conventions
 from ..errors import InputError, SettingsError
 from ..settings.decode import DEFAULT_SEARCH, MAX_TOKENS, DecodeSettings, TextSearchSettings
 from ..settings.option import exclude, flag, need
-
-# They add language tags, or read something other than a line of text.
-_OTHER_TASKS = ("multi", "pretrained_bart", "language_modeling", "speech", "audio")
+from ..settings.registry import REGISTRY
 
 
 def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     conventions, running = model.conventions, asked.running
-    if not conventions.continues and any(word in model.task for word in _OTHER_TASKS):
-        raise InputError(f"decode does not serve the task {model.task} of this model: use fairseq-generate with it")
+    conventions.tokens.check()
     if conventions.continues:
         need("a model with a source", asked.explicit("force_bos", "print_alignment", "replace_unk"))
+    else:
+        need("a language model", asked.explicit("max_total_len", "min_total_len"))
     ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
     if not running.batch_size:
         ours["max_tokens"] = MAX_TOKENS
-    values = ours | TextSearchSettings.read(conventions.defaults).explicit() | asked.explicit()
+    own = own_defaults(conventions, asked.searching.search or DEFAULT_SEARCH)
+    values = ours | TextSearchSettings.read(own).explicit() | asked.explicit()
     _give_way(values, asked.searching)
     if TextSearchSettings.pick(values).draws:
         samples = asked.explicit().get("beam", asked.searching.generator.nbest)
@@ -34,11 +35,25 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     return settings
 
 
+def own_defaults(model: Conventions, search: str) -> dict[str, Any]:
+    """A stored beam of 1 asks for greedy search. It would leave a search that prunes nothing to choose among."""
+    prunes = REGISTRY[search].sampling == "refused"
+    return {name: value for name, value in model.defaults.items() if not (prunes and (name, value) == ("beam", 1))}
+
+
 def _give_way(values: dict[str, Any], asked: TextSearchSettings) -> None:
     """Change those of the model's own settings in `values` that stand against the user's."""
     if asked.no_force_bos:
         exclude("no_force_bos", asked.explicit("force_bos"))
         values.pop("force_bos", None)
+    for total, others in (
+        ("max_total_len", ("max_new_tokens", "max_len_a", "max_len_b")),
+        ("min_total_len", ("min_len",)),
+    ):
+        if asked.explicit(*others) and not asked.explicit(total):
+            values.pop(total, None)
+    if asked.explicit("max_total_len") and not asked.explicit("max_len_b"):
+        values["max_len_b"] = values["max_total_len"]
     if asked.max_new_tokens:
         exclude("max_new_tokens", asked.explicit("max_len_a", "max_len_b"))
         values.update(max_len_a=0, max_len_b=asked.max_new_tokens + values.get("force_bos", False))

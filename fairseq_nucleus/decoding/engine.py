@@ -14,7 +14,8 @@ from fairseq.data.data_utils import collate_tokens
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from .. import devices
-from ..checkpoints.model_folder import ModelFolder
+from ..checkpoints.model_folder import KNOWN_TASKS, ModelFolder
+from ..conventions import SpecialTokens
 from ..errors import InputError
 from ..generator.alignment import replace_unknowns
 from ..generator.building import build_generator, check_models
@@ -33,12 +34,15 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
     """The folder's own, or else the language model `fused`, which reads the target's dictionary."""
     target, common = folder.conventions.target, settings.searching.generator
     source = target if fused else folder.conventions.source
-    task = TranslationTask(TranslationConfig(), source.dictionary, target.dictionary)
+    task = TranslationTask(TranslationConfig(data=None), source.dictionary, target.dictionary)
     overrides = {"trust_checkpoint": True} if folder.trusted else None
     paths = [fused] if fused else list(map(str, folder.checkpoints))
     models, _ = checkpoint_utils.load_model_ensemble(paths, overrides, task)
     config = Namespace(generation=Namespace(beam=common.beam_size, print_alignment=common.print_alignment))
     for model in models:
+        if not fused:
+            own = SpecialTokens.of(model)
+            replace(folder.conventions.tokens, absent=own.absent, reads_start=own.reads_start).attach_to(model)
         if settings.running.fp16:
             model.half()
         model.to(devices.choose(settings.running.cpu)).prepare_for_inference_(config)
@@ -49,7 +53,7 @@ class Engine:
     def __init__(self, model: ModelFolder, settings: DecodeSettings) -> None:
         self._conventions, searching = model.conventions, settings.searching
         self._device = devices.choose(settings.running.cpu)
-        if model.task not in ("translation", "denoising", "language_modeling"):
+        if model.task not in (*KNOWN_TASKS, "denoising"):
             logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
         self._models = load_models(model, settings)
         self._lm = load_models(model, settings, searching.lm_path)[0] if searching.lm_path else None
@@ -88,7 +92,7 @@ class Engine:
             "net_input": {"src_tokens": tokens.to(self._device), "src_lengths": lengths.to(self._device)},
         }
         prompts = tokens if conventions.continues else None
-        return self.generator.generate(self._models, sample, prefix_tokens=prompts, bos_token=conventions.start)
+        return self.generator.generate(self._models, sample, prefix_tokens=prompts)
 
     def decode(self, batch: list[SourceLine]) -> list[Record]:
         return [self.record(*found) for found in zip(batch, self.search(batch), strict=True)]

@@ -10,11 +10,18 @@ from typing import NamedTuple
 
 from ..errors import NucleusError
 from ..files.hypotheses import read_hypotheses
+from ..version import USER_DIR
 
 
 class Generated(NamedTuple):
     texts: list[str]  # each sentence's best, in input order
     seconds: float  # fairseq's own timer: decoding, without loading or printing
+
+
+def user_dir_flags(own: str | None) -> list[str]:
+    """Ours comes last, since fairseq loads only that one, and we load the others."""
+    others = ["--user-dir", own] if own and own != USER_DIR.name else []
+    return [*others, "--user-dir", str(USER_DIR)]
 
 
 def run_python(*arguments: str, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:

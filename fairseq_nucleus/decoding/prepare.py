@@ -8,16 +8,16 @@ from pathlib import Path
 from ..checkpoints.model_folder import ModelFolder
 from ..checkpoints.stored import FAIRSEQ_MAX_POSITIONS
 from ..errors import InputError
-from ..files.output_folder import output_folder
 from ..settings.text import SourceSettings
 from .data_bin import write_data_bin
-from .sources import SourceCounts, SourceEncoder
+from .sources import SourceEncoder
 
 
 def prepare(
     model: ModelFolder, examples: Iterable[Sequence[str]], destination: Path, settings: SourceSettings
-) -> SourceCounts:
-    """Write `examples`, each a source or a source and its reference, as the split `test`."""
+) -> SourceEncoder:
+    """Write `examples`, each a source or a source and its reference, as the split `test`. Returns what counted them."""
+    model.conventions.tokens.check()
     encoder = SourceEncoder(model.conventions, settings)
 
     def encoded() -> Iterator[list[list[int]]]:
@@ -30,6 +30,5 @@ def prepare(
                 )
             yield sides
 
-    with output_folder(destination, {"kind": "data", "source_prefix": settings.source_prefix}) as folder:
-        write_data_bin(model, encoded(), folder)
-    return encoder.counts
+    write_data_bin(model, encoded(), destination, source_prefix=settings.source_prefix)
+    return encoder

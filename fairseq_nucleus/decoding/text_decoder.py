@@ -82,10 +82,11 @@ class TextDecoder:
         return results if output is None else None
 
     def _lines(self, input: FileName | Iterable[str]) -> Iterable[str]:
+        reading, are_prompts = self._settings.reading, self._model.conventions.continues
         if isinstance(input, (str, os.PathLike)):
-            return TextFile(input, self._settings.reading.encoding, self._settings.reading.field)
-        need("a file as the input", self._settings.reading.explicit())
-        lines: Iterator[str] = (clean(text, f"line {number:,}") for number, text in enumerate(input, 1))
+            return TextFile(input, reading.encoding, reading.field, keeps_spaces=are_prompts)
+        need("a file as the input", reading.explicit())
+        lines: Iterator[str] = (clean(text, f"line {number:,}", are_prompts) for number, text in enumerate(input, 1))
         return list(lines) if isinstance(input, Collection) else lines
 
     def _encoder(self) -> SourceEncoder:

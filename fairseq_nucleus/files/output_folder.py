@@ -12,7 +12,7 @@ from ..errors import InputError
 from .scratch import scratch_beside, writing
 
 MANIFEST = "nucleus.json"
-FORMAT = 1
+FORMAT = 2
 
 
 def read_manifest(folder: Path, name: str = MANIFEST, newest: int = FORMAT) -> dict[str, Any]:

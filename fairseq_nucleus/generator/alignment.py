@@ -9,13 +9,20 @@ from fairseq import utils
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
+from ..conventions import SpecialTokens
 from ..decoders.general import GeneralDecoder, encode, reorder_encoded
 from ..errors import SettingsError
 from .batch import Batch
 
 
 def add_alignments(
-    models: list[Any], batch: Batch, results: list[list[dict[str, Any]]], kind: str, pad: int, eos: int
+    models: list[Any],
+    batch: Batch,
+    results: list[list[dict[str, Any]]],
+    kind: str,
+    pad: int,
+    eos: int,
+    special: SpecialTokens,
 ) -> None:
     """Fill in each hypothesis's "attention" [source, target] and "alignment", as fairseq's generator does."""
     sources = batch.source.get("src_tokens")
@@ -26,13 +33,19 @@ def add_alignments(
         # One sentence at a time, without padding: an LSTM moves it to the other side, and misplaces its weights.
         source = sources[sentence][sources[sentence] != pad]
         alone = {**batch.part(sentence, sentence + 1).source, "src_tokens": source[None]}
-        previous = collate_tokens([h["tokens"] for h in hypotheses], pad, int(batch.context[0, 0]), False, True)
+        lead = source.new_tensor([batch.context[0, 0], *batch.forced[sentence, : batch.tags]])
+        previous = collate_tokens([torch.cat([lead, h["tokens"][:-1]]) for h in hypotheses], pad)
+        # The alignment counts the tokens that the user gave and sees, which tags are not.
+        stop = len(source) - len(special.after_source) + special.drops_source_end
+        untagged = slice(len(special.before_source), stop)
+        own = source[untagged].cpu().clone()
+        own[-1] = eos if special.drops_source_end else own[-1]
         copies = torch.zeros(len(hypotheses), dtype=torch.long, device=source.device)
         each = [_attention(m, previous, reorder_encoded(m, encode(m, alone), copies)) for m in models]
         for hypothesis, weights in zip(hypotheses, torch.stack(each).mean(0), strict=True):
             tokens = hypothesis["tokens"].cpu()
-            hypothesis["attention"] = weights[: len(tokens)].T
-            hypothesis["alignment"] = extract(hypothesis["attention"].T.cpu(), source.cpu(), tokens, pad, eos)
+            hypothesis["attention"] = weights[batch.tags :][: len(tokens), untagged].T
+            hypothesis["alignment"] = extract(hypothesis["attention"].T.cpu(), own, tokens, pad, eos)
 
 
 def _attention(model: Any, previous: Tensor, encoded: Any) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,11 @@ class Batch:
     seeds: np.ndarray | None  # [B]
     source_lengths: np.ndarray  # [B]
     limits: np.ndarray  # [B] the step at which only EOS is allowed
-    prefixes: np.ndarray  # [B, P] forced tokens; pad leaves a step free
-    prompt_lengths: np.ndarray  # [B]
+    min_lengths: np.ndarray  # [B] the step from which it is allowed
+    forced: np.ndarray  # [B, F] tokens; pad leaves a step free
+    forced_lengths: np.ndarray  # [B]
     context: np.ndarray  # [B, 1 + P] the start symbol, then any prompt that is read in one pass, padded on its left
+    tags: int = 0  # how many of the forced tokens are language tags
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -46,10 +48,10 @@ class Batch:
             name: value[span] if torch.is_tensor(value) and value.shape[:1] == (len(self),) else value
             for name, value in self.source.items()
         }
-        seeds = None if self.seeds is None else self.seeds[span]
-        lengths = (self.source_lengths[span], self.limits[span])
-        forced = (self.prefixes[span], self.prompt_lengths[span])
-        return Batch(source, self.ids[span], self.namer, seeds, *lengths, *forced, self.context[span])
+        columns: dict[str, Any] = {
+            name: value[span] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return replace(self, source=source, **columns)
 
 
 def namer_for(sample: dict[str, Any]) -> Callable[[int], str]:
@@ -77,19 +79,6 @@ def source_lengths(source: Source, pad: int) -> np.ndarray:
     else:
         lengths = torch.full(inputs.shape[:1], inputs.shape[1])
     return lengths.cpu().numpy().reshape(-1)
-
-
-def with_bos(prefixes: Tensor | None, sample: dict[str, Any], dictionary: Any) -> Tensor:
-    """Forced prefixes [B, P] that start with <s>, whether or not they did."""
-    inputs = main_input(sample["net_input"])
-    bos = torch.full((len(inputs), 1), dictionary.bos(), device=inputs.device)
-    if prefixes is None or prefixes.shape[1] == 0:
-        return bos
-    has_bos = prefixes[:, :1] == bos
-    if has_bos.all():
-        return prefixes
-    padded = torch.cat([prefixes, torch.full_like(bos, dictionary.pad())], dim=1)
-    return torch.where(has_bos, padded, torch.cat([bos, prefixes], dim=1))
 
 
 class ContentSeeds:

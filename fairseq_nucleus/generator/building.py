@@ -52,6 +52,7 @@ def build_search(tgt_dict: Any, settings: SearchSettings) -> BeamSearch:
 def check_models(models: Any, settings: SearchSettings) -> None:
     for model in models:
         name, tokens = type(model).__name__, SpecialTokens.of(model)
+        tokens.check()
         if settings.search is None and not tokens.reads_start:
             logger.warning(
                 "stock search puts </s> before each prompt, which changes what GPT-2 writes: add --search beam"

@@ -14,15 +14,18 @@ from fairseq import search as fairseq_search
 from torch import Tensor
 
 from .. import devices
+from ..conventions import SpecialTokens
 from ..decoders import decoder_for
 from ..errors import DecodingError, InputError, SettingsError
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
+from ..settings.option import need
 from . import passes
 from .alignment import add_alignments
 from .allowed import AllowedTokens
-from .batch import Batch, ContentSeeds, main_input, namer_for, source_lengths, with_bos
+from .batch import Batch, ContentSeeds, main_input, namer_for, source_lengths
 from .ensemble import Ensemble
+from .framing import forced_tokens, with_tags
 from .ledger import Hypothesis, Policy
 from .loop import Loop
 from .prompts import as_prompts, has_start_symbol
@@ -69,8 +72,11 @@ class NucleusGenerator:
         self.tgt_dict = tgt_dict
         self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores
         self.search = _own_search(search_strategy, tgt_dict)
-        self.eos = self.search.eos if eos is None else eos
-        self.symbols_to_strip_from_output = {self.eos, *(symbols_to_strip_from_output or ())}
+        self._tokens = SpecialTokens.of(self.models[0])
+        self._tokens.check()
+        self.ends = (self._tokens.ends or (self.search.eos,)) if eos is None else (eos,)
+        self.eos = self.ends[0]
+        self.symbols_to_strip_from_output = {self.eos, *self._tokens.hidden, *(symbols_to_strip_from_output or ())}
         self.lm_weight = self.settings.lm_weight
         self._all_models = [*self.models, lm_model] if self.lm_weight else self.models
         self._reads_start = has_start_symbol(self._all_models)
@@ -122,9 +128,10 @@ class NucleusGenerator:
         batch = self._read(sample, prefix_tokens, bos_token)
         outcomes = self._decode_within_memory(batch)
         results = [self._present(batch, sentence, outcome) for sentence, outcome in enumerate(outcomes)]
-        self.totals.below_min_len += int((batch.limits < self.settings.min_len).sum())
+        self.totals.below_min_len += int((batch.limits - batch.tags < self.settings.min_len).sum())
         if self.settings.print_alignment:
-            add_alignments(self.models, batch, results, self.settings.print_alignment, self.tgt_dict.pad(), self.eos)
+            kind, pad = self.settings.print_alignment, self.tgt_dict.pad()
+            add_alignments(self.models, batch, results, kind, pad, self.eos, self._tokens)
         if self.settings.trace is not None:
             write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
         return results
@@ -158,27 +165,45 @@ class NucleusGenerator:
         source, pad = sample["net_input"], self.tgt_dict.pad()
         lengths = source_lengths(source, pad)
         count = len(lengths)
-        if self.settings.force_bos:
-            prefix_tokens = with_bos(prefix_tokens, sample, self.tgt_dict)
-        prefixes = np.zeros((count, 0), int) if prefix_tokens is None else prefix_tokens.long().cpu().numpy()
-        start = self.eos if bos_token is None else int(bos_token)
+        settings, tags = self.settings, int(self._tokens.tag is not None)
+        source = with_tags(source, self._tokens, pad)
+        prefix_tokens = forced_tokens(prefix_tokens, source, self._tokens, settings.force_bos, self.tgt_dict)
+        forced = np.zeros((count, 0), int) if prefix_tokens is None else prefix_tokens.long().cpu().numpy()
+        start = next(int(token) for token in (bos_token, self._tokens.start, self.eos) if token is not None)
         context, taken = np.full((count, 1), start), np.ones(count, int)
         if sample.get("continues") or not self._reads_start:
             if self.settings.force_bos:
                 raise SettingsError("--force-bos does not work when continuing a prompt")
-            prompted = as_prompts(prefixes, pad, start, self._reads_start, main_input(source).device)
-            (source, context, lengths, taken), prefixes = prompted, prefixes[:, :0]
+            prompted = as_prompts(forced, pad, start, self._reads_start, main_input(source).device)
+            (source, context, lengths, taken), forced = prompted, forced[:, :0]
+        else:
+            need("prompts to continue", settings.explicit("max_total_len", "min_total_len"))
         positions = [m.max_decoder_positions() for m in self._all_models if hasattr(m, "max_decoder_positions")]
         room = min(positions, default=2**31) - taken
         has_ids = torch.is_tensor(sample.get("id"))
         ids, namer = sample["id"].cpu().numpy() if has_ids else np.arange(count), namer_for(sample)
         if room.min() < 0:
             raise InputError(f"{namer(ids[room.argmin()])} is longer than the model's {min(positions):,} positions")
-        limits = np.clip(self.settings.max_len_a * lengths + self.settings.max_len_b, 0, room).astype(int)
+        if settings.max_total_len is not None:
+            room = np.clip(settings.max_total_len - taken, 0, room)
+        limits = np.minimum(np.maximum(settings.max_len_a * lengths + settings.max_len_b, 0) + tags, room).astype(int)
+        min_lengths = np.maximum(settings.min_len + tags, (settings.min_total_len or 0) - taken)
         seeds = None
         if self.search.draws:
             seeds = ids if has_ids else self._content_seeds(source)
-        return Batch(source, ids, namer, seeds, lengths, limits, prefixes, (prefixes != pad).sum(1), context)
+        return Batch(
+            source=source,
+            ids=ids,
+            namer=namer,
+            seeds=seeds,
+            source_lengths=lengths,
+            limits=limits,
+            min_lengths=min_lengths,
+            forced=forced,
+            forced_lengths=(forced != pad).sum(1),
+            context=context,
+            tags=tags,
+        )
 
     def decode(self, batch: Batch, decoder: Ensemble, loop: Loop, device: torch.device) -> list[passes.Outcome]:
         """A part of a batch that fits in memory."""
@@ -197,7 +222,7 @@ class NucleusGenerator:
 
     def _decode_within_memory(self, batch: Batch) -> list[passes.Outcome]:
         decoder, device = self._decoder(), main_input(batch.source).device
-        allowed = AllowedTokens(self.settings, self.tgt_dict.pad(), self.tgt_dict.unk(), self.eos)
+        allowed = AllowedTokens(self.settings, self.tgt_dict.pad(), self.tgt_dict.unk(), self.ends)
         outcomes: list[passes.Outcome] = []
         while len(outcomes) < len(batch):
             sentences, budget = self._budget(decoder, batch, device)
@@ -230,7 +255,7 @@ class NucleusGenerator:
             )
         self.totals.add(outcome, self.settings.nbest, int(batch.limits[sentence]))
         device = main_input(batch.source).device
-        results = [_as_fairseq(hypothesis, device) for hypothesis in outcome.hypotheses]
+        results = [_as_fairseq(hypothesis, batch.tags, device) for hypothesis in outcome.hypotheses]
         best = outcome.hypotheses[0]
         model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())
         results[0]["trace"] = trace_record(int(batch.ids[sentence]), outcome, model_score)
@@ -247,12 +272,14 @@ def _own_search(search: Any, tgt_dict: Any) -> BeamSearch:
     return search
 
 
-def _as_fairseq(hypothesis: Hypothesis, device: torch.device) -> dict[str, Any]:
-    # Copies, since fairseq-generate divides the positional scores in place.
+def _as_fairseq(hypothesis: Hypothesis, tags: int, device: torch.device) -> dict[str, Any]:
+    """Without its tag, whose score goes to the first token."""
+    token_scores = hypothesis.token_scores[tags:].copy()  # fairseq-generate divides them in place
+    token_scores[0] += hypothesis.token_scores[:tags].sum()
     return {
-        "tokens": devices.to_device(hypothesis.tokens.copy(), device),
+        "tokens": devices.to_device(hypothesis.tokens[tags:].copy(), device),
         "score": devices.to_device(np.array(hypothesis.score, np.float32), device),
         "attention": torch.empty(0),
         "alignment": torch.empty(0),
-        "positional_scores": devices.to_device(hypothesis.token_scores.copy(), device),
+        "positional_scores": devices.to_device(token_scores, device),
     }

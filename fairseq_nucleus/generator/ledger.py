@@ -52,8 +52,10 @@ class Policy:
 class Ledger:
     """Arrays have one entry for each of the batch's B sentences. Prefixes below `floors` are dropped."""
 
-    def __init__(self, policy: Policy, cap: int, nbest: int, eos: int, limits: np.ndarray, floors: np.ndarray) -> None:
-        self.policy, self.cap, self.eos, self.limits, self.floors = policy, cap, eos, limits, floors
+    def __init__(
+        self, policy: Policy, cap: int, nbest: int, ends: tuple[int, ...], limits: np.ndarray, floors: np.ndarray
+    ) -> None:
+        self.policy, self.cap, self.ends, self.limits, self.floors = policy, cap, ends, limits, floors
         self.best = np.full((len(limits), nbest), -np.inf)  # the n best finished scores, best first
         self.best_cut = np.full(len(limits), -np.inf)  # the best score that the cap has cut
         self._finished = np.zeros(len(limits), int)
@@ -65,7 +67,7 @@ class Ledger:
         self._decoded.append(Rows(rows.sentences, rows.widths, rows.device))  # without its device tensors
         sentences, policy, length = rows.sentences, self.policy, prefixes.token_scores.shape[1] + 1
         present = found.scores > -np.inf
-        ends = present & (found.tokens == self.eos)
+        ends = present & (found.tokens[..., None] == self.ends).any(2)
         live = present & ~ends
         live &= live.cumsum(1) <= self.cap
         ends[:, self.cap :] = False

@@ -37,7 +37,7 @@ def decode(
     floors = np.full(len(batch), -np.inf)
     upper = np.full(len(batch), np.inf)  # no sequence that the passes missed scores more
     for pass_cap in [*_scouting_caps(policy, cap, nbest), cap]:
-        ledger = Ledger(policy, pass_cap, nbest, loop.allowed.eos, batch.limits, floors)
+        ledger = Ledger(policy, pass_cap, nbest, loop.allowed.ends, batch.limits, floors)
         loop.run(batch, root, Rows.one_each(pending, device), ledger)
         found, widths = ledger.results()
         for sentence in pending:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
 import os
 from pathlib import Path
 from urllib.parse import quote
 
+from ..checkpoints.tokenizer_spec import is_control
 from ..errors import InputError
-from ..files.output_folder import MANIFEST
+from ..files.output_file import output_file
+from ..files.output_folder import FORMAT, MANIFEST, read_manifest
 from ..files.scratch import locked
-from .convert import import_model
+from .convert import convert, described, import_model
+from .generation import special_tokens
+from .pretrained import ADAPTER_CONFIG, Pretrained
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -23,7 +28,7 @@ def cache_folder() -> Path:
 def locate_model(name: str | os.PathLike[str]) -> Path:
     """`name` is a fairseq model folder or checkpoint, a Hugging Face folder, or a name on the hub."""
     path, origin = Path(name), os.fspath(name)
-    if (path / "config.json").is_file() and not any(path.glob("dict*.txt")):
+    if any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG)) and not any(path.glob("dict*.txt")):
         origin = str(path.resolve())
         versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(path.iterdir())]
         entry = f"{Path(origin).name}-{hashlib.sha256(repr((origin, versions)).encode()).hexdigest()[:12]}"
@@ -34,9 +39,28 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
     else:
         entry = quote(origin.replace("/", "--"), safe="")
     folder = cache_folder() / entry
-    if not (folder / MANIFEST).is_file():
+    if read_manifest(folder).get("format") != FORMAT:
         with locked(folder.parent, folder, wait=True):  # jobs that start together wait for the first
-            if not (folder / MANIFEST).is_file():
+            if not (read_manifest(folder) and _serves_still(origin, folder)):
                 logger.info(f"importing {origin} into {folder}")
                 import_model(origin, folder)
     return folder
+
+
+def _serves_still(origin: str, folder: Path) -> bool:
+    """Unfinished runs and sweeps rest on the files of an earlier import, so these stay unless their text was wrong."""
+    manifest = read_manifest(folder)
+    if manifest["format"] == FORMAT:
+        return True
+    try:
+        pretrained = Pretrained(origin)
+        converted = convert(pretrained)
+    except InputError:  # such as an original that is gone
+        return True
+    now = described(pretrained, converted)
+    has_added = not all(map(is_control, converted.source.vocabulary.added))
+    if has_added or special_tokens(pretrained, converted).ends or now["decoding"] != manifest["decoding"]:
+        return False
+    with output_file(str(folder / MANIFEST)) as file:
+        file.write([json.dumps(manifest | now | {"format": FORMAT}, indent=2)])
+    return True

@@ -1,41 +1,29 @@
-"""What importing is for every family: the checkpoint's frame, the dictionaries and the decoding settings."""
+"""What importing is for every family: the checkpoint's frame, the dictionaries, the tokenizers and the manifest."""
 
 from __future__ import annotations
 
 import logging
+import pkgutil
 import shutil
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..checkpoints.file_names import CHECKPOINT_FILES
-from ..checkpoints.stored import save_checkpoint
+from ..checkpoints.manifest import save_tokenizers
+from ..checkpoints.stored import Imported, save_checkpoint
+from ..checkpoints.tokenizer_spec import TokenizerSpec
+from ..conventions import UNNAMED_LANGUAGES
 from ..errors import InputError
 from ..files.output_folder import output_folder
-from . import bart, gpt2, t5
+from . import families
+from .converted import Converted
+from .generation import decoding_settings, special_tokens
 from .pretrained import Pretrained
+from .vocabulary import Vocabulary
 
 logger = logging.getLogger("fairseq_nucleus")
-
-_FAMILIES = {"t5": t5.convert, "bart": bart.convert, "gpt2": gpt2.convert}
-_LANGUAGES = ("source", "target")
-# transformers' name: ours, the value that means "not set", and what to add. Its lengths count the start
-# symbol, and its maximum also counts EOS.
-_DECODING = {
-    "num_beams": ("beam", None, 0),
-    "length_penalty": ("lenpen", 1.0, 0),
-    "min_length": ("min_len", 0, -1),
-    "min_new_tokens": ("min_len", 0, 0),
-    "max_length": ("max_len_b", 20, -2),
-    "max_new_tokens": ("max_len_b", None, -1),
-    "no_repeat_ngram_size": ("no_repeat_ngram_size", 0, 0),
-}
-_NOT_CARRIED = {
-    "do_sample": False,
-    "repetition_penalty": 1.0,
-    "encoder_no_repeat_ngram_size": 0,
-    "bad_words_ids": None,
-    "suppress_tokens": None,
-}
 
 
 def import_model(name: str, destination: Path) -> None:
@@ -43,30 +31,46 @@ def import_model(name: str, destination: Path) -> None:
     manifest: dict[str, Any] = {"kind": "model", "origin": name}
     with output_folder(destination, manifest) as folder:
         pretrained = Pretrained(name)
-        family = pretrained.config.get("model_type")
-        if family not in _FAMILIES:
-            raise InputError(f"{name} is of type {family}, and only {', '.join(_FAMILIES)} can be imported")
-        try:
-            converted = _FAMILIES[family](pretrained)
-        except KeyError as missing:
-            raise InputError(f"{name} lacks {missing}, which a {family} model for generation has") from None
-        manifest["decoding"] = converted.decoding | _decoding(pretrained.generation_config())
-        arguments = converted.settings | {"source_lang": _LANGUAGES[0], "target_lang": _LANGUAGES[1]}
-        save_checkpoint(folder / CHECKPOINT_FILES[0], arguments, converted.weights, converted.tokens)
-        entries = "".join(f"{symbol} 1\n" for symbol in converted.symbols)
-        is_paired = converted.settings.get("task") != "language_modeling"
-        for file_name in [f"dict.{language}.txt" for language in _LANGUAGES] if is_paired else ["dict.txt"]:
-            (folder / file_name).write_text(entries, encoding="utf-8")
-        for new_name, path in converted.files.items():
-            shutil.copyfile(path, folder / new_name)
+        converted = convert(pretrained)
+        manifest |= described(pretrained, converted)
+        imported = Imported(special_tokens(pretrained, converted), converted.languages, converted.source_bos)
+        arguments = converted.settings | dict(zip(("source_lang", "target_lang"), UNNAMED_LANGUAGES, strict=True))
+        save_checkpoint(folder / CHECKPOINT_FILES[0], arguments, converted.weights, imported)
+        sides = converted.source, converted.target
+        names = ["dict.txt"] if converted.continues else [f"dict.{language}.txt" for language in UNNAMED_LANGUAGES]
+        for file_name, side in zip(names, sides, strict=False):
+            (folder / file_name).write_bytes("".join(f"{symbol} 1\n" for symbol in side.symbols).encode())
+        source, target = (_write_files(side.vocabulary, folder) for side in sides)
+        manifest["tokenizers"] = save_tokenizers(source, target, folder)
+    if unasked := [file_name for file_name in pretrained.unasked if file_name.endswith("config.json")]:
+        logger.warning(f"cannot reach Hugging Face, so {name} is imported without any {' or '.join(unasked)}")
 
 
-def _decoding(config: dict[str, Any]) -> dict[str, Any]:
-    for name, unset in _NOT_CARRIED.items():
-        if config.get(name) not in (None, unset):
-            logger.warning(f"the model's {name} = {config[name]} is not among the decoding settings that are kept")
-    return {
-        ours: config[name] + shift
-        for name, (ours, unset, shift) in _DECODING.items()
-        if config.get(name) not in (None, unset)
-    }
+def convert(pretrained: Pretrained) -> Converted:
+    """Each file of `families` is named after the `model_type` that it converts."""
+    family, known = pretrained.config.get("model_type"), [m.name for m in pkgutil.iter_modules(families.__path__)]
+    if family not in known:
+        raise InputError(f"{pretrained.name} is of type {family}, and only {', '.join(known)} can be imported")
+    try:
+        converted = import_module(f"{families.__name__}.{family}").convert(pretrained)
+    except KeyError as missing:
+        raise InputError(f"{pretrained.name} lacks {missing}, which a {family} model for generation has") from None
+    frame, tags = converted.source.vocabulary.frame, converted.source.vocabulary.spec.tags
+    if frame is not None and not (converted.continues or tags):
+        expected = ["<s>"] * converted.source_bos + ["</s>"]
+        pretrained.refuse_any({f"its tokenizer puts {frame} around a text, not {expected}": frame != expected})
+    return converted
+
+
+def described(pretrained: Pretrained, converted: Converted) -> dict[str, Any]:
+    decoding, not_honoured = decoding_settings(pretrained, converted)
+    return {"decoding": decoding, "not_honoured": not_honoured, "prefixes": converted.prefixes}
+
+
+def _write_files(vocabulary: Vocabulary, folder: Path) -> TokenizerSpec:
+    for name, content in vocabulary.files.items():
+        if isinstance(content, Path):
+            shutil.copyfile(content, folder / name)
+        else:
+            (folder / name).write_bytes(content.encode())
+    return replace(vocabulary.spec, files=tuple(folder / path for path in vocabulary.spec.files))

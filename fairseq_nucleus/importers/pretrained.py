@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,59 +12,88 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..checkpoints import loading
-from ..checkpoints.file_names import GPT2_BPE_FILES, HUGGING_FACE_BPE_FILES
-from ..checkpoints.hugging_face import fetch
-from ..conventions import SpecialTokens
+from ..checkpoints.hugging_face import Unreachable, fetch
 from ..errors import InputError
 
-ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}  # by transformers' names
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 class Pretrained:
     def __init__(self, name: str) -> None:
-        self.name = name
-        if not (Path(name).is_dir() or self.find("config.json")):
-            raise InputError(f"{name} is neither a folder nor a Hugging Face model open to you")
+        self.name, self._is_local = name, Path(name).is_dir()
+        self.unasked: dict[str, Unreachable] = {}  # files of which neither the hub nor its cache could tell
+        if self.find("config.json") is None and "config.json" not in self.unasked:
+            if self.find(ADAPTER_CONFIG):
+                raise InputError(
+                    f"{name} is a LoRA or another adapter, not a whole model: merge it into its base model first "
+                    "(peft's merge_and_unload), and save that with its tokenizer"
+                )
+            if not self._is_local:
+                raise InputError(f"{name} is neither a folder nor a Hugging Face model open to you")
         self.config = self.read_json("config.json")
 
     def find(self, file_name: str) -> Path | None:
-        if Path(self.name).is_dir():
+        if self._is_local:
             path = Path(self.name, file_name)
             return path if path.is_file() else None
-        return fetch(self.name, file_name)
+        try:
+            return None if file_name in self.unasked else fetch(self.name, file_name)
+        except Unreachable as error:
+            self.unasked[file_name] = error
+            return None
 
-    def require(self, file_name: str) -> Path:
-        path = self.find(file_name)
-        if path is None:
-            raise InputError(f"{self.name} has no {file_name}")
-        return path
+    def require(self, *file_names: str) -> Path:
+        """The first of these that the model has."""
+        if path := next(filter(None, map(self.find, file_names)), None):
+            return path
+        raise self.unasked.get(file_names[0]) or InputError(f"{self.name} has no {' or '.join(file_names)}")
 
     def read_json(self, file_name: str) -> dict[str, Any]:
         try:
             content = json.loads(self.require(file_name).read_bytes())
-        except json.JSONDecodeError as error:
+        except ValueError as error:
+            if isinstance(error, InputError):
+                raise
             raise InputError(f"{file_name} of {self.name} is not JSON: {error}") from None
         if not isinstance(content, dict):
             raise InputError(f"{file_name} of {self.name} is not a JSON object")
         return content
 
-    def generation_config(self) -> dict[str, Any]:
-        """Older models keep their decoding settings in config.json."""
-        name = "generation_config.json"
-        return self.read_json(name) if self.find(name) else self.config
+    def optional_json(self, file_name: str) -> dict[str, Any]:
+        return self.read_json(file_name) if self.find(file_name) else {}
 
-    def byte_level_bpe(self) -> dict[str, Path]:
-        """Its files, by fairseq's names for them."""
-        return dict(zip(GPT2_BPE_FILES.values(), map(self.require, HUGGING_FACE_BPE_FILES), strict=True))
+    @cached_property
+    def generation(self) -> dict[str, Any]:
+        """Older models keep their decoding settings in config.json."""
+        return self.optional_json("generation_config.json") or self.config
+
+    def token_id(self, role: str) -> Any:
+        found = self.generation.get(f"{role}_token_id")
+        return self.config.get(f"{role}_token_id") if found is None else found
+
+    @cached_property
+    def tokenizer_config(self) -> dict[str, Any]:
+        return self.optional_json("special_tokens_map.json") | self.optional_json("tokenizer_config.json")
+
+    @property
+    def tokenizer_class(self) -> str:
+        return self.tokenizer_config.get("tokenizer_class") or self.config.get("tokenizer_class") or ""
+
+    def refuse_any(self, obstacles: dict[str, Any]) -> None:
+        for obstacle, applies in obstacles.items():
+            if applies:
+                raise InputError(f"{self.name} cannot be decoded faithfully: {obstacle}")
 
     def weights(self) -> dict[str, Tensor]:
-        for whole in ("model.safetensors", "pytorch_model.bin"):
+        self.refuse_any({"it is quantized, so save it in floating point first": self.config.get("quantization_config")})
+        wholes = ("model.safetensors", "pytorch_model.bin")
+        for whole in wholes:
             if path := self.find(whole):
                 return _load(path)
             if self.find(f"{whole}.index.json"):
                 shards = sorted(set(self.read_json(f"{whole}.index.json")["weight_map"].values()))
                 return {key: value for shard in shards for key, value in _load(self.require(shard)).items()}
-        raise InputError(f"{self.name} has no model.safetensors or pytorch_model.bin")
+        return _load(self.require(*wholes))
 
 
 def _load(path: Path) -> dict[str, Tensor]:
@@ -74,16 +103,6 @@ def _load(path: Path) -> dict[str, Tensor]:
         )
     except SafetensorError as error:
         raise InputError(f"{path} is not a weights file, or is cut short: {error}") from None
+    if any("lora_" in key for key in weights):
+        raise InputError(f"{path} holds LoRA weights beside the model's: merge them first (peft's merge_and_unload)")
     return {key: value.float() for key, value in weights.items()}
-
-
-@dataclass
-class Converted:
-    """One family's part of a model folder."""
-
-    settings: dict[str, Any]  # the checkpoint's `args`
-    weights: dict[str, Tensor]
-    symbols: list[str]  # the dictionary after fairseq's four special symbols
-    files: dict[str, Path]  # to copy, by their new names
-    decoding: dict[str, Any] = field(default_factory=dict)
-    tokens: SpecialTokens | None = None

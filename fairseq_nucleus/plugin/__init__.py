@@ -7,8 +7,8 @@ from functools import cache
 def install() -> None:
     from .. import models  # noqa: F401  (importing it registers the architectures)
     from ..builtin_searches import import_searches
-    from . import checkpoints, fixes, flags, hub, rouge, tasks  # noqa: F401  (importing rouge registers it)
+    from . import bpe, checkpoints, fixes, flags, hub, rouge, tags, tasks, user_dirs  # noqa: F401  (likewise)
 
     import_searches()
-    for part in (fixes, checkpoints, flags, tasks, hub):
+    for part in (fixes, checkpoints, flags, tags, tasks, hub, user_dirs):
         part.install()

@@ -11,12 +11,12 @@ import torch
 from fairseq import checkpoint_utils
 
 from ..checkpoints.loading import RESTRICTS, allowed_classes, load_fairseq, no_settings, wrong_dictionary
-from ..checkpoints.stored import special_tokens_in
-from ..conventions import SpecialTokens
+from ..checkpoints.stored import Imported
 from ..errors import InputError
 from .patching import wrap
+from .tags import attach_tokens
 
-_tokens_by_path: dict[str, SpecialTokens | None] = {}
+_imported_by_path: dict[str, Imported | None] = {}
 _TABLE_MISMATCH = re.compile(
     r"size mismatch for \S*?(encoder|decoder)\S*(?:embed_tokens|output_projection|embed_out|fc_out|fc3)\S*: "
     r"\D+(\d+).*current model\D+(\d+)"
@@ -34,8 +34,7 @@ def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs
     try:
         loaded = stock(filenames, *args, **kwargs)
         for model, path in zip(loaded[0], filenames, strict=False):
-            if tokens := _tokens_by_path.get(str(path)):
-                tokens.attach_to(model)
+            attach_tokens(model, _imported_by_path.get(str(path)), loaded[2])
         return loaded
     except (RuntimeError, ValueError, AssertionError, KeyError) as error:
         name = " or ".join(map(str, filenames))
@@ -55,5 +54,5 @@ def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None
     trusted = bool(arg_overrides and arg_overrides.get("trust_checkpoint"))
     with mock.patch.object(torch, "load", lambda file, **options: load_fairseq(file, str(path), trusted, **options)):
         state = stock(path, arg_overrides, *args, **kwargs)
-    _tokens_by_path[str(path)] = special_tokens_in(state)
+    _imported_by_path[str(path)] = Imported.in_state(state)
     return state

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
 from fairseq import utils
 from fairseq.data import language_pair_dataset, token_block_dataset
 from fairseq.data.data_utils import post_process
@@ -26,6 +27,7 @@ def install() -> None:
     # Newer hydra releases warn at length about fairseq's use of them, which no user can change.
     warnings.filterwarnings("ignore", "(?s).*(hydra[.]cc/docs|is no longer experimental)")
     wrap(TransformerEncoderLayerBase, "_load_from_state_dict", _load_encoder_layer)
+    wrap(utils, "get_activation_fn", _get_activation)
     wrap(utils, "load_align_dict", _load_align_dict)
     wrap(utils, "post_process_prediction", _post_process_prediction)
     wrap(TranslationFromPretrainedBARTTask, "__init__", _init_mbart_task)
@@ -54,6 +56,10 @@ def _load_encoder_layer(load: Callable[..., Any], layer: Any, state: Any, prefix
             state.pop(prefix + name, None)
     load(layer, state, prefix, *args)
     layer.can_use_fastpath = False  # 0.12.2's fused encoder crashes on padded batches under current torch
+
+
+def _get_activation(stock: Callable[..., Any], activation: str) -> Any:
+    return F.silu if activation == "swish" else stock(activation)  # fairseq gives the class, not a function
 
 
 def _load_align_dict(load: Callable[..., Any], replace_unk: Any) -> Any:

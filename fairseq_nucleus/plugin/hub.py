@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from fairseq import hub_utils
 from fairseq.models.bart.hub_interface import BARTHubInterface
 
 from ..checkpoints.file_names import GPT2_BPE_FILES
+from ..checkpoints.manifest import Described
 from ..errors import SettingsError
 from ..generator.trace import write_trace
 from ..settings.group import refuse_unknown
@@ -32,12 +34,15 @@ def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: 
     for option, file_name in GPT2_BPE_FILES.items():
         if os.path.isfile(path := os.path.join(model_name_or_path, file_name)):
             options.setdefault(option, path)
+    specs = Described.read(Path(model_name_or_path)).tokenizers
+    if specs and options.get("bpe") in (None, "gpt2"):  # which BART's `from_pretrained` passes by itself
+        options["bpe"] = "nucleus"
     return stock(model_name_or_path, *args, **options)
 
 
 def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any) -> Any:
     # A keyword that begins like one of ours was meant for us.
-    beginnings = tuple(name.split("_")[0] for name in added_settings())
+    beginnings = tuple(name.split("_")[0] for name in added_settings() if not name.startswith(("max", "min")))
     ours = [name for name in options if name.startswith(beginnings)]
     refuse_unknown(ours, [*SearchSettings.declared(), *added_settings()])
     if options.get("search") is None:

@@ -9,13 +9,14 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
+from ..conventions import SpecialTokens
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
-from ..generator.batch import with_bos
 from ..generator.building import build_generator, check_models
 from . import commands
 from .config import read_config
 from .patching import wrap, wrap_once
+from .tags import frame_stock
 
 # What a task may pass to its generator beyond the config.
 _TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
@@ -86,7 +87,8 @@ def _guard_new_task(task_class: Any, **options: Any) -> None:
 def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs: Any) -> Any:
     config: Any = args[1] if len(args) > 1 else kwargs.get("args", kwargs.get("cfg"))
     settings = read_config(config)
-    check_models((args[0] if args else kwargs.get("models")) or (), settings)
+    models = (args[0] if args else kwargs.get("models")) or ()
+    check_models(models, settings)
     generator = build(task, *args, **kwargs)
     if isinstance(generator, NucleusGenerator):
         return generator
@@ -95,19 +97,8 @@ def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs:
             f"--search {settings.search} does not work with the task {type(task).__name__}, "
             f"which builds its own generator ({type(generator).__name__})"
         )
-    if settings.generator.force_bos:
-        if not isinstance(generator, SequenceGenerator):
-            raise SettingsError(f"--force-bos does not work with {type(generator).__name__}, which forces no tokens")
-        _force_bos(generator)
+    frame_stock(generator, SpecialTokens.of(next(iter(models), None)), settings.generator.force_bos)
     return generator
-
-
-def _force_bos(generator: Any) -> None:
-    def generate(stock: Callable[..., Any], models: Any, sample: Any, **options: Any) -> Any:
-        options["prefix_tokens"] = with_bos(options.get("prefix_tokens"), sample, generator.tgt_dict)
-        return stock(models, sample, **options)
-
-    wrap(generator, "generate", generate)
 
 
 def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..rows import Rows
 from ..settings.generator import GeneratorSettings
-from .frontier import Candidates, Frontier
+from .frontier import Candidates, Frontier, is_any
 from .penalty import Penalty
 from .registration import register_search
 from .topk import Shortlist, top_tokens
@@ -86,7 +86,9 @@ class BeamSearch(Search):
 
     def choose(self, frontier: Frontier, cap: int) -> Candidates:
         rule = self.keep_per_prefix(frontier)
-        enough = cap + 3  # the cap, one to cut, EOS, and one to show that no tie runs off the list
+        enough = (
+            cap + 2 + len(frontier.ends)
+        )  # the cap, one to cut, the ends, and one to show that no tie runs off the list
         shortlist = frontier.shortlist(min(enough, _FIRST_WIDTH) if frontier.patient else enough)
         width = min(enough, shortlist.tokens.shape[1])
         shortlist = Shortlist(shortlist.lprobs[:, :width], shortlist.tokens[:, :width])
@@ -112,12 +114,14 @@ class BeamSearch(Search):
         # Stable sorts leave ties in the order of the prefixes, then of the token ids.
         order = scores.flatten().argsort(descending=True, stable=True)
         order = order[rows.groups[order // width].argsort(stable=True)]
-        # Each prefix has at most one EOS, so this many places hold cap + 1 others.
-        places = torch.arange(min(cap + 1 + rows.max_width, rows.max_width * width), device=scores.device)
+        # Each prefix has each end at most once, so this many places hold cap + 1 others.
+        places = torch.arange(
+            min(cap + 1 + rows.max_width * len(frontier.ends), rows.max_width * width), device=scores.device
+        )
         picks = order[(rows.tensor(rows.starts * width)[:, None] + places).clamp_(max=len(order) - 1)]
         ranked = scores.take(picks).masked_fill_(places >= rows.tensor(rows.widths * width)[:, None], -math.inf)
         tokens = tokens.take(picks)
-        goes_on = (tokens != frontier.eos).long()
+        goes_on = (~is_any(tokens, frontier.ends)).long()
         dropped = goes_on.cumsum(1) - goes_on > cap
         kept = self.keep_per_sentence(frontier, ranked)
         if kept is not None:

@@ -31,11 +31,17 @@ class Frontier:
     patient: bool = True
     doubts: list[Tensor] = field(default_factory=list)
     given: int = 0  # the width of prompts that took no step; the shorter ones follow padding
+    other_ends: tuple[int, ...] = ()  # which finish a hypothesis as `eos` does
+    tags: int = 0  # how many tokens after the start symbol are language tags
     _shortlist: Shortlist | None = field(default=None, init=False)
 
     @property
     def step(self) -> int:
         return self.tokens.shape[1] - 1 - self.given
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        return self.eos, *self.other_ends
 
     @property
     def log_mass(self) -> Tensor:
@@ -63,6 +69,13 @@ class Frontier:
             return None
         indices = torch.nonzero(unsure)[:, 0]
         return indices if len(indices) else None
+
+
+def is_any(tokens: Tensor, among: tuple[int, ...]) -> Tensor:
+    found = tokens == among[0]
+    for other in among[1:]:
+        found |= tokens == other
+    return found
 
 
 class Candidates(NamedTuple):

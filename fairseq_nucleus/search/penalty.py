@@ -33,20 +33,24 @@ class Penalty(PenaltySettings):
 
     def apply(self, frontier: Frontier) -> Frontier:
         """The same prefixes with penalized distributions, each holding its row's allowed mass."""
-        seen = frontier.tokens.shape[1] - 1
+        seen = max(0, frontier.tokens.shape[1] - 1 - frontier.tags)
         window = seen if self.window == -1 else min(self.window, seen)
         if (self.alpha == 1 or window == 0) and self.target_len is None:
             return frontier
-        recent = frontier.tokens[:, seen + 1 - window :]
+        recent = frontier.tokens[:, frontier.tokens.shape[1] - window :]
         # A repeated token is written more than once, with the same value.
-        touched = F.pad(recent, (0, 1), value=frontier.eos).sort(1).values
-        factors = torch.full_like(touched, self.alpha, dtype=torch.float)
-        eos_factor = torch.where((recent == frontier.eos).any(1), self.alpha, 1.0)
+        touched = recent
+        for end in frontier.ends:
+            touched = F.pad(touched, (0, 1), value=end)
+        touched = touched.sort(1).values
+        factors, early = torch.full_like(touched, self.alpha, dtype=torch.float), torch.ones_like(frontier.scores)
         if self.target_len is not None:
             generated = frontier.step - frontier.prompt_lengths + torch.zeros_like(frontier.scores)
-            eos_factor *= (self.alpha * (self.target_len - generated)).clamp_(min=1)
+            early = (self.alpha * (self.target_len - generated)).clamp_(min=1)
+        for end in frontier.ends:
+            factor = torch.where((recent == end).any(1), self.alpha, 1.0) * early
+            factors = torch.where(touched == end, factor[:, None], factors)
         before = frontier.lprobs.gather(1, touched)
-        factors = torch.where(touched == frontier.eos, eos_factor[:, None], factors)
         after = _weaken(before, self._offset(frontier), factors)
         shift = (frontier.log_mass - _log_total(frontier, touched, before, after)).nan_to_num_(0, 0, 0)[:, None]
         values = (frontier.lprobs + shift).scatter_(1, touched, after + shift)

@@ -23,6 +23,10 @@ class GeneratorSettings(Settings):
     max_len_a: Annotated[float, fairseqs("the length limit is a x the source's length + b", at_least=0)] = 0
     max_len_b: Annotated[int, fairseqs("see --max-len-a")] = 200
     min_len: Annotated[int, fairseqs("the fewest output tokens", at_least=0)] = 1
+    max_total_len: Annotated[
+        int | None, Option("the most tokens of a prompt and its continuation together", at_least=1)
+    ] = None
+    min_total_len: Annotated[int | None, Option("and the fewest", at_least=1)] = None
     unnormalized: Annotated[bool, fairseqs("do not rerank by length")] = False
     len_penalty: Annotated[float, fairseqs("rerank by score / length^lenpen", flag="--lenpen")] = 1.0
     temperature: Annotated[float, fairseqs("divides the logits", above=0)] = 1.0

@@ -27,10 +27,9 @@ class DataSettings(Settings):
     reference_field: Annotated[str | None, Option("the key of the references, in --reference or else in --source")] = (
         None
     )
-    data_bin: Annotated[
-        str | None, Option("binarized data, in place of --source; it also supplies the dictionaries")
-    ] = None
-    gen_subset: Annotated[str, Option("its split")] = "test"
+    gen_subset: Annotated[str, Option("the split of --data-bin, which is the test set if there is no --source")] = (
+        "test"
+    )
     prompt_tokens: Annotated[
         int | None,
         Option(
@@ -78,6 +77,11 @@ class SweepSettings(Settings):
     cluster: SlurmSettings = field(default_factory=SlurmSettings)
     data: DataSettings = field(default_factory=DataSettings)
     decoding: DecodeSettings = field(default_factory=DecodeSettings)  # for every cell
+
+    @property
+    def binarized_test_set(self) -> str | None:
+        """Beside --source, --data-bin gives only the dictionaries."""
+        return None if self.data.source else self.decoding.model.data_bin
 
     @classmethod
     def sections(cls, title: str = "") -> Iterator[tuple[str, Setting]]:

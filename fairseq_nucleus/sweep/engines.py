@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,15 +14,11 @@ from typing import Any, NamedTuple
 from ..checkpoints.model_folder import ModelFolder
 from ..decoding.data_bin import write_data_bin
 from ..decoding.engine import Engine
-from ..decoding.generate_command import read_output, run_python
+from ..decoding.generate_command import read_output, run_python, user_dir_flags
 from ..decoding.sources import SourceLine
 from ..settings.decode import DecodeSettings
 from ..settings.option import as_words
 from ..settings.search import SearchSettings
-from ..version import USER_DIR
-
-# With our package imported first, --user-dir is free for the user's own.
-_AFTER_OUR_IMPORT = "import fairseq_nucleus, fairseq_cli.generate as command; command.cli_main()"
 
 
 class DecodedLine(NamedTuple):
@@ -43,6 +38,7 @@ ShardDecoder = Callable[[DecodeSettings, list[SourceLine]], Decoded]
 
 def loaded(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
     engine, dictionary = Engine(model, first), model.conventions.target.dictionary
+    tag = _tag_step(model)
 
     def decode(settings: DecodeSettings, sources: list[SourceLine]) -> Decoded:
         engine.configure(settings)
@@ -52,20 +48,22 @@ def loaded(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
             found = engine.search(batch)
             seconds += time.perf_counter() - start
             for source, (best, *_) in zip(batch, found, strict=True):
-                symbols = [dictionary[token] for token in best["tokens"][:-1].tolist()]
+                symbols = tag + [dictionary[token] for token in best["tokens"][:-1].tolist()]
                 outputs[source.id] = DecodedLine(engine.record(source, [best])["text"], symbols, best["trace"])
         return Decoded(outputs, seconds, engine.generator.signature)
 
     return decode
 
 
+def _tag_step(model: ModelFolder) -> list[str]:
+    return [] if model.conventions.tokens.tag is None else [""]
+
+
 def through_generate(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
     conventions, user_dir = model.conventions, first.running.user_dir
     dictionary = conventions.target.dictionary
     passed_on = [*SearchSettings.declared(), *(s.name for s in first.running.own() if s.option.is_fairseqs)]
-    command = ["-m", "fairseq_cli.generate", "--user-dir", str(USER_DIR)]
-    if user_dir is not None and user_dir != USER_DIR.name:
-        command = ["-c", _AFTER_OUR_IMPORT, "--user-dir", user_dir]
+    command = ["-m", "fairseq_cli.generate", *user_dir_flags(user_dir)]
     command += [
         *model.loading_flags(),
         "-s",
@@ -78,19 +76,20 @@ def through_generate(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
 
     def decode(settings: DecodeSettings, sources: list[SourceLine]) -> Decoded:
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+            folder = Path(name, "data")
             write_data_bin(model, ([source.tokens] for source in sources), folder)
-            shutil.copyfile(model.dictionary_files[1], folder / "dict.txt")  # where --lm-path looks
+            model.vocabularies[1].save(folder / "dict.txt")  # where --lm-path looks
             trace = folder / "trace.jsonl"
             flags = as_words(settings.explicit(*passed_on) | {"search_trace": trace})
-            done = run_python(*command, name, *flags, env={**os.environ, "LOGLEVEL": "INFO", "PYTHONUTF8": "1"})
+            done = run_python(*command, str(folder), *flags, env={**os.environ, "LOGLEVEL": "INFO", "PYTHONUTF8": "1"})
             traces = sorted(map(json.loads, trace.read_text().splitlines()), key=lambda record: record["id"])
         printed = (done.stdout + done.stderr).decode()
         lines, seconds = read_output(printed)
         steps = {int(place): len(scores.split()) - 1 for place, scores in re.findall(r"(?m)^P-(\d+)\t(.*)", printed)}
         outputs = {}
         for place, (source, line, record) in enumerate(zip(sources, lines, traces, strict=True)):
-            symbols = [dictionary.bos_word] * (steps[place] - len(line.split())) + line.split()  # it prints no <s>
+            shown = line.split(" ") if line else []
+            symbols = _tag_step(model) + [dictionary.bos_word] * (steps[place] - len(shown)) + shown  # it prints no <s>
             outputs[source.id] = DecodedLine(conventions.text_of(line), symbols, record | {"id": source.id})
         return Decoded(outputs, seconds, re.findall(r"search:.+\|version:\S+", printed)[0])
 

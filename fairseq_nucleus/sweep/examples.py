@@ -14,7 +14,7 @@ from ..errors import InputError, SettingsError
 from ..files.text import TextFile, read_pairs
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
-from ..settings.sweep import DataSettings, SweepSettings
+from ..settings.sweep import SweepSettings
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -26,31 +26,30 @@ class Examples(NamedTuple):
     references: list[str]
 
 
-def check_data_choice(data: DataSettings) -> None:
-    """Before the model is opened, since its dictionaries may come from the data."""
-    if bool(data.source) == bool(data.data_bin):
+def check_data_choice(settings: SweepSettings) -> None:
+    if not (settings.data.source or settings.binarized_test_set):
         raise SettingsError("a sweep needs either --source or --data-bin")
-    if data.data_bin and not Path(data.data_bin).is_dir():
-        raise InputError(f"--data-bin must be a folder, got {data.data_bin!r}")
 
 
 def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues: bool, needs_references: bool) -> None:
     data, of_sources = settings.data, settings.decoding.sources.declared()
-    if continues:
+    if continues and settings.binarized_test_set:
         need("a model with a source: a language model takes prompts from --source", settings.explicit("data_bin"))
-    else:
+    if not continues:
         need("a language model", settings.explicit("prompt_tokens"))
     if data.prompt_tokens:
         need("whole prompts, without --prompt-tokens", settings.explicit(*of_sources, "reference", "reference_field"))
-    lacks_references = needs_references and not (data.data_bin or data.reference_field or data.prompt_tokens)
+    lacks_references = needs_references and not (
+        settings.binarized_test_set or data.reference_field or data.prompt_tokens
+    )
     if len(tune_on) > (1 if data.prompt_tokens else 2) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
-    if data.data_bin:
+    if settings.binarized_test_set:
         need("--source", settings.explicit(*of_sources, "field"))
         if not (data.reference or tune_on[1:]):
             need("--reference", settings.explicit("reference_field", "encoding"))
     else:
-        need("--data-bin", settings.explicit("gen_subset"))
+        need("--data-bin, without --source", settings.explicit("gen_subset"))
         if lacks_references and not data.reference:
             raise SettingsError("--source needs --reference, or --reference-field if it holds the references too")
 
@@ -58,7 +57,7 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
 def read_examples(model: Conventions, settings: SweepSettings, source: str, reference: str | None = None) -> Examples:
     """`source` is a file, or a split of the binarized data."""
     data, reading = settings.data, settings.decoding.reading
-    if data.data_bin:
+    if settings.binarized_test_set:
         examples = _from_data_bin(model, settings, source, reference)
     elif data.prompt_tokens:
         examples = from_documents(
@@ -68,7 +67,7 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, refe
             settings.decoding.searching.max_new_tokens,
         )
     else:
-        file = TextFile(source, reading.encoding, reading.field)
+        file = TextFile(source, reading.encoding, reading.field, keeps_spaces=model.continues)
         if reference or data.reference_field:
             pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
         else:
@@ -107,7 +106,7 @@ def _references(settings: SweepSettings, path: str, keeps_spaces: bool = False) 
 
 
 def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, reference: str | None) -> Examples:
-    folder = Path(str(settings.data.data_bin))
+    folder = Path(str(settings.binarized_test_set))
     name = f"the split {split} of {folder}"
     lines = read_data_bin(model, folder, split, model.source)
     if lines is None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..checkpoints.model_folder import ModelFolder
-from ..decoding.defaults import named_files, with_defaults
+from ..decoding.defaults import named_files, own_defaults, with_defaults
 from ..errors import SettingsError
 from ..files.digests import digest, digest_files
-from ..settings.decode import DecodeSettings
+from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
 from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
@@ -52,7 +52,8 @@ class Plan:
         self.files, self._model_digest = stamps(files), digest_files(files)
 
     def _add(self, cell: Point, table: str = "") -> str:
-        point = grid.spelled_out(cell, self._model.conventions.defaults.get("beam", GeneratorSettings.beam_size))
+        own = own_defaults(self._model.conventions, cell.get("search", DEFAULT_SEARCH))
+        point = grid.spelled_out(cell, own.get("beam", GeneratorSettings.beam_size))
         name = grid.name_of(point) + _ABLATION * bool(self._sweep.data.ablation_limit and table in ABLATIONS)
         asked = grid.shared_flags(self._sweep.decoding.explicit()) | point | {"output_format": "jsonl"}
         draws = DecodeSettings.read(asked).searching.draws

@@ -36,7 +36,7 @@ class Sweep:
         metrics_for: Callable[[bool], Metrics],
     ) -> None:
         check_job_flags(settings)
-        check_data_choice(settings.data)
+        check_data_choice(settings)
         for other in settings.explicit("wide_limit", "ablation_limit") if tune_on else ():
             raise SettingsError(f"--tune-on compares all cells on the same lines, so it does not go with {flag(other)}")
         self._name, self._path, self._settings, self._tune_on = model, locate_model(model), settings, tune_on

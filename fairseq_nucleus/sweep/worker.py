@@ -39,8 +39,7 @@ class Shard(NamedTuple):
 
 def open_model(path: Path, settings: SweepSettings) -> ModelFolder:
     import_user_dir(settings.decoding.running.user_dir)
-    data_bin = settings.data.data_bin
-    return ModelFolder(path, settings.decoding.model, Path(data_bin) if data_bin else None)
+    return ModelFolder(path, settings.decoding.model)
 
 
 def stamps(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:

@@ -24,25 +24,32 @@ def folder(download, tmp_path):
 
 
 def test_moses_and_bpe_codes_there_and_back(download):
-    tokenizer = ModelFolder(download).tokenizer
-    symbols = tokenizer.encode('"One-two", tens!')
+    english, tokenizer = ModelFolder(download).tokenizers
+    symbols = english.encode('"One-two", tens!')
     assert " ".join(symbols).endswith(" two &@@ q@@ u@@ o@@ t@@ ; , te@@ n@@ s !")
     assert tokenizer.decode(" ".join(symbols)) == '"One-two", tens !'  # French spacing
     assert tokenizer.decode("l&apos; ét@@ é") == "l'été"  # by the target language's rules
-    assert ModelFolder(download, ModelSettings(moses_no_escape=True)).tokenizer.encode('"two') == ['"', "two"]
-    assert ModelFolder(download, ModelSettings(tokenizer="space")).tokenizer.encode("a, two") == ["a@@", ",", "two"]
+    assert ModelFolder(download, ModelSettings.read({"moses_no_escape": True})).tokenizers[0].encode('"two') == [
+        '"',
+        "two",
+    ]
+    assert ModelFolder(download, ModelSettings.read({"tokenizer": "space"})).tokenizers[0].encode("a, two") == [
+        "a@@",
+        ",",
+        "two",
+    ]
 
 
 def test_fastbpes_codes_are_read_too(folder):
-    expected = ModelFolder(folder).tokenizer.encode("seven tens")
+    expected = ModelFolder(folder).tokenizers[0].encode("seven tens")
     merges = (folder / "bpecodes").read_text().splitlines()[1:]
     (folder / "bpecodes").write_text("".join(f"{merge} 12\r\n" for merge in merges))
-    assert ModelFolder(folder).tokenizer.encode("seven tens") == expected
+    assert ModelFolder(folder).tokenizers[0].encode("seven tens") == expected
 
 
 @pytest.mark.parametrize("options", [{}, {"bpe": "none"}])
 def test_special_symbols_in_the_input_are_text(download, bart, options):
-    for model in (ModelFolder(download, ModelSettings(**options)), ModelFolder(bart.folder)):
+    for model in (ModelFolder(download, ModelSettings.read(options)), ModelFolder(bart.folder)):
         tokens = model.conventions.source.encode("one </s> <pad> <s> two")
         assert (tokens.count(EOS), tokens.count(PAD), tokens[1:].count(0)) == (1, 0, 0)
 
@@ -62,7 +69,7 @@ def test_flags_overrule_the_checkpoint_and_the_folder(folder, tmp_path):
     with pytest.raises(NucleusError, match=r"has no dict\.fr\.txt, only dict\.de\.txt, dict\.en\.txt"):
         ModelFolder(folder)
     with pytest.raises(NucleusError, match="has no tokenizer"):
-        ModelFolder(folder, ModelSettings(target_lang="de"))
+        ModelFolder(folder, ModelSettings.read({"target_lang": "de"}))
     assert decode(folder, ["two"], target_lang="de", bpe_codes=tmp_path / "codes") == ["deux"]
 
 
@@ -82,14 +89,14 @@ def test_flags_overrule_the_checkpoint_and_the_folder(folder, tmp_path):
 def test_what_is_wrong_is_named(folder, name, content, options, message):
     (folder / name).write_bytes(content)
     with pytest.raises(NucleusError, match=message):
-        ModelFolder(folder, ModelSettings(**options))
+        ModelFolder(folder, ModelSettings.read(options))
 
 
-def test_a_model_that_needs_language_tags_is_refused(toy, folder):
+def test_a_task_with_a_model_for_each_pair_is_refused(toy, folder):
     model, args, _ = tiny.build(toy.data, f"{tiny.TRANSFORMER} -s en -t fr")
-    args.task = "translation_multi_simple_epoch"
+    args.task = "multilingual_translation"
     tiny.save(folder / "model.pt", model, args=args)
-    with pytest.raises(NucleusError, match="does not serve the task translation_multi_simple_epoch"):
+    with pytest.raises(NucleusError, match="does not serve the task multilingual_translation"):
         decode(folder, ["one"])
 
 

@@ -110,7 +110,7 @@ def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) 
         folder.mkdir(parents=True, exist_ok=True)
     else:
         cutting = SourceSettings(source_prefix=args.source_prefix, truncate=True)
-        truncated = prepare(model, (pair[:1] for pair in pairs), folder / "data", cutting).truncated
+        truncated = prepare(model, (pair[:1] for pair in pairs), folder / "data", cutting).counts.truncated
     print(f"{len(pairs):,} lines ({truncated:,} truncated), {args.threads} threads, {device}\n")
     sources = [args.source_prefix + source for source, _ in pairs]
     return Bench(

@@ -53,7 +53,7 @@ def _decode_with_optimal_bound(decode: Callable[..., Any], *args: Any) -> Any:
     batch, decoder, loop, policy, cap, nbest, device = args
     outcomes = decode(*args)
     floors = np.array([outcome.hypotheses[-1].score for outcome in outcomes])
-    ledger = Ledger(policy, cap, nbest, loop.allowed.eos, batch.limits, floors)
+    ledger = Ledger(policy, cap, nbest, loop.allowed.ends, batch.limits, floors)
     rows = Rows.one_each(np.arange(len(batch)), device)
     loop.run(batch, decoder.start(batch.source, rows), rows, ledger)
     for outcome, widths in zip(outcomes, ledger.results()[1], strict=True):

@@ -13,12 +13,13 @@ from fairseq.tasks.translation import TranslationTask
 from fairseq_nucleus.checkpoints.file_names import CHECKPOINT_FILES
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.checkpoints.stored import save_checkpoint
-from fairseq_nucleus.files.output_folder import MANIFEST, output_folder
+from fairseq_nucleus.files.output_folder import MANIFEST, output_folder, read_manifest
 
 
 def write_random_transformer(vocabulary: ModelFolder, length: int, destination: Path) -> None:
     """It takes its dictionaries and tokenizer from `vocabulary`, and every output has `length` tokens."""
-    manifest = {"kind": "model", "decoding": {"min_len": length, "max_len_b": length}}
+    own = {name: value for name, value in read_manifest(vocabulary.path).items() if name == "tokenizers"}
+    manifest = {"kind": "model", "decoding": {"min_len": length, "max_len_b": length}, **own}
     with output_folder(destination, manifest) as folder:
         for path in vocabulary.path.iterdir():
             if path.is_file() and path.suffix != ".pt" and path.name != MANIFEST:

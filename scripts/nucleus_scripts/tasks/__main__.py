@@ -24,8 +24,8 @@ _COUNT_THE_MODELS_TOKENS = ("xsum", "webtext")
 def _prepare(args: argparse.Namespace, store: Path) -> None:
     data = obtain(args.data or TASKS[args.step].ADDRESS, store)
     files = sorted(path for path in data.iterdir() if path.is_file()) if data.is_dir() else [data]
-    tokenizers = [ModelFolder(locate_model(args.model)).tokenizer] if args.step in _COUNT_THE_MODELS_TOKENS else []
-    files += [path for tokenizer in tokenizers for path in tokenizer.files]
+    tokenizers = [ModelFolder(locate_model(args.model)).tokenizers[0]] if args.step in _COUNT_THE_MODELS_TOKENS else []
+    files += [path for tokenizer in tokenizers for path in tokenizer.spec.files]
     origin = f"{args.step} {digest_files(files)}"
     destination = args.work / "text"
     if read_manifest(destination).get("origin") == origin:

@@ -12,7 +12,7 @@ from sacremoses import MosesDetokenizer, MosesTokenizer
 from sentencepiece import SentencePieceTrainer
 
 from fairseq_nucleus.checkpoints.file_names import SENTENCEPIECE_FILE
-from fairseq_nucleus.checkpoints.tokenizers import SentencePiece
+from fairseq_nucleus.checkpoints.subwords import load_sentencepiece
 from fairseq_nucleus.errors import InputError
 
 from .corpus import Pair, read_segments, read_text, write_split
@@ -98,5 +98,5 @@ def _learn_characters(pairs: list[Pair], path: Path) -> Callable[[str], str]:
         minloglevel=2,
     )
     path.write_bytes(model.getvalue())
-    tokenizer = SentencePiece(path)
-    return lambda text: " ".join(tokenizer.encode(text))
+    tokenizer = load_sentencepiece(path)
+    return lambda text: " ".join(tokenizer.encode(text, out_type=str))

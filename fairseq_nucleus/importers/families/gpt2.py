@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ..conventions import SpecialTokens
-from ..errors import InputError
-from .pretrained import ACTIVATIONS, Converted, Pretrained
+from ...checkpoints.tokenizer_spec import END_OF_TEXT
+from .. import vocabulary
+from ..converted import ACTIVATIONS, Converted
+from ..pretrained import Pretrained
+from ..transformer import ABSENT_LOGIT, FIRST_POSITION
+from ..vocabulary import Numbering
 
-_ABSENT = (0, 1, 3)  # fairseq's <s>, <pad> and <unk>. Its </s> is GPT-2's end of text.
-_EOS = 2
-_ABSENT_LOGIT = -1e4
-_FIRST_POSITION = 2  # fairseq counts from the index of <pad> plus one
 _NORMS = {"ln_1": "self_attn_layer_norm", "ln_2": "final_layer_norm"}
 _LINEAR = {
     "attn.c_attn": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
@@ -25,7 +26,10 @@ _LINEAR = {
 def convert(pretrained: Pretrained) -> Converted:
     config = pretrained.config
     original = {key.removeprefix("transformer."): value for key, value in pretrained.weights().items()}
-    embeddings, end_of_text = original["wte.weight"], config["eos_token_id"]
+    embeddings, words = original["wte.weight"], vocabulary.byte_level(pretrained)
+    # Its end of text becomes fairseq's </s>, and it has none of fairseq's other three symbols.
+    ends: Any = config.get("eos_token_id")
+    end = END_OF_TEXT if END_OF_TEXT in words.added else words.tokens.get(ends[0] if isinstance(ends, list) else ends)
     activation, width = config.get("activation_function", "gelu_new"), config["n_embd"]
     absent_row = _absent_row(original["ln_f.weight"], original["ln_f.bias"])
     obstacles = {
@@ -35,21 +39,19 @@ def convert(pretrained: Pretrained) -> Converted:
         "it attends to an encoder": config.get("add_cross_attention"),
         "its norms have another epsilon than 1e-5": config.get("layer_norm_epsilon", 1e-5) != 1e-5,
         "its embeddings are not shared": not torch.equal(original.get("lm_head.weight", embeddings), embeddings),
-        f"it ends a text with {end_of_text}": end_of_text not in range(len(embeddings)),
+        f"it ends a text with {ends}": end is None,
+        f"its tokenizer puts {words.frame} around a text": words.frame not in (None, [], [end]),
         "its last norm has no bias, as if it were untrained": not absent_row.isfinite().all(),
     }
-    for obstacle, applies in obstacles.items():
-        if applies:
-            raise InputError(f"{pretrained.name} does not fit fairseq's language model: {obstacle}")
+    pretrained.refuse_any(obstacles)
 
-    numbers = [number for number in range(len(embeddings)) if number != end_of_text]
-    table = torch.cat([absent_row.expand(len(_ABSENT) + 1, -1), embeddings[numbers]])
-    table[_EOS] = embeddings[end_of_text]
+    numbering = Numbering(words.with_spec(specials={end: "</s>"}), len(embeddings))
+    table = numbering.reorder(embeddings, absent_row)
     weights = {
         "decoder.version": torch.tensor([3.0]),
         "decoder.embed_tokens.weight": table,
         "decoder.output_projection.weight": table,
-        "decoder.embed_positions.weight": torch.cat([torch.zeros(_FIRST_POSITION, width), original["wpe.weight"]]),
+        "decoder.embed_positions.weight": torch.cat([torch.zeros(FIRST_POSITION, width), original["wpe.weight"]]),
     }
     for kind in ("weight", "bias"):
         weights[f"decoder.layer_norm.{kind}"] = original[f"ln_f.{kind}"]
@@ -73,13 +75,13 @@ def convert(pretrained: Pretrained) -> Converted:
         **dict.fromkeys(("max_target_positions", "tokens_per_sample"), len(original["wpe.weight"])),
         **dict.fromkeys(("decoder_learned_pos", "no_scale_embedding", "share_decoder_input_output_embed"), True),
     }
-    tokens = SpecialTokens(reads_start=False, absent=_ABSENT)
-    return Converted(settings, weights, list(map(str, numbers)), pretrained.byte_level_bpe(), {"min_len": 0}, tokens)
+    reads_start = bool(words.frame or pretrained.tokenizer_config.get("add_bos_token"))
+    return Converted(settings, weights, numbering, numbering, reads_start=reads_start)
 
 
 def _absent_row(gain: Tensor, bias: Tensor) -> Tensor:
-    """An output row whose logit is always `_ABSENT_LOGIT`, even in a fairseq without this package.
+    """An output row whose logit is always `ABSENT_LOGIT`, even in a fairseq without this package.
 
     The features are gain * z + bias, where z sums to zero, so their product with 1 / gain is a constant.
     """
-    return _ABSENT_LOGIT / (bias / gain).sum() / gain
+    return ABSENT_LOGIT / (bias / gain).sum() / gain

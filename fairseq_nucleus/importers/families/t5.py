@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import torch
-from torch import Tensor
 
-from ..checkpoints.file_names import SENTENCEPIECE_FILE
-from ..checkpoints.tokenizers import SentencePiece
-from ..errors import InputError
-from ..models.t5 import ARCHITECTURE
-from ..models.t5_modules import ACTIVATIONS
-from .pretrained import Converted, Pretrained
+from ...checkpoints.file_names import SENTENCEPIECE_FILE
+from ...models.t5 import ARCHITECTURE
+from ...models.t5_modules import ACTIVATIONS
+from .. import vocabulary
+from ..converted import Converted
+from ..pretrained import Pretrained
+from ..vocabulary import BOS, PAD, Numbering
 
-_SENTINELS = 100
 _ATTENTION = {"query": "q", "key": "k", "value": "v", "output": "o"}
 
 
-def convert(pretrained: Pretrained) -> Converted:
+def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
     config = pretrained.config
-    pieces_file = pretrained.require("spiece.model")
-    pieces = SentencePiece(pieces_file).processor
-    specials = (pieces.pad_id(), pieces.eos_id(), pieces.unk_id(), config.get("decoder_start_token_id") or 0)
-    if specials != (0, 1, 2, 0) or config["vocab_size"] < len(pieces):
-        raise InputError(f"{pretrained.name} does not have T5's pad, EOS, unknown and start tokens, or its vocabulary")
-    # The embeddings go on past the pieces: sentinels, counted downwards, then rows that round the size up.
-    symbols = [pieces.id_to_piece(i) for i in range(3, len(pieces))]
-    extra = range(config["vocab_size"] - len(pieces))
-    symbols += [f"<extra_id_{_SENTINELS - 1 - i}>" if i < _SENTINELS else f"<unused_{i}>" for i in extra]
+    extra = [f"<extra_id_{i}>" for i in reversed(range(pretrained.tokenizer_config.get("extra_ids", sentinels)))]
+    words = vocabulary.of_pieces(pretrained, "spiece.model", lambda pieces: [*pieces, *extra])
+    if pieces_file := pretrained.find("spiece.model"):  # for fairseq's own --bpe sentencepiece
+        words.files[SENTENCEPIECE_FILE] = pieces_file
 
     kind = config.get("feed_forward_proj", "relu")
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
-    if activation not in ACTIVATIONS:
-        raise InputError(f"{pretrained.name} uses the activation {kind}, which cannot be imported")
     gated = kind.startswith("gated-")
     layers = {
         "encoder": config["num_layers"],
@@ -40,9 +32,20 @@ def convert(pretrained: Pretrained) -> Converted:
 
     original = pretrained.weights()
     shared = original["shared.weight"]
+    numbering = Numbering(words, len(shared))
+    pretrained.refuse_any(
+        {
+            f"its activation is {kind}": activation not in ACTIVATIONS,
+            "it does not have T5's <pad>, </s> and <unk>": numbering.absent != (BOS,),
+            "it does not start decoding from <pad>": numbering.places.get(pretrained.token_id("decoder_start") or 0)
+            != PAD,
+        }
+    )
     tied = torch.equal(original.get("lm_head.weight", shared), shared)
-    embeddings = _with_bos_row(shared)
-    weights = {"decoder.output_projection.weight": embeddings if tied else _with_bos_row(original["lm_head.weight"])}
+    embeddings = numbering.reorder(shared)
+    weights = {
+        "decoder.output_projection.weight": embeddings if tied else numbering.reorder(original["lm_head.weight"])
+    }
     for stack, count in layers.items():
         weights[f"{stack}.embed_tokens.weight"] = embeddings
         for ours, theirs in _names(stack, count, gated).items():
@@ -65,12 +68,8 @@ def convert(pretrained: Pretrained) -> Converted:
         "position_max_distance": config.get("relative_attention_max_distance", 128),
         "norm_eps": config.get("layer_norm_epsilon", 1e-6),
     }
-    return Converted(settings, weights, symbols, {SENTENCEPIECE_FILE: pieces_file})
-
-
-def _with_bos_row(table: Tensor) -> Tensor:
-    """fairseq's ids are T5's plus one: <s>, then <pad>, </s> and <unk> in T5's own order."""
-    return torch.cat([torch.zeros_like(table[:1]), table])
+    tasks = (config.get("task_specific_params") or {}).values()
+    return Converted(settings, weights, numbering, numbering, prefixes=[t["prefix"] for t in tasks if t.get("prefix")])
 
 
 def _names(stack: str, layers: int, gated: bool) -> dict[str, str]:

@@ -1,0 +1,28 @@
+"""Why text became unknown: an example, and the flag that would most likely mend it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..conventions import Side
+
+_ENOUGH = 0.7  # a remedy leaves at most this share of the unknown tokens
+
+
+def explain_unknowns(side: Side, lines: Sequence[str]) -> str:
+    """`lines` are some of those that have unknown tokens."""
+
+    def count(side: Side, texts: Sequence[str]) -> int:
+        return sum(side.encode(text).count(side.dictionary.unk()) for text in texts)
+
+    others = {
+        flag: replace(side, tokenizer=other) for flag, other in side.tokenizer.alternatives(side.dictionary).items()
+    }
+    left = {flag: count(other, lines) for flag, other in others.items()}
+    best = min(left, key=left.__getitem__)
+    helps = left[best] <= _ENOUGH * count(side, lines)
+    words = [word for line in lines for word in line.split() if count(side, [word])]
+    mended = [word for word in words if helps and count(others[best], [word]) < count(side, [word])]
+    example = f", such as {(mended or words)[0][:40]!r}" if words else ""
+    return example + (f": try {best}" if helps else "")

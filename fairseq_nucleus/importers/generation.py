@@ -1,0 +1,104 @@
+"""transformers' generation settings as ours. Each is honoured, or listed so that every run can name it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..conventions import SpecialTokens
+from .converted import Converted
+from .pretrained import Pretrained
+from .vocabulary import BOS, EOS, PAD
+
+_SAME = {"num_beams": "beam", "length_penalty": "lenpen", "no_repeat_ngram_size": "no_repeat_ngram_size"}
+_LENGTHS = ("max_length", "max_new_tokens", "min_length", "min_new_tokens")
+_TOKENS = ("bos", "pad", "eos", "decoder_start", "forced_eos")
+_CHANGE_NO_TEXT = ("use_cache", "cache_implementation", "transformers_version", "renormalize_logits", "low_memory")
+# The values at which a setting does nothing. An old config.json has these among the model's other keys.
+_OFF: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("length_penalty", "temperature", "top_p", "typical_p", "num_beam_groups"), (1,)),
+    **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "num_return_sequences"), (1,)),
+    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens"), (0,)),
+    **dict.fromkeys(("diversity_penalty", "epsilon_cutoff", "eta_cutoff", "do_sample", "remove_invalid_values"), (0,)),
+    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids"), ([],)),
+    **dict.fromkeys(("exponential_decay_length_penalty", "forced_bos_token_id", "num_beams", "max_new_tokens"), ()),
+    "max_length": (),
+    "top_k": (50,),
+    "early_stopping": (True, False),
+}
+_OLD_DEFAULT_LENGTH = 20
+
+
+def special_tokens(pretrained: Pretrained, converted: Converted) -> SpecialTokens:
+    target, stored = converted.target, pretrained.token_id("eos")
+    numbers = [] if stored is None else stored if isinstance(stored, list) else [stored]
+    pretrained.refuse_any({f"it ends a text with {stored}": not set(numbers) <= target.places.keys()})
+    ends = sorted({target.places[number] for number in numbers}, key=lambda end: (end != EOS, end))
+    added, tokens = target.vocabulary.added, target.vocabulary.tokens
+    return SpecialTokens(
+        start=None if EOS in ends or not ends else EOS,
+        reads_start=converted.reads_start,
+        absent=tuple(sorted({*target.absent, *converted.absent})),
+        ends=() if ends == [EOS] else tuple(ends),
+        hidden=tuple(target.places[number] for number in numbers if added.get(tokens.get(number, ""))),
+    )
+
+
+def decoding_settings(pretrained: Pretrained, converted: Converted) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Ours by the names of their flags, and those that have no flag."""
+    stored = _in_force(pretrained)
+    places, languages = converted.target.places, converted.languages
+    decoding: dict[str, Any] = {}
+    forced: Any = stored.get(
+        "forced_bos_token_id", BOS if pretrained.config.get("force_bos_token_to_be_generated") else None
+    )
+    if places.get(forced) == BOS:
+        decoding["force_bos"] = True
+    if decoding or (languages.in_target == "first" and languages.default_target):
+        stored.pop("forced_bos_token_id", None)
+    # fairseq never writes <pad>, and no search begins with the start token.
+    if all(len(words) == 1 and places.get(words[0]) == PAD for words in stored.get("bad_words_ids", ())):
+        stored.pop("bad_words_ids", None)
+    decoding |= {ours: stored.pop(theirs) for theirs, ours in _SAME.items() if theirs in stored}
+    lengths = {name: stored.pop(name, None) for name in _LENGTHS}
+    forces_end = pretrained.generation.get("forced_eos_token_id") is not None
+    if converted.continues:
+        return decoding | _prompt_lengths(lengths, forces_end), stored
+    return decoding | _lengths(lengths, forces_end, languages.in_target == "first"), stored
+
+
+def _in_force(pretrained: Pretrained) -> dict[str, Any]:
+    stored = dict(pretrained.generation)
+    if pretrained.generation is pretrained.config:
+        stored = {name: value for name, value in stored.items() if name in _OFF}
+        if stored.get("max_length") == _OLD_DEFAULT_LENGTH:
+            del stored["max_length"]
+    known = (*_CHANGE_NO_TEXT, *(f"{role}_token_id" for role in _TOKENS))
+    return {
+        name: value
+        for name, value in stored.items()
+        if value not in (None, *_OFF.get(name, ()))
+        and name not in known
+        and not name.startswith(("_", "output_", "return_"))
+    }
+
+
+def _lengths(stored: dict[str, Any], forces_end: bool, has_tag: bool) -> dict[str, int]:
+    """transformers counts a tag and a forced EOS, and the start token except among the "new" ones."""
+    ours = {}
+    for bound, name, counted in (("min", "min_len", has_tag), ("max", "max_len_b", has_tag + forces_end)):
+        new, whole = stored[f"{bound}_new_tokens"], stored[f"{bound}_length"]
+        if new or whole:
+            ours[name] = max(0, (new or whole - 1) - counted)
+    return ours
+
+
+def _prompt_lengths(stored: dict[str, Any], forces_end: bool) -> dict[str, int]:
+    """Except for the "new" ones, they count the prompt."""
+    ours = {"min_len": stored["min_new_tokens"] or 0}
+    if stored["min_length"] and not stored["min_new_tokens"]:
+        ours["min_total_len"] = stored["min_length"]
+    if most := stored["max_new_tokens"] or stored["max_length"]:
+        ours["max_len_b"] = most - forces_end
+        if not stored["max_new_tokens"]:
+            ours["max_total_len"] = most - forces_end
+    return ours

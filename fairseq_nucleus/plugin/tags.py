@@ -1,0 +1,81 @@
+"""Language tags under fairseq's plain translation task, which knows of none."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fairseq.sequence_generator import SequenceGenerator
+from fairseq.tasks.translation import TranslationTask
+
+from ..checkpoints.manifest import Described
+from ..checkpoints.stored import Imported
+from ..conventions import UNNAMED_LANGUAGES, SpecialTokens
+from ..errors import SettingsError
+from ..generator.framing import forced_tokens, with_tags
+from .patching import wrap
+
+
+def install() -> None:
+    setup = TranslationTask.setup_task.__func__
+    TranslationTask.setup_task = classmethod(lambda cls, cfg, **options: _setup(setup, cls, cfg, **options))
+
+
+def _setup(stock: Callable[..., Any], task_class: Any, cfg: Any, **options: Any) -> Any:
+    """An imported folder has one dictionary for each side, whatever the languages."""
+    asked = cfg.source_lang, cfg.target_lang
+    folder = Path(str(cfg.data).split(os.pathsep)[0])
+    if not (all(asked) and (folder / "dict.source.txt").is_file() and Described.read(folder).decoding is not None):
+        return stock(task_class, cfg, **options)
+    cfg.source_lang, cfg.target_lang = UNNAMED_LANGUAGES
+    task = stock(task_class, cfg, **options)
+    task.cfg.source_lang, task.cfg.target_lang = cfg.source_lang, cfg.target_lang = asked
+    return task
+
+
+def attach_tokens(model: Any, imported: Imported | None, task: Any) -> None:
+    """What is wrong with the languages waits for a generator, since a model may be loaded for other uses."""
+    tokens = imported.tokens if imported else SpecialTokens.of(model)
+    languages, cfg = imported.languages if imported else None, getattr(task, "cfg", None)
+    if type(task) is TranslationTask and cfg is not None and cfg.data:
+        languages = languages or Described.read(Path(cfg.data.split(os.pathsep)[0])).languages
+    if languages and (languages.before_source or languages.after_source or languages.in_target != "nowhere"):
+        try:
+            pair = languages.choose((getattr(cfg, "source_lang", None), getattr(cfg, "target_lang", None)))
+            tokens = languages.tagging(tokens, pair, task.source_dictionary, task.target_dictionary)
+        except SettingsError as error:
+            tokens = replace(tokens, missing=str(error))
+    tokens.attach_to(model)
+
+
+def frame_stock(generator: Any, tokens: SpecialTokens, force_bos: bool) -> None:
+    """Make fairseq's own search follow a model's conventions."""
+    is_tagged = bool(tokens.before_source or tokens.after_source or tokens.tag)
+    if not (force_bos or is_tagged or tokens.ends):
+        return
+    if not isinstance(generator, SequenceGenerator):
+        cause = "--force-bos does" if force_bos else "this model's language tags and end tokens do"
+        raise SettingsError(f"{cause} not work with {type(generator).__name__}, which forces no tokens")
+    if len(tokens.ends) > 1:
+        raise SettingsError(
+            "this model has several end tokens, and fairseq's own search stops at one: add --search beam"
+        )
+    if "generate" in vars(generator):  # a task and its base class both pass it here
+        return
+    words = generator.tgt_dict
+    generator.eos = generator.search.eos = tokens.ends[0] if tokens.ends else generator.eos
+    generator.symbols_to_strip_from_output |= {generator.eos, *tokens.hidden}
+    if tokens.tag is not None:
+        generator.min_len, generator.max_len_b = generator.min_len + 1, generator.max_len_b + 1
+
+    def generate(stock: Callable[..., Any], models: Any, sample: Any, **options: Any) -> Any:
+        source = with_tags(sample["net_input"], tokens, words.pad())
+        options["prefix_tokens"] = forced_tokens(options.get("prefix_tokens"), source, tokens, force_bos, words)
+        if options.get("bos_token") is None:
+            options["bos_token"] = tokens.start
+        return stock(models, {**sample, "net_input": source}, **options)
+
+    wrap(generator, "generate", generate)
