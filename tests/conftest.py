@@ -1,5 +1,4 @@
-import copy
-import functools
+import gc
 import os
 import shutil
 from types import SimpleNamespace
@@ -8,11 +7,10 @@ import huggingface_hub.constants
 import pytest
 import torch
 from fairseq.data import Dictionary
-from fairseq.dataclass import utils as dataclass_utils
 
 from fairseq_nucleus import devices
 from fairseq_nucleus.version import USER_DIR
-from tests.support import tiny
+from tests.support import quick_hydra, tiny
 from tests.support.commands import call, nucleus, python
 
 
@@ -25,12 +23,12 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_commands():
-    """Tiny models gain nothing from threads, and hydra takes longer to compose a config than they take to decode."""
+    """Tiny models gain nothing from threads, nor from collecting among the libraries' objects."""
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-    compose = dataclass_utils.compose
-    composed = functools.cache(lambda name, overrides, strict: compose(name, overrides=list(overrides), strict=strict))
-    dataclass_utils.compose = lambda name, overrides, strict: copy.deepcopy(composed(name, tuple(overrides), strict))
+    gc.freeze()
+    gc.set_threshold(50_000)
+    quick_hydra.install()
 
 
 @pytest.fixture(autouse=True)

@@ -206,7 +206,8 @@ class ModelFolder:
         """What `fairseq-generate` needs to decode to plain text with the model's own settings."""
         conventions, text = self.conventions, self.tokenizers[1].stock_flags()
         text = ["--bpe", "nucleus"] if text is None else text
-        if "moses" in text or conventions.source.language not in UNNAMED_LANGUAGES or self.languages:
-            text += ["-s", conventions.source.language, "-t", conventions.target.language]
+        languages = conventions.source.language, conventions.target.language
+        if languages != UNNAMED_LANGUAGES and not conventions.continues:
+            text += ["-s", languages[0], "-t", languages[1]]
         own = {name: value for name, value in conventions.defaults.items() if (name, value) != ("beam", 1)}
         return [*self.loading_flags(), *text, *as_words(own)]

@@ -106,9 +106,7 @@ def test_m2m_100_with_its_fixed_dictionary(pieces, tmp_path):
     flags = f"{TAGGED} --lang-pairs en-fr,fr-de --fixed-dictionary {fixed}"
     path = save(folder / "418M_last_checkpoint.pt", data, flags, fixed_dictionary=None)
     assert ours(folder, source_lang="en", target_lang="fr") == stock(data, path, f"{flags} -s en -t fr", 1)
-    with pytest.raises(
-        NucleusError, match="needs --source-lang and --target-lang: it has de, en, fr|en, fr, de|fr, en, de"
-    ):
+    with pytest.raises(NucleusError, match="needs --source-lang and --target-lang: it has de, en, fr"):
         ours(folder)
 
 

@@ -100,7 +100,7 @@ def test_a_typed_line_is_answered_at_once_and_a_closed_pipe_ends_quietly(downloa
 
 def test_a_line_break_in_an_output_adds_no_line(bart, decode, monkeypatch):
     broken = "a\nb\r\nc\u2028d\x85e\x0cf"
-    monkeypatch.setattr("fairseq_nucleus.checkpoints.tokenizers.ByteLevelBPE.decode", lambda *_: broken)
+    monkeypatch.setattr("fairseq_nucleus.checkpoints.tokenizers.Tokenizer.decode", lambda *_: broken)
     assert decode(bart.folder, ["x", "y"]).output == ["a b c d e f"] * 2
     assert [json.loads(line)["text"] for line in decode(bart.folder, ["x"], "--output-format jsonl").output] == [broken]
 

@@ -27,7 +27,7 @@ def stored(folder):
 def test_prefix_encoding_and_special_symbols_as_text(t5, prepare, tmp_path):
     result = prepare(t5.folder, "été\n\n</s> <pad>\n", "--source-prefix 'en: ' --encoding latin-1", encoding="latin-1")
     assert "Blank sources: 1." in result.text
-    assert "vocabulary lacks: 3." in result.text  # it has no colon
+    assert "vocabulary lacks: 3, such as" in result.text  # it has no colon
     first, _, special = stored(tmp_path)
     model = ModelFolder(t5.folder)
     assert model.conventions.source.dictionary.string(first, "sentencepiece") == "en<unk> été"
@@ -73,8 +73,8 @@ def test_what_a_model_folder_lacks_is_named(t5, prepare, tmp_path, missing):
 
 def test_a_later_format_is_refused(t5, prepare, tmp_path):
     folder = shutil.copytree(t5.folder, tmp_path / "model")
-    (folder / "nucleus.json").write_text(json.dumps({"format": 2}))
-    assert "has format 2, and this version reads 1" in prepare(folder, "one\n").refusal()
+    (folder / "nucleus.json").write_text(json.dumps({"format": 3}))
+    assert "has format 3, and this version reads 2" in prepare(folder, "one\n").refusal()
 
 
 def test_languages_for_a_checkpoint_that_stores_none(trained, t5, prepare, tmp_path):

@@ -41,7 +41,7 @@ def test_the_checkpoint_has_no_weights_that_other_builds_reject(bart):
 
 def test_the_printed_command_applies_the_models_settings_without_references(bart, documents, tmp_path):
     command = shlex.split(bart.printed.last_line)
-    assert "--force-bos --beam 3 --lenpen 2.0 --min-len 7 --max-len-b 14 --no-repeat-ngram-size 2" in " ".join(command)
+    assert "--force-bos --beam 3 --lenpen 2.0 --no-repeat-ngram-size 2 --min-len 7 --max-len-b 14" in " ".join(command)
     assert nucleus("prepare", bart.folder, "--source", documents, "--dest", tmp_path / "bin").status == 0
     tokenizer = transformers.AutoTokenizer.from_pretrained(bart.origin)
     expected = bart.original.generate(**tokenizer(DOCUMENTS, return_tensors="pt", padding=True), num_beams=1)

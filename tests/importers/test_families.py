@@ -75,7 +75,7 @@ def their_greedy(family, text):
 def their_text(family, ids):
     """Unlike transformers, we show <unk> and masks."""
     tokenizer = family.tokenizer
-    hidden = {tokenizer.eos_token_id, tokenizer.bos_token_id, *(ids[:1] if ids else ())}
+    hidden = {family.model.config.eos_token_id, tokenizer.bos_token_id, *(ids[:1] if ids else ())}
     hidden |= {i for i in ids if str(tokenizer.convert_ids_to_tokens(i)).startswith((">>", "__"))}
     hidden |= {
         i
@@ -114,7 +114,7 @@ def test_log_probabilities_and_greedy_text_are_equal(family, caplog):
     assert "decoding on the fast path\n" in caplog.text
     assert len({record["text"] for record in records}) > 1
     for text, record in zip(LINES, records, strict=True):
-        written, end = their_greedy(family, text), family.tokenizer.eos_token_id
+        written, end = their_greedy(family, text), family.model.config.eos_token_id
         assert record["text"].replace(" <unk> ", "<unk>") == their_text(family, written).replace(" <unk> ", "<unk>")
         written = torch.tensor([written + [end] * (written[-1] != end)])
         logits = family.model(

@@ -65,11 +65,14 @@ def _model(folder, kind, config, **generation):
         for name, weight in model.named_parameters():
             if weight.requires_grad and not ("embed_positions" in name and kind.__name__.startswith("FSMT")):
                 is_table = weight.dim() == 2 and len(weight) > 100
-                weight.add_(torch.randn_like(weight) * (0.1 if is_table or "T5" in kind.__name__ else 0.3))
+                weight.add_(
+                    torch.randn_like(weight)
+                    * (0.1 if (is_table and "lm_head" not in name) or "T5" in kind.__name__ else 0.3)
+                )
                 if "encoder_attn.out_proj" in name or "EncDecAttention.o" in name:
                     weight.mul_(6)
         if kind is transformers.MarianMTModel:
-            model.final_logits_bias.normal_(0, 0.5)
+            model.final_logits_bias.normal_(0, 0.2)
     model.generation_config.update(**generation)
     model.save_pretrained(folder)
     return model.eval()

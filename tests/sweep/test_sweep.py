@@ -202,7 +202,7 @@ def test_fairseq_generate_as_the_engine_gives_the_same(sweep, bart, tmp_path):
         ("--partition short", "--partition short needs --slurm"),
         ("--slurm --gpus 1 --cpu", "would lie idle"),
         ("--gen-subset valid", "--gen-subset valid needs --data-bin"),
-        ("--data-bin .", "either --source or --data-bin"),
+        ("--data-bin .", "has no dict.en.txt"),
         ("--grid sampling=true --engine fairseq-generate", "use --engine loaded"),
         ("--post-process --bpe gpt2", "--post-process is for input that is already split"),
     ],
