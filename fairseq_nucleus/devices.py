@@ -5,12 +5,16 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+HOST = torch.device("cpu")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 MEMORY_INFO = Path("/proc/meminfo")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -19,6 +23,8 @@ _HOST_BLOCK_BYTES = 24 << 20
 # What a missing or changed private operator raises.
 UNAVAILABLE = (AttributeError, RuntimeError, TypeError)
 _CACHED_KERNELS = 64
+_ALIGNMENT = 16
+_LEAST_BLOCK_ROWS = 128  # with fewer, a product waits for its weights
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
 
 
@@ -33,11 +39,42 @@ def is_host(device: torch.device) -> bool:
 
 def rows_at_once(device: torch.device, columns: int) -> int:
     """How many float32 rows of this width to work on together."""
-    return max(1, _HOST_BLOCK_BYTES // (4 * columns)) if is_host(device) else sys.maxsize
+    return max(_LEAST_BLOCK_ROWS, _HOST_BLOCK_BYTES // (4 * columns)) if is_host(device) else sys.maxsize
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def to_device_together(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """Upload several arrays in one copy."""
+    sizes = np.array([-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays])
+    spans = [slice(start, start + array.nbytes) for start, array in zip(sizes.cumsum() - sizes, arrays, strict=True)]
+    packed = np.zeros(sizes.sum(), np.uint8)
+    for span, array in zip(spans, arrays, strict=True):
+        packed[span] = array.ravel().view(np.uint8)
+    there = to_device(packed, device)
+    dtypes = (torch.from_numpy(np.empty(0, array.dtype)).dtype for array in arrays)
+    return [there[span].view(dtype).view(a.shape) for span, dtype, a in zip(spans, dtypes, arrays, strict=True)]
+
+
+def bucket(size: int, device: torch.device, least: int = 16) -> int:
+    """An accelerator prepares work for each new shape, so its sizes are rounded up to a few."""
+    return size if is_host(device) else power_of_two(max(size, least))
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (int(at_least) - 1).bit_length()
+
+
+def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]:
+    """It builds a plan for each shape, and is reported to corrupt decoding."""
+    if is_host(device) or not hasattr(torch.backends.cuda, "enable_cudnn_sdp"):
+        return nullcontext()
+    restore = ExitStack()
+    restore.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return restore
 
 
 def to_host(*tensors: Tensor) -> list[np.ndarray]:
@@ -47,6 +84,10 @@ def to_host(*tensors: Tensor) -> list[np.ndarray]:
     flat = torch.cat([tensor.flatten().float() for tensor in tensors]).cpu()
     parts = flat.split([tensor.numel() for tensor in tensors])
     return [part.view(like.shape).to(like.dtype).numpy() for part, like in zip(parts, tensors, strict=True)]
+
+
+def large_zeros(like: Tensor, *shape: int) -> Tensor:
+    return large_empty(like, *shape).zero_()
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:

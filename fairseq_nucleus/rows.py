@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .devices import to_device
+from . import devices
 
 
 class Rows:
@@ -24,6 +24,8 @@ class Rows:
         self.starts = np.cumsum(widths) - widths  # [S] each sentence's first row
         self.count = int(widths.sum())
         self.max_width = int(widths.max(initial=0))
+        self._staged: list[np.ndarray] = []
+        self._uploaded: dict[int, tuple[np.ndarray, Tensor]] = {}
 
     @classmethod
     def one_each(cls, sentences: np.ndarray, device: torch.device) -> Rows:
@@ -49,8 +51,24 @@ class Rows:
         """[R] each row's place in a flattened [S, max_width] grid."""
         return self.groups * self.max_width + self.tensor(self.ranks)
 
+    def stage(self, *arrays: np.ndarray) -> None:
+        """Let these go to the device with the next upload, since each copy costs more than its bytes."""
+        self._staged += arrays
+
     def tensor(self, array: np.ndarray) -> Tensor:
-        return to_device(array, self.device)
+        if devices.is_host(self.device):
+            return torch.from_numpy(array)
+        if not any(array is staged for staged in self._staged):
+            return (
+                self._uploaded[id(array)][1] if id(array) in self._uploaded else devices.to_device(array, self.device)
+            )
+        tensors = devices.to_device_together(self._staged, self.device)
+        self._uploaded |= {id(staged): (staged, tensor) for staged, tensor in zip(self._staged, tensors, strict=True)}
+        self._staged = []
+        return self._uploaded[id(array)][1]
+
+    def on_host(self) -> Rows:
+        return Rows(self.sentences, self.widths, devices.HOST)
 
     def to_grid(self, values: Tensor, fill: float) -> Tensor:
         """[R, ...] to [S, max_width, ...], with `fill` where a sentence has fewer rows."""
@@ -68,5 +86,9 @@ class Rows:
         if self.count <= size:
             return [(self, slice(0, self.count))]
         even_size = self.count / -(-self.count // size)
-        firsts = np.flatnonzero(np.diff(self.starts // even_size, prepend=-1)).tolist()
+        return self.runs(self.starts // even_size)
+
+    def runs(self, keys: np.ndarray) -> list[tuple[Rows, slice]]:
+        """Split wherever neighbouring sentences differ in their `keys` [S]."""
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1)).tolist()
         return [self.part(*ends) for ends in zip(firsts, [*firsts[1:], len(self.widths)], strict=True)]

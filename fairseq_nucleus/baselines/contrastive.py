@@ -11,15 +11,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
-from ..decoders.fast import FastDecoder, FastState
+from ..decoders.fast import FastDecoder
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
 from ..generator.batch import Batch
 from ..generator.ensemble import Ensemble
-from ..generator.ledger import Hypothesis
-from ..generator.loop import Loop, refuse_nan
-from ..generator.passes import Outcome
+from ..generator.loop import Loop
+from ..generator.passes import Hypothesis, Outcome
 from ..generator.pool import Extensions, Prefixes
+from ..generator.selection import refuse_nan
 from ..rows import Rows
 from ..search import BeamSearch, Frontier
 from ..search.registration import register_search
@@ -50,14 +50,17 @@ class ContrastiveGenerator(NucleusGenerator):
     def _decode(self, batch: Batch, decoder: Any, loop: Loop, device: torch.device) -> list[Outcome]:
         rows, prefixes = Rows.one_each(np.arange(len(batch)), device), Prefixes.starting_with(batch.context)
         state, outcomes = decoder.start(batch.source, rows), [Outcome() for _ in range(len(batch))]
-        state.advance(rows.tensor(prefixes.tokens), rows)
-        features, (past, unused) = state.features, _prompt_features(state)
+        lengths, prompts = state.past.lengths, state.prompt_features
+        state.advance(torch.from_numpy(prefixes.tokens), rows)
+        features, (past, unused) = state.features, _prompt_features(prompts, lengths, state.features)
         while rows.count:
             past = torch.cat([past, F.normalize(features.float())[:, None]], 1)  # [S, T, C]
             tokens = rows.tensor(prefixes.tokens)
-            prediction = decoder.predict(features, slice(None), self.settings.temperature, loop.wants_logits)
+            prediction = decoder.predict(features, slice(0, rows.count), self.settings.temperature, loop.wants_logits)
             (is_broken,) = devices.to_host(prediction.lprobs[:, 0].isnan())
-            frontier = loop.frontier(batch, rows, prediction, tokens, rows.tensor(prefixes.scores))
+            steps = np.full(rows.count, prefixes.token_scores.shape[1])
+            part = loop.part(batch, rows, slice(None), steps, prefixes.scores, tokens.shape[1] - 1)
+            frontier = loop.frontier(batch, part, prediction, tokens)
             frontier.patient = True
             refuse_nan(batch, frontier, is_broken)
             penalized = self.search.penalty.apply(frontier) if self.search.penalty else frontier
@@ -71,7 +74,7 @@ class ContrastiveGenerator(NucleusGenerator):
                 parents = torch.nonzero(is_open)[:, 0].repeat_interleave(k)
                 tried = candidates.masked_fill(lprobs == -math.inf, self.eos)[is_open].view(-1, 1)
                 state = state.select(parents, wide, keep_original=False)
-                state.advance(torch.cat([tokens[parents], tried], 1), wide)
+                state.advance(tried, wide)
                 cosines = F.normalize(state.features.float()).unflatten(0, (-1, k)) @ past[is_open].transpose(1, 2)
                 cosines[..., : unused.shape[1]].masked_fill_(unused[is_open, None], -1)
                 merit = (1 - self.search.alpha) * lprobs[is_open].exp() - self.search.alpha * cosines.amax(2)
@@ -84,10 +87,12 @@ class ContrastiveGenerator(NucleusGenerator):
             prefixes = prefixes.extend(step, rank + 1)
             goes_on = is_open_here & ~np.isin(token, frontier.ends)
             for row in np.flatnonzero(~goes_on & (token_score > -math.inf)).tolist():
-                steps = prefixes.token_scores.shape[1]
-                widths = [k] * (steps - 1) + [k if is_open_here[row] else 1]
-                score = prefixes.scores[row] / steps**self._policy.length_power
-                outcomes[rows.sentences[row]] = Outcome([Hypothesis.of(prefixes, row, score, widths)], sum(widths))
+                length = prefixes.token_scores.shape[1]
+                widths = [k] * (length - 1) + [k if is_open_here[row] else 1]
+                score = prefixes.scores[row] / length**self._policy.length_power
+                outcomes[rows.sentences[row]] = Outcome(
+                    [Hypothesis.of(prefixes, row, length, score, widths)], sum(widths)
+                )
             rows, prefixes = Rows.one_each(rows.sentences[goes_on], device), prefixes.pick(goes_on)
             if rows.count:
                 winners = rows.tensor(((is_open_here.cumsum() - 1) * k + rank)[goes_on])
@@ -120,13 +125,10 @@ class ContrastiveSearch(BeamSearch):
             raise SettingsError(f"--search contrastive gives one hypothesis, got --nbest {settings.nbest}")
 
 
-def _prompt_features(state: FastState) -> tuple[Tensor, Tensor]:
-    """Those before the first step [B, P, C], of length one, and where they are padding [B, P]."""
-    slots = state.past.slots[:, :-1]
-    if state.prompts is None or not slots.shape[1]:
-        return state.features.float()[:, None][:, :0], slots.bool()
-    gaps = devices.to_device(state.prompts.gaps, slots.device)
-    unused = torch.arange(slots.shape[1], device=slots.device) < gaps[:, None]
-    features = state.features.new_zeros(*slots.shape, state.features.shape[1])
-    features[~unused] = state.prompts.features
-    return F.normalize(features.float(), dim=2), unused
+def _prompt_features(features: Tensor | None, lengths: np.ndarray, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Hidden states of the prompts' tokens, unit length [B, P, C], and where they are padding [B, P]."""
+    unused = devices.to_device(np.arange(lengths.max()) >= lengths[:, None], like.device)
+    padded = like.new_zeros(*unused.shape, like.shape[1])
+    if features is not None:
+        padded[~unused] = features
+    return F.normalize(padded.float(), dim=2), unused

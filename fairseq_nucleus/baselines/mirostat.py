@@ -33,7 +33,9 @@ class MirostatSampling(SamplingSearch):
     def truncate(self, frontier: Frontier) -> Tensor:
         vocab = frontier.lprobs.shape[1]
         # It starts at 2 tau and falls by each token's excess surprise. A prefix's score is the sum of those.
-        most_surprise = (2 + frontier.step) * self.tau + frontier.scores.double() / math.log(2)
+        most_surprise = frontier.rows.tensor(
+            (2.0 + frontier.row_steps) * self.tau
+        ) + frontier.scores.double() / math.log(2)
         exponent = _zipf_exponent(frontier.shortlist(_FITTED_TOKENS).lprobs[:, :_FITTED_TOKENS].double())
         excess = (exponent - 1).masked_fill(exponent == 1, 1e-9)
         k = (excess * 2**most_surprise / (1 - vocab**-excess)) ** (1 / exponent)

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from ..errors import INSTALL_FAIRSEQ, NucleusError, UnfinishedError
 from ..version import __version__
-from . import decode, import_, path, prepare, report, score, sweep
+from . import check, decode, import_, path, prepare, report, score, sweep
 from .searches import asks_for_help, registered_searches
 
 COMMANDS = {
@@ -20,6 +20,7 @@ COMMANDS = {
     "report": report,
     "import": import_,
     "prepare": prepare,
+    "check": check,
     "path": path,
 }
 _NEED_NO_FAIRSEQ = ("path", "score", "report")

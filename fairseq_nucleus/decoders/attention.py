@@ -1,8 +1,4 @@
-"""Attention of one query a row over keys and values that stay where they were written.
-
-A table [2, heads, slots, head size] holds keys and values. Rows name their slots, so prefixes share their
-common past and their sentence's source, and nothing is copied when the rows are reordered.
-"""
+"""The two kernels by which one query a row attends to keys and values that stay where they were written."""
 
 from __future__ import annotations
 
@@ -17,97 +13,72 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
-from ..rows import Rows
 
-# (scaled queries [R, heads, head size], table) to [R, heads * head size]. One serves every layer of a step.
+# (scaled queries [R, heads, head size], one layer's table) to [R, heads * head size]. One serves a whole step.
 Attend = Callable[[Tensor, Tensor], Tensor]
 
-
-def attend_to_past(slots: Tensor, bias: Tensor | None, table: Tensor, gaps: np.ndarray | None = None) -> Attend:
-    """Each row attends to its own `slots` [R, T], in tables shaped like `table`.
-
-    Either there is a `bias` [heads, T], or each row may leave out its first `gaps` [R] slots.
-    """
-    is_real, lengths = None, np.full(len(slots), slots.shape[1])
-    if gaps is not None and gaps.any():
-        is_real, lengths = devices.to_device(np.arange(slots.shape[1]) >= gaps[:, None], slots.device), lengths - gaps
-    if _reads_in_place(table):
-        return _in_place(slots.flatten() if is_real is None else slots[is_real], lengths, bias, table)
-    mask = None if bias is None else bias[None, :, None]
-    mask = mask if is_real is None else is_real[:, None, None]
-    return lambda queries, table: _gathered(queries[:, None], table, slots, mask)[:, 0]
+# The sparse kernel is four times slower for a head that does not fill the CPU's vectors.
+VECTOR_SIZE = 16
+_MOST_BATCHED = 32768  # CUDA's attention kernels fail above 65,535
 
 
-def attend_to_source(starts: np.ndarray, lengths: np.ndarray, rows: Rows, table: Tensor) -> Attend:
-    """Each row attends to its sentence's run of slots, given by `starts` [S] and `lengths` [S]."""
-    if _reads_in_place(table):
-        starts, lengths = np.repeat(starts, rows.widths), np.repeat(lengths, rows.widths)
-        return _in_place(_runs(starts, lengths), lengths, None, table)
-    places = np.arange(lengths.max())
-    slots = rows.tensor(starts[:, None] + np.minimum(places, lengths[:, None] - 1))
-    is_real = rows.tensor(places < lengths[:, None])[:, None, None]
-
-    def attend(queries: Tensor, table: Tensor) -> Tensor:
-        return _gathered(rows.to_grid(queries, 0), table, slots, is_real).flatten(0, 1)[rows.cells]
-
-    return attend
+def dense(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """All are [N, heads, ..., head size]. The `mask` is added, and has a row for each of the N."""
+    if len(queries) <= _MOST_BATCHED:
+        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
+    spans = (slice(start, start + _MOST_BATCHED) for start in range(0, len(queries), _MOST_BATCHED))
+    return torch.cat([dense(queries[s], keys[s], values[s], None if mask is None else mask[s]) for s in spans])
 
 
-def _runs(starts: np.ndarray, lengths: np.ndarray) -> Tensor:
-    """The ranges from each of `starts`, one after another."""
-    return torch.from_numpy(np.arange(lengths.sum()) + np.repeat(starts + lengths - lengths.cumsum(), lengths))
-
-
-def _gathered(queries: Tensor, table: Tensor, slots: Tensor, mask: Tensor | None) -> Tensor:
-    """Dense attention of `queries` [G, Q, heads, head size] over `slots` [G, T], one layer's copy at a time."""
-    keys, values = table.index_select(2, slots.flatten()).unflatten(2, slots.shape).transpose(1, 2)
-    mixed = F.scaled_dot_product_attention(queries.transpose(1, 2), keys, values, mask, scale=1.0)
-    return mixed.transpose(1, 2).flatten(2)
-
-
-def _in_place(slots: Tensor, lengths: np.ndarray, bias: Tensor | None, table: Tensor) -> Attend:
-    """Row r attends to the next `lengths[r]` of `slots`, which ascend within a row.
+class Sparse:
+    """Query q attends to the next `lengths[q]` of the rows that `index` names. Nothing is copied or padded.
 
     The scores are a dense product sampled at a sparse pattern, and their weighted sum is an embedding bag.
     """
-    _, heads, capacity, size = table.shape
-    count, longest = len(lengths), int(lengths.max())
-    # Heads go outermost, so that a sentence's rows find their shared keys in the CPU's cache.
-    index = (slots.int() + torch.arange(0, heads * capacity, capacity, dtype=torch.int)[:, None]).flatten()
-    bounds = F.pad(torch.from_numpy(np.tile(lengths, heads).cumsum()), (1, 0)).int()
-    shape = (heads * count, heads * capacity)
-    scores = torch.sparse_csr_tensor(bounds, index, torch.zeros(len(index)), shape, check_invariants=False)
-    if ragged := len(slots) < count * longest:  # only the softmax is padded
-        cells = _runs(np.arange(count) * longest, lengths).expand(heads, -1)
-        grid = torch.full((heads, count * longest), -math.inf)
 
-    def attend(queries: Tensor, table: Tensor) -> Tensor:
-        keys, values = table.view(2, -1, size)
-        torch.sparse.sampled_addmm(scores, queries.transpose(0, 1).reshape(-1, size), keys.T, beta=0, out=scores)
-        weights = grid.scatter_(1, cells, scores.values().view(heads, -1)) if ragged else scores.values()
-        weights = weights.view(heads, count, longest)
-        weights = (weights if bias is None else weights + bias[:, None]).softmax(2)
-        weights = weights.view(heads, -1).gather(1, cells) if ragged else weights
-        mixed = F.embedding_bag(
-            index, values, bounds, mode="sum", per_sample_weights=weights.flatten(), include_last_offset=True
+    def __init__(self, index: np.ndarray, lengths: np.ndarray, table_rows: int, bias: Tensor | None = None) -> None:
+        count, self._longest, self._bias = len(lengths), int(lengths.max()), bias
+        self._index = torch.from_numpy(index.astype(np.int32))
+        self._bounds = torch.from_numpy(np.concatenate([[0], lengths.cumsum()]).astype(np.int32))
+        self._scores = torch.sparse_csr_tensor(
+            self._bounds, self._index, torch.zeros(len(index)), (count, table_rows), check_invariants=False
         )
-        return mixed.view(heads, count, size).transpose(0, 1).flatten(1)
+        self._cells = None
+        if len(index) < count * self._longest:  # only the softmax is padded
+            self._cells = torch.from_numpy(runs(np.arange(count) * self._longest, lengths))
+            self._grid = torch.full((count * self._longest,), -math.inf)
 
-    return attend
+    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """[Q, head size], from `keys` and `values` [table rows, head size]."""
+        torch.sparse.sampled_addmm(self._scores, queries, keys.T, beta=0, out=self._scores)
+        weights = self._scores.values() if self._bias is None else self._scores.values() + self._bias
+        if self._cells is not None:
+            weights = self._grid.scatter_(0, self._cells, weights)
+        weights = weights.view(-1, self._longest).softmax(1).view(-1)
+        if self._cells is not None:
+            weights = weights.index_select(0, self._cells)
+        return F.embedding_bag(
+            self._index, values, self._bounds, mode="sum", per_sample_weights=weights, include_last_offset=True
+        )
 
 
-def _reads_in_place(table: Tensor) -> bool:
-    return devices.is_host(table.device) and table.dtype == torch.float32 and _has_in_place_operators()
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from each of `starts`, one after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts + lengths - lengths.cumsum(), lengths)
+
+
+def has_sparse(like: Tensor) -> bool:
+    return devices.is_host(like.device) and like.dtype == torch.float32 and _has_sparse_operators()
 
 
 @cache
-def _has_in_place_operators() -> bool:
-    table, queries = torch.arange(48.0).view(2, 2, 3, 4).sin(), torch.arange(16.0).view(2, 2, 4).cos()
-    slots = torch.tensor([[0, 1], [0, 2]])
+def _has_sparse_operators() -> bool:
+    (keys, values), queries = torch.arange(24.0).view(2, 3, 4).sin(), torch.arange(8.0).view(2, 4).cos()
+    index = np.array([[1, 0], [0, 2]])  # in any order
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch says, once, that its sparse tensors are in beta
-            found = _in_place(slots.flatten(), np.array([2, 2]), None, table)(queries, table)
+            found = Sparse(index.ravel(), np.array([2, 2]), 3)(queries, keys, values)
     except devices.UNAVAILABLE:
         return False
-    return torch.allclose(found, _gathered(queries[:, None], table, slots, None)[:, 0], atol=1e-5)
+    return torch.allclose(found, dense(queries[:, None], keys[index], values[index], None)[:, 0], atol=1e-5)

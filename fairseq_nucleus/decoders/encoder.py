@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
-from .interface import Source
+from .interface import Source, on_device
 from .layers import Layer
 from .layout import StackLayout, Transform
 
@@ -30,17 +30,17 @@ class Encoded(NamedTuple):
 class Encoder:
     def __init__(self, layout: StackLayout, pad: int, int8: bool) -> None:
         self.layout, self.pad = layout, pad
-        self.layers = [Layer(layer, int8) for layer in layout.layers]
+        self._dtype = layout.layers[0].self_attention.query.weight.dtype
+        self.layers = [Layer(layer, int8, many_rows=True) for layer in layout.layers]
 
-    def __call__(self, source: Source) -> Encoded:
-        tokens = source["src_tokens"]
-        padding = tokens == self.pad
-        lengths = (~padding).sum(1).cpu().numpy()
-        right_padded = tokens.gather(1, padding.int().argsort(dim=1, stable=True))
+    def __call__(self, source: Source, device: torch.device) -> Encoded:
+        tokens = source["src_tokens"].cpu().numpy()
+        lengths = (tokens != self.pad).sum(1)
+        right_padded = np.take_along_axis(tokens, np.argsort(tokens == self.pad, axis=1, kind="stable"), 1)
         order = np.argsort(-lengths, kind="stable")
         groups = (
-            self._encode(right_padded[devices.to_device(group, tokens.device), :longest], lengths[group])
-            for group, longest in length_groups(order, lengths, tokens.device)
+            self._encode(devices.to_device(right_padded[group, :longest], device), lengths[group])
+            for group, longest in length_groups(order, lengths, device)
         )
         return Encoded(order, lengths, groups)
 
@@ -54,7 +54,7 @@ class Encoder:
             mask = self.layout.position_bias(positions - positions[:, None])[None].contiguous()
         if not is_real.all():
             hidden = devices.to_device(np.where(is_real, 0, -math.inf).astype(np.float32), x.device)
-            mask = hidden[:, None, None].to(x.dtype) + (0 if mask is None else mask)
+            mask = hidden[:, None, None].to(self._dtype) + (0 if mask is None else mask)
         attend = attend_within(is_real, mask, tokens.device)
         for layer in self.layers:
             x = layer(x, attend)
@@ -86,9 +86,9 @@ def attend_within(is_real: np.ndarray, mask: Tensor | None, device: torch.device
     return attend
 
 
-def run_own_encoder(encoder: Any, source: Source) -> Encoded:
+def run_own_encoder(encoder: Any, source: Source, device: torch.device) -> Encoded:
     """The output of an encoder that the fast path does not know, such as a speech model's."""
-    output = encoder.forward_torchscript(source)
+    output = encoder.forward_torchscript(on_device(source, device))
     states = output["encoder_out"][0].transpose(0, 1)  # [B, T, C]
     masks = output["encoder_padding_mask"]
     real = ~masks[0].bool() if masks and masks[0] is not None else torch.ones_like(states[..., 0], dtype=torch.bool)

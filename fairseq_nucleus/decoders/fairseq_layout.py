@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from fairseq.models import BaseFairseqModel, FairseqDecoder
 from fairseq.models.speech_to_text.s2t_transformer import S2TTransformerModel, TransformerDecoderScriptable
@@ -15,6 +15,7 @@ from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, Trans
 from torch import Tensor, nn
 
 from ..conventions import SpecialTokens
+from ..devices import power_of_two
 from .layout import AttentionLayout, FeedForwardLayout, LayerLayout, StackLayout, TransformerLayout
 
 _NORMALIZE = ("get_normalized_probs", "get_normalized_probs_scriptable")
@@ -26,6 +27,7 @@ _ENCODE = (
     "forward_non_torchscript",
     "forward_embedding",
 )
+_USUAL_POSITIONS = 256
 _LAYER_OPTIONS = ("cross_self_attention", "c_attn", "attn_ln", "ffn_layernorm", "w_resid")
 
 
@@ -88,22 +90,22 @@ def _encoder(encoder: Any) -> StackLayout:
 
 
 def _decoder(decoder: Any, has_encoder: bool) -> StackLayout:
-    def embed_with(tokens: Tensor, positions: Callable[[], Tensor]) -> Tensor:
-        x = decoder.embed_scale * decoder.embed_tokens(tokens[:, None].contiguous())
-        x = _then(x, decoder.quant_noise, decoder.project_in_dim)
-        if decoder.embed_positions is not None:
-            x = x + positions()
-        return _then(x, decoder.layernorm_embedding)[:, 0]
-
-    def embed(tokens: Tensor) -> Tensor:
-        return embed_with(tokens[:, -1], lambda: decoder.embed_positions(tokens, incremental_state={})[:, -1:])
+    @lru_cache(1)
+    def position_table(size: int) -> Tensor:
+        size = min(size, decoder.max_positions())
+        any_text = torch.full((1, size), decoder.padding_idx + 1, device=next(decoder.parameters()).device)
+        return decoder.embed_positions(any_text)[0]
 
     def embed_at(tokens: Tensor, positions: Tensor, bound: int) -> Tensor:
-        any_text = tokens.new_full((1, bound), decoder.padding_idx + 1)
-        return embed_with(tokens, lambda: decoder.embed_positions(any_text)[0, positions, None])
+        x = decoder.embed_tokens(tokens[:, None])[:, 0]
+        x = _then(
+            x if decoder.embed_scale == 1 else x * decoder.embed_scale, decoder.quant_noise, decoder.project_in_dim
+        )
+        if decoder.embed_positions is not None:
+            x += position_table(power_of_two(max(bound, _USUAL_POSITIONS))).index_select(0, positions)
+        return _then(x, decoder.layernorm_embedding)
 
     return StackLayout(
-        embed,
         layers=[_layer(layer, TransformerDecoderLayerBase, has_encoder) for layer in decoder.layers],
         finish=lambda x: _then(x, decoder.layer_norm, decoder.project_out_dim),
         embed_at=embed_at,

@@ -14,11 +14,11 @@ from fairseq.modules import BeamableMM, MultiheadAttention
 from torch import Tensor
 
 from ..rows import Rows
-from .interface import Footprint, Prediction, Predictor, Source, from_model
+from .interface import Footprint, Prediction, Predictor, Source, from_model, on_device
 
 
 class GeneralDecoder:
-    mixes_prompt_lengths = False  # the model counts one position for all rows
+    mixes_prompt_lengths = mixes_steps = mixes_batches = False  # the model counts one position for all rows
 
     def __init__(self, model: Any, reason: str) -> None:
         self.model = model
@@ -34,6 +34,7 @@ class GeneralDecoder:
         return Footprint(0, token_bytes * (source_tokens + target_tokens))
 
     def start(self, source: Source, rows: Rows) -> GeneralState:
+        source = on_device(source, rows.device)
         state = GeneralState(self, rows.owners, encode(self.model, source), {})
         if source.get("is_prompt"):
             padded = source["src_tokens"]
@@ -78,7 +79,7 @@ class GeneralState:
     prompts: tuple[Tensor, int] | None = None  # [B, P] without padding, and their width with it
 
     def advance(self, tokens: Tensor, rows: Rows) -> Predictor:
-        model = self.decoder.model
+        model, tokens = self.decoder.model, tokens.to(rows.device, non_blocking=True)
         if self.prompts is not None:
             prompts, width = self.prompts
             tokens = torch.cat([prompts[rows.tensor(rows.owners)], tokens[:, width:]], dim=1)
@@ -102,7 +103,7 @@ class GeneralState:
         return predict
 
     def select(self, parents: Tensor, rows: Rows, keep_original: bool) -> GeneralState:
-        model = self.decoder.model
+        model, parents = self.decoder.model, parents.to(rows.device, non_blocking=True)
         same_sentences = np.array_equal(self.owners, rows.owners)
         cache = _copy_containers(self.cache) if keep_original else self.cache
         orders = [parents]

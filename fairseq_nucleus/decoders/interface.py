@@ -32,7 +32,7 @@ class DecoderState(Protocol):
     """What a decoder remembers of its rows' prefixes."""
 
     def advance(self, tokens: Tensor, rows: Rows) -> Predictor:
-        """Read the last of `tokens` [R, 1 + step]."""
+        """Read the last of `tokens` [R, 1 + step]. These, and `parents` below, may be on the host."""
 
     def select(self, parents: Tensor, rows: Rows, keep_original: bool) -> DecoderState:
         """The state of new `rows`, which continue `parents`. Unless `keep_original`, this one is used up."""
@@ -44,6 +44,14 @@ class Decoder(Protocol):
         """Whether the prompts of one batch may differ in length."""
 
     @property
+    def mixes_steps(self) -> bool:
+        """Whether each row has its own position. Its states then read only a row's last token, and have `join`."""
+
+    @property
+    def mixes_batches(self) -> bool:
+        """Whether sentences of several batches may be encoded together."""
+
+    @property
     def description(self) -> str:
         """Which path this is, for the log."""
 
@@ -52,6 +60,10 @@ class Decoder(Protocol):
 
     def start(self, source: Source, rows: Rows) -> DecoderState:
         """Encode `source`. There is one row, with an empty prefix, for each of its sentences."""
+
+
+def on_device(source: Source, device: torch.device) -> Source:
+    return {name: value.to(device) if torch.is_tensor(value) else value for name, value in source.items()}
 
 
 def from_logits(logits: Tensor, temperature: float, with_offset: bool) -> Prediction:

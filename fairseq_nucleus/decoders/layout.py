@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -38,17 +39,18 @@ class LayerLayout:
     cross_attention: AttentionLayout | None
     feed_forward: FeedForwardLayout
     pre_norm: bool
+    overflows_half: bool = False  # the feed-forward's second half, and the sum of the layers, need float32's range
 
 
 @dataclass
 class StackLayout:
-    # An encoder embeds right-padded tokens [B, T] as [B, T, C]. A decoder embeds the last of [R, T] as [R, C].
-    embed: Transform
     layers: list[LayerLayout]
     finish: Transform
     # Key position minus query position [...] to a self-attention bias [heads, ...].
     position_bias: Transform | None = None
-    # A language model's: tokens [N], their positions [N] from 0, and a bound on those, to [N, C].
+    # An encoder's: right-padded tokens [B, T] to [B, T, C].
+    embed: Any = None
+    # A decoder's: tokens [N], their positions [N] from 0, and a bound on those, to [N, C].
     embed_at: Callable[[Tensor, Tensor, int], Tensor] | None = None
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +19,7 @@ from .int8 import int8_kernel
 
 Kernel = Callable[[Tensor], Tensor]
 _TYPICAL_ROWS = 64
+_TILE_COLUMNS = 52_000
 
 
 class Product:
@@ -32,6 +35,8 @@ class Product:
         scale: float = 1.0,
         is_output: bool = False,
         ignored: Sequence[int] = (),
+        packs: bool = True,
+        dtype: torch.dtype | None = None,
     ) -> None:
         weights = [layer.weight.detach() for layer in layers]
         biases = [
@@ -42,19 +47,49 @@ class Product:
             weights[0], biases[0] = weights[0] * scale, biases[0] * scale
         weight = torch.cat(weights) if len(layers) > 1 else weights[0]
         bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
-        self.width = len(weight)
+        if dtype is not None:
+            weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
         devices.limit_kernel_caches()
         if int8:
             if ignored:  # their rows may be huge, and must not set the others' scales
                 weight = weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :])
             self._kernel = int8_kernel(weight, bias, centered=is_output)
-        elif devices.is_host(weight.device) and weight.dtype == torch.float32:
+        elif devices.is_host(weight.device) and weight.dtype == torch.float32 and (packs or _host_kernel() is _onednn):
             self._kernel = _host_kernel()(weight, bias)
         else:
             self._kernel = _plain(weight, bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._kernel(x)
+
+
+class OutputLayer:
+    """Features [N, C] to logits [N, V], in tiles whose results and int8 scratch stay small at any V or N."""
+
+    def __init__(self, layer: nn.Linear, int8: bool, absent: Sequence[int]) -> None:
+        self._width, self._absent = len(layer.weight), absent
+        count = -(-self._width // _TILE_COLUMNS) if devices.is_host(layer.weight.device) else 1
+        weights = layer.weight.detach().tensor_split(count)
+        biases = [None] * count if layer.bias is None else layer.bias.detach().tensor_split(count)
+        parts: list[Any] = [SimpleNamespace(weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
+        # The absent tokens are among the first.
+        self._tiles = [
+            Product([part], int8, is_output=True, ignored=() if i else absent) for i, part in enumerate(parts)
+        ]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        at_once = devices.rows_at_once(features.device, self._width) * 5 // 4
+        if len(self._tiles) == 1 and len(features) <= at_once:
+            logits = self._tiles[0](features)
+        else:
+            logits = devices.large_empty(features, len(features), self._width)
+            parts = -(-len(features) // at_once)
+            for some, rows in zip(features.tensor_split(parts), logits.tensor_split(parts), strict=True):
+                for tile, place in zip(self._tiles, rows.tensor_split(len(self._tiles), 1), strict=True):
+                    place.copy_(tile(some))
+        for token in self._absent:
+            logits[:, token].fill_(-torch.inf)
+        return logits
 
 
 def _plain(weight: Tensor, bias: Tensor | None) -> Kernel:

@@ -70,7 +70,7 @@ def _give_way(values: dict[str, Any], asked: TextSearchSettings) -> None:
 def _check(settings: DecodeSettings, models: int) -> None:
     searching, running = settings.searching, settings.running
     searching.check()
-    searching.check_run(models, devices.choose(running.cpu).type == "cpu", running.fp16)
+    searching.check_run(models, devices.choose(running.cpu).type == "cpu", running.is_half)
     if settings.output.output_format != "jsonl":
         unprinted = searching.explicit("nbest" if searching.generator.nbest > 1 else "print_alignment")
         need("--output-format jsonl, since text has one output a line and no more", unprinted)

@@ -19,7 +19,8 @@ from ..conventions import SpecialTokens
 from ..errors import InputError
 from ..generator.alignment import replace_unknowns
 from ..generator.building import build_generator, check_models
-from ..settings.decode import DecodeSettings
+from ..generator.reading import Call
+from ..settings.decode import DecodeSettings, DeviceSettings
 from .journal import Record
 from .sources import SourceLine
 
@@ -43,16 +44,19 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
         if not fused:
             own = SpecialTokens.of(model)
             replace(folder.conventions.tokens, absent=own.absent, reads_start=own.reads_start).attach_to(model)
-        if settings.running.fp16:
-            model.half()
-        model.to(devices.choose(settings.running.cpu)).prepare_for_inference_(config)
+        on_its_device(model, settings.running).prepare_for_inference_(config)
     return models
+
+
+def on_its_device(model: Any, settings: DeviceSettings) -> Any:
+    if settings.is_half:
+        model.to(torch.bfloat16 if settings.bf16 else torch.float16)
+    return model.to(devices.choose(settings.cpu))
 
 
 class Engine:
     def __init__(self, model: ModelFolder, settings: DecodeSettings) -> None:
         self._conventions, searching = model.conventions, settings.searching
-        self._device = devices.choose(settings.running.cpu)
         if model.task not in (*KNOWN_TASKS, "denoising"):
             logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
         self._models = load_models(model, settings)
@@ -68,7 +72,7 @@ class Engine:
         untraced = replace(searching, generator=replace(searching.generator, trace=None))
         self.generator = build_generator(self._models, self._conventions.target.dictionary, untraced, lm_model=self._lm)
 
-    def batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
+    def _batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
         """The longest come first, so that a lack of memory shows early."""
         running = self._settings.running
         ordered, start = sorted(sources, key=lambda source: -len(source.tokens)), 0
@@ -79,8 +83,12 @@ class Engine:
             yield ordered[start : start + size]
             start += size
 
-    def search(self, batch: list[SourceLine]) -> list[list[dict[str, Any]]]:
-        """Each source's hypotheses, in fairseq's format."""
+    def search(self, sources: list[SourceLine]) -> Iterator[tuple[list[SourceLine], list[list[dict[str, Any]]]]]:
+        """Each batch, with its sources' hypotheses in fairseq's format."""
+        batches = list(self._batches(sources))
+        return zip(batches, self.generator.stream(map(self._call, batches)), strict=True)
+
+    def _call(self, batch: list[SourceLine]) -> Call:
         conventions = self._conventions
         rows = [torch.tensor(source.tokens) for source in batch]
         tokens = collate_tokens(rows, conventions.source.dictionary.pad(), left_pad=True)  # as fairseq-generate does
@@ -89,13 +97,13 @@ class Engine:
             "id": torch.tensor([source.id for source in batch]),
             "ids_are_lines": True,
             "continues": conventions.continues,
-            "net_input": {"src_tokens": tokens.to(self._device), "src_lengths": lengths.to(self._device)},
+            "net_input": {"src_tokens": tokens, "src_lengths": lengths},
         }
-        prompts = tokens if conventions.continues else None
-        return self.generator.generate(self._models, sample, prefix_tokens=prompts)
+        return Call(sample, tokens if conventions.continues else None)
 
-    def decode(self, batch: list[SourceLine]) -> list[Record]:
-        return [self.record(*found) for found in zip(batch, self.search(batch), strict=True)]
+    def decode(self, sources: list[SourceLine]) -> Iterator[tuple[list[SourceLine], list[Record]]]:
+        for batch, found in self.search(sources):
+            yield batch, [self.record(*each) for each in zip(batch, found, strict=True)]
 
     def record(self, source: SourceLine, hypotheses: list[dict[str, Any]]) -> Record:
         nbest = [self._entry(source, hypothesis) for hypothesis in hypotheses]

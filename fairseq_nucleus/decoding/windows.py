@@ -39,8 +39,8 @@ def decode_windows(
     ) as bar:
         while window := list(islice(sources, size)):
             records = journal.recall(window)
-            for batch in engine.batches([source for source in window if not (source.is_blank or source.id in records)]):
-                found = engine.decode(batch)
+            missing = [source for source in window if not (source.is_blank or source.id in records)]
+            for batch, found in engine.decode(missing):
                 journal.add(batch, found)
                 records.update(zip((source.id for source in batch), found, strict=True))
                 done += len(batch)

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ..conventions import SpecialTokens
 from ..decoders.general import GeneralDecoder, encode, reorder_encoded
+from ..decoders.interface import on_device
 from ..errors import SettingsError
-from .batch import Batch
+from .batch import PAD, Batch
 
 
 def add_alignments(
@@ -20,32 +21,32 @@ def add_alignments(
     batch: Batch,
     results: list[list[dict[str, Any]]],
     kind: str,
-    pad: int,
     eos: int,
     special: SpecialTokens,
 ) -> None:
     """Fill in each hypothesis's "attention" [source, target] and "alignment", as fairseq's generator does."""
-    sources = batch.source.get("src_tokens")
+    sources, device = batch.source.get("src_tokens"), next(models[0].parameters()).device
     if sources is None or sources.is_floating_point():
         raise SettingsError("--print-alignment and --replace-unk need a text source")
     extract = utils.extract_hard_alignment if kind == "hard" else utils.extract_soft_alignment
     for sentence, hypotheses in enumerate(results):
         # One sentence at a time, without padding: an LSTM moves it to the other side, and misplaces its weights.
-        source = sources[sentence][sources[sentence] != pad]
+        source = sources[sentence][sources[sentence] != PAD]
         alone = {**batch.part(sentence, sentence + 1).source, "src_tokens": source[None]}
+        alone = on_device(alone, device)
         lead = source.new_tensor([batch.context[0, 0], *batch.forced[sentence, : batch.tags]])
-        previous = collate_tokens([torch.cat([lead, h["tokens"][:-1]]) for h in hypotheses], pad)
+        previous = collate_tokens([torch.cat([lead, h["tokens"][:-1]]) for h in hypotheses], PAD).to(device)
         # The alignment counts the tokens that the user gave and sees, which tags are not.
         stop = len(source) - len(special.after_source) + special.drops_source_end
         untagged = slice(len(special.before_source), stop)
         own = source[untagged].cpu().clone()
         own[-1] = eos if special.drops_source_end else own[-1]
-        copies = torch.zeros(len(hypotheses), dtype=torch.long, device=source.device)
+        copies = torch.zeros(len(hypotheses), dtype=torch.long, device=device)
         each = [_attention(m, previous, reorder_encoded(m, encode(m, alone), copies)) for m in models]
         for hypothesis, weights in zip(hypotheses, torch.stack(each).mean(0), strict=True):
             tokens = hypothesis["tokens"].cpu()
-            hypothesis["attention"] = weights[batch.tags :][: len(tokens), untagged].T
-            hypothesis["alignment"] = extract(hypothesis["attention"].T.cpu(), own, tokens, pad, eos)
+            hypothesis["attention"] = weights[batch.tags :][: len(tokens), untagged].T.to(batch.home)
+            hypothesis["alignment"] = extract(hypothesis["attention"].T.cpu(), own, tokens, PAD, eos)
 
 
 def _attention(model: Any, previous: Tensor, encoded: Any) -> Tensor:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ import torch
 from torch import Tensor
 
 from ..decoders import Source
+
+PAD = 1  # in every fairseq dictionary
+_PLAIN_KEYS = {"src_tokens", "src_lengths", "prev_output_tokens", "is_prompt"}
 
 
 @dataclass
@@ -25,9 +29,9 @@ class Batch:
     limits: np.ndarray  # [B] the step at which only EOS is allowed
     min_lengths: np.ndarray  # [B] the step from which it is allowed
     forced: np.ndarray  # [B, F] tokens; pad leaves a step free
-    forced_lengths: np.ndarray  # [B]
     context: np.ndarray  # [B, 1 + P] the start symbol, then any prompt that is read in one pass, padded on its left
-    tags: int = 0  # how many of the forced tokens are language tags
+    home: torch.device  # where the caller's tensors are, and its results go
+    tag: int | None = None  # the first of the forced tokens, if that is a language's
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -37,21 +41,81 @@ class Batch:
         """How many of a prefix's tokens after the start symbol took no step."""
         return self.context.shape[1] - 1
 
+    @property
+    def tags(self) -> int:
+        return int(self.tag is not None)
+
+    @cached_property
+    def forced_lengths(self) -> np.ndarray:
+        return (self.forced != PAD).sum(1)
+
+    @cached_property
+    def prompt_lengths(self) -> np.ndarray:
+        return (self.context[:, 1:] != PAD).sum(1)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its source is padded tokens alone."""
+        tokens = main_input(self.source)
+        return self.source.keys() <= _PLAIN_KEYS and tokens.dim() == 2 and not tokens.is_floating_point()
+
     def name(self, sentence: int) -> str:
         return self.namer(self.ids[sentence])
 
     def part(self, start: int, stop: int) -> Batch:
-        if stop - start == len(self):
+        return self.pick(np.arange(start, stop))
+
+    def pick(self, places: np.ndarray) -> Batch:
+        if np.array_equal(places, np.arange(len(self))):
             return self
-        span = slice(start, stop)
         source = {
-            name: value[span] if torch.is_tensor(value) and value.shape[:1] == (len(self),) else value
+            name: value[torch.from_numpy(places)]
+            if torch.is_tensor(value) and value.shape[:1] == (len(self),)
+            else value
             for name, value in self.source.items()
         }
-        columns: dict[str, Any] = {
-            name: value[span] for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-        return replace(self, source=source, **columns)
+        if self.source and self.is_plain and not self.given:  # an LSTM cannot read a column of padding alone
+            tokens = source["src_tokens"]
+            source["src_tokens"] = tokens[:, (tokens != PAD).any(0)]
+        return replace(self, source=source, **{name: column[places] for name, column in self._columns().items()})
+
+    def without_source(self) -> Batch:
+        return replace(self, source={})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Batch]) -> Batch:
+        """Their sources are plain, or left out."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        each = [part._columns() for part in parts]
+        columns: dict[str, Any] = {name: stacked([own[name] for own in each], name == "context") for name in each[0]}
+        source = {}
+        if first.source:
+            rows = [part.source["src_tokens"].cpu().numpy() for part in parts]
+            source = {
+                "src_tokens": torch.from_numpy(stacked(rows, True, 0)),
+                "is_prompt": first.source.get("is_prompt"),
+            }
+        return replace(first, source=source, **columns)
+
+    def _columns(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def stacked(arrays: Sequence[np.ndarray], on_the_right: bool, kept: int = 1, fill: int = PAD) -> np.ndarray:
+    """One under another. Narrower rows are padded after their end, or else after their first `kept` columns."""
+    if arrays[0].ndim == 1:
+        return np.concatenate(arrays)
+    width, parts = max(array.shape[1] for array in arrays), []
+    for array in arrays:
+        at, padding = (
+            kept if on_the_right else array.shape[1],
+            np.full((len(array), width - array.shape[1]), fill, array.dtype),
+        )
+        parts.append(np.concatenate([array[:, :at], padding, array[:, at:]], axis=1))
+    return np.concatenate(parts)
 
 
 def namer_for(sample: dict[str, Any]) -> Callable[[int], str]:

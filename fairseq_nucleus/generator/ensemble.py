@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +30,14 @@ class Ensemble:
     def mixes_prompt_lengths(self) -> bool:
         return all(decoder.mixes_prompt_lengths for decoder in self.decoders)
 
+    @property
+    def mixes_steps(self) -> bool:
+        return all(decoder.mixes_steps for decoder in self.decoders)
+
+    @property
+    def mixes_batches(self) -> bool:
+        return all(decoder.mixes_batches for decoder in self.decoders)
+
     def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
         each = [decoder.footprint(source_tokens, target_tokens) for decoder in self.decoders]
         return Footprint(sum(part.sentence_bytes for part in each), sum(part.row_bytes for part in each))
@@ -39,7 +49,7 @@ class Ensemble:
 
 @dataclass
 class _EnsembleState:
-    states: list[DecoderState]
+    states: list[Any]
     lm_weight: float
 
     def advance(self, tokens: Tensor, rows: Rows) -> Predictor:
@@ -58,3 +68,7 @@ class _EnsembleState:
 
     def select(self, parents: Tensor, rows: Rows, keep_original: bool) -> _EnsembleState:
         return _EnsembleState([state.select(parents, rows, keep_original) for state in self.states], self.lm_weight)
+
+    def join(self, places: np.ndarray, other: _EnsembleState) -> _EnsembleState:
+        pairs = zip(self.states, other.states, strict=True)
+        return _EnsembleState([ours.join(places, theirs) for ours, theirs in pairs], self.lm_weight)

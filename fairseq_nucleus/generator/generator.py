@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,28 +16,25 @@ from torch import Tensor
 from .. import devices
 from ..conventions import SpecialTokens
 from ..decoders import decoder_for
-from ..errors import DecodingError, InputError, SettingsError
+from ..errors import DecodingError, SettingsError
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
-from ..settings.option import need
-from . import passes
 from .alignment import add_alignments
 from .allowed import AllowedTokens
-from .batch import Batch, ContentSeeds, main_input, namer_for, source_lengths
+from .batch import Batch
+from .budget import Budget
 from .ensemble import Ensemble
-from .framing import forced_tokens, with_tags
-from .ledger import Hypothesis, Policy
 from .loop import Loop
-from .prompts import as_prompts, has_start_symbol
+from .passes import Hypothesis, Outcome, Policy, Request
+from .reading import BatchReader, Call
 from .signature import signature
+from .stream import Stream
 from .totals import Totals
 from .trace import trace_record, write_trace
 
 logger = logging.getLogger("fairseq_nucleus")
 
-_SHARE_OF_FREE_MEMORY = 0.5
-_HOST_MAX_ROWS = 1024  # a CPU gains nothing from more
-_LOGIT_COPIES = 4
+Results = list[list[dict[str, Any]]]
 
 
 class NucleusGenerator:
@@ -79,16 +76,13 @@ class NucleusGenerator:
         self.symbols_to_strip_from_output = {self.eos, *self._tokens.hidden, *(symbols_to_strip_from_output or ())}
         self.lm_weight = self.settings.lm_weight
         self._all_models = [*self.models, lm_model] if self.lm_weight else self.models
-        self._reads_start = has_start_symbol(self._all_models)
         self.cap = self.settings.beam_size
         if type(self.search) is BeamSearch:
             self.cap = min(self.cap, self.vocab_size - 1)  # as fairseq's beam search does
         self.totals = Totals()
-        self._policy = Policy.of(self.search, self.settings)
-        self._content_seeds = ContentSeeds(tgt_dict.pad())
-        self._max_sentences = sys.maxsize  # both shrink when memory runs out
-        self._max_rows = self.settings.max_rows or sys.maxsize
-        self._widest_alone = 0
+        self._policy = Policy.of(self.search, self.settings, self.cap)
+        self._read = BatchReader(self._all_models, tgt_dict, self.settings, self.eos, self.search.draws)
+        self._budget = Budget(self.search, self.cap, self.settings.max_rows, self.vocab_size)
 
         self.search.check_settings(self.settings)
         if self.search.penalty is not None:
@@ -107,7 +101,6 @@ class NucleusGenerator:
         precision = "int8" if self.settings.int8 else str(self._weight.dtype).removeprefix("torch.")
         return signature(self.search, self.settings, self.cap, precision)
 
-    @torch.no_grad()
     def generate(
         self,
         models: Any,
@@ -115,7 +108,7 @@ class NucleusGenerator:
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
         bos_token: int | None = None,
-    ) -> list[list[dict[str, Any]]]:
+    ) -> Results:
         """Each sentence's `nbest` hypotheses, best first, in fairseq's format. The first also has a "trace".
 
         As in fairseq, `models` is ignored in favour of those given at the start.
@@ -125,26 +118,34 @@ class NucleusGenerator:
         """
         if constraints is not None:
             raise SettingsError("--constraints does not work with --search")
-        batch = self._read(sample, prefix_tokens, bos_token)
-        outcomes = self._decode_within_memory(batch)
-        results = [self._present(batch, sentence, outcome) for sentence, outcome in enumerate(outcomes)]
-        self.totals.below_min_len += int((batch.limits - batch.tags < self.settings.min_len).sum())
-        if self.settings.print_alignment:
-            kind, pad = self.settings.print_alignment, self.tgt_dict.pad()
-            add_alignments(self.models, batch, results, kind, pad, self.eos, self._tokens)
-        if self.settings.trace is not None:
-            write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
+        (results,) = self.stream([Call(sample, prefix_tokens, bos_token)])
         return results
+
+    @torch.no_grad()
+    def stream(self, calls: Iterable[Call]) -> Iterator[Results]:
+        """What `generate` gives for each, in order. It reads ahead, so that sentences enter as others leave."""
+        decoder, device = self._decoder(), self._weight.device
+        allowed = AllowedTokens(self.settings, self.vocab_size, self.tgt_dict.unk(), self.ends)
+        loop = Loop(self.search, allowed, bool(self.lm_weight), decoder.mixes_steps)
+        has_own_loop = type(self).decode is not NucleusGenerator.decode
+        own_loop = partial(self.decode, decoder=decoder, loop=loop, device=device) if has_own_loop else None
+        stream = Stream(decoder, loop, self._policy, self._budget, device, own_loop)
+        yield from map(self._results, stream.run(map(self._read, calls)))
+
+    def decode(self, batch: Batch, decoder: Ensemble, loop: Loop, device: torch.device) -> list[Outcome]:
+        """Sentences that fit in memory, from start to end. A subclass with a loop of its own overrides this."""
+        (request,) = Stream(decoder, loop, self._policy, self._budget, device).run([batch])
+        return request.outcomes
 
     def log_totals(self) -> None:
         """Log the counts for the sentences decoded since the last call."""
         self.totals.log(self.settings)
-        if self._widest_alone and self.settings.max_rows is not None:
+        if self._budget.widest_alone and self.settings.max_rows is not None:
             logger.warning(
-                f"one sentence needed {self._widest_alone} rows at once, above --search-max-rows "
+                f"one sentence needed {self._budget.widest_alone} rows at once, above --search-max-rows "
                 f"{self.settings.max_rows}: a sentence is never split, so only a lower --beam bounds it"
             )
-        self.totals, self._widest_alone = Totals(), 0
+        self.totals, self._budget.widest_alone = Totals(), 0
 
     @property
     def _weight(self) -> Tensor:
@@ -161,100 +162,24 @@ class NucleusGenerator:
         self.settings.check_precision(self._weight.device.type == "cpu", self._weight.dtype == torch.float32)
         return Ensemble([decoder_for(model, self.settings.int8) for model in self._all_models], self.lm_weight)
 
-    def _read(self, sample: dict[str, Any], prefix_tokens: Tensor | None, bos_token: int | None) -> Batch:
-        source, pad = sample["net_input"], self.tgt_dict.pad()
-        lengths = source_lengths(source, pad)
-        count = len(lengths)
-        settings, tags = self.settings, int(self._tokens.tag is not None)
-        source = with_tags(source, self._tokens, pad)
-        prefix_tokens = forced_tokens(prefix_tokens, source, self._tokens, settings.force_bos, self.tgt_dict)
-        forced = np.zeros((count, 0), int) if prefix_tokens is None else prefix_tokens.long().cpu().numpy()
-        start = next(int(token) for token in (bos_token, self._tokens.start, self.eos) if token is not None)
-        context, taken = np.full((count, 1), start), np.ones(count, int)
-        if sample.get("continues") or not self._reads_start:
-            if self.settings.force_bos:
-                raise SettingsError("--force-bos does not work when continuing a prompt")
-            prompted = as_prompts(forced, pad, start, self._reads_start, main_input(source).device)
-            (source, context, lengths, taken), forced = prompted, forced[:, :0]
-        else:
-            need("prompts to continue", settings.explicit("max_total_len", "min_total_len"))
-        positions = [m.max_decoder_positions() for m in self._all_models if hasattr(m, "max_decoder_positions")]
-        room = min(positions, default=2**31) - taken
-        has_ids = torch.is_tensor(sample.get("id"))
-        ids, namer = sample["id"].cpu().numpy() if has_ids else np.arange(count), namer_for(sample)
-        if room.min() < 0:
-            raise InputError(f"{namer(ids[room.argmin()])} is longer than the model's {min(positions):,} positions")
-        if settings.max_total_len is not None:
-            room = np.clip(settings.max_total_len - taken, 0, room)
-        limits = np.minimum(np.maximum(settings.max_len_a * lengths + settings.max_len_b, 0) + tags, room).astype(int)
-        min_lengths = np.maximum(settings.min_len + tags, (settings.min_total_len or 0) - taken)
-        seeds = None
-        if self.search.draws:
-            seeds = ids if has_ids else self._content_seeds(source)
-        return Batch(
-            source=source,
-            ids=ids,
-            namer=namer,
-            seeds=seeds,
-            source_lengths=lengths,
-            limits=limits,
-            min_lengths=min_lengths,
-            forced=forced,
-            forced_lengths=(forced != pad).sum(1),
-            context=context,
-            tags=tags,
-        )
+    def _results(self, request: Request) -> Results:
+        batch = request.batch
+        results = [self._present(batch, sentence, outcome) for sentence, outcome in enumerate(request.outcomes)]
+        self.totals.below_min_len += int((batch.limits - batch.tags < self.settings.min_len).sum())
+        if kind := self.settings.print_alignment:
+            add_alignments(self.models, batch, results, kind, self.eos, self._tokens)
+        if self.settings.trace is not None:
+            write_trace(self.settings.trace, (result[0]["trace"] for result in results), append=True)
+        return results
 
-    def decode(self, batch: Batch, decoder: Ensemble, loop: Loop, device: torch.device) -> list[passes.Outcome]:
-        """A part of a batch that fits in memory."""
-        return passes.decode(batch, decoder, loop, self._policy, self.cap, self.settings.nbest, device)
-
-    def _budget(self, decoder: Ensemble, batch: Batch, device: torch.device) -> tuple[int, int]:
-        """The most sentences to encode at once, and the most rows."""
-        sentence_bytes, row_bytes = decoder.footprint(int(batch.source_lengths.mean()), int(batch.limits.max()))
-        room = devices.free_bytes(device) * _SHARE_OF_FREE_MEMORY
-        sentences = min(len(batch), self._max_sentences, max(1, int(room / 2 / (sentence_bytes + 1))))
-        rows = self._max_rows
-        if self.settings.max_rows is None:
-            affordable = (room - sentences * sentence_bytes) / (row_bytes + _LOGIT_COPIES * 4 * self.vocab_size)
-            rows = min(rows, max(1, int(affordable)), _HOST_MAX_ROWS if devices.is_host(device) else rows)
-        return min(sentences, rows), rows
-
-    def _decode_within_memory(self, batch: Batch) -> list[passes.Outcome]:
-        decoder, device = self._decoder(), main_input(batch.source).device
-        allowed = AllowedTokens(self.settings, self.tgt_dict.pad(), self.tgt_dict.unk(), self.ends)
-        outcomes: list[passes.Outcome] = []
-        while len(outcomes) < len(batch):
-            sentences, budget = self._budget(decoder, batch, device)
-            if batch.given and not decoder.mixes_prompt_lengths:
-                lengths = batch.source_lengths[len(outcomes) :]
-                sentences = min(sentences, int((lengths == lengths[0]).cumprod().sum()))
-            part = batch.part(len(outcomes), min(len(batch), len(outcomes) + sentences))
-            loop = Loop(self.search, allowed, self.vocab_size, bool(self.lm_weight), budget)
-            try:
-                outcomes += self.decode(part, decoder, loop, device)
-            except (RuntimeError, MemoryError) as error:
-                if not devices.is_out_of_memory(error):
-                    raise
-                if len(part) == 1:
-                    raise DecodingError(
-                        f"{part.name(0)} alone does not fit in memory at --beam {self.cap}: "
-                        "lower --beam or the length limit"
-                    ) from None
-                self._max_sentences, self._max_rows = len(part) // 2, max(self.cap, budget // 2)
-                self._max_rows = min(self._max_rows, budget)
-                logger.warning(f"out of memory with {len(part)} sentences at once; retrying with {len(part) // 2}")
-            self._widest_alone = max(self._widest_alone, loop.widest_alone)
-        return outcomes
-
-    def _present(self, batch: Batch, sentence: int, outcome: passes.Outcome) -> list[dict[str, Any]]:
+    def _present(self, batch: Batch, sentence: int, outcome: Outcome) -> list[dict[str, Any]]:
         if not outcome.hypotheses:
             raise DecodingError(
                 f"no hypothesis for {batch.name(sentence)} has any probability: the model rules out a token that "
                 "--force-bos or --prefix-size forces, or all that --min-len and --no-repeat-ngram-size allow"
             )
         self.totals.add(outcome, self.settings.nbest, int(batch.limits[sentence]))
-        device = main_input(batch.source).device
+        device = batch.home
         results = [_as_fairseq(hypothesis, batch.tags, device) for hypothesis in outcome.hypotheses]
         best = outcome.hypotheses[0]
         model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())

@@ -1,120 +1,119 @@
-"""One pass over a batch: advance the live prefixes until none is left, within the row budget."""
+"""One step of a pool: the decoder reads each prefix's last token, the search chooses, and the ledger settles."""
 
 from __future__ import annotations
 
-import logging
-import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .. import devices
-from ..decoders import DecoderState, Prediction
-from ..errors import DecodingError
+from ..decoders import Prediction
 from ..rows import Rows
 from ..search import BeamSearch, Frontier
-from .allowed import AllowedTokens
+from ..search.beam import is_ours
+from .allowed import AllowedTokens, Bans
 from .batch import Batch
 from .ledger import Ledger
-from .pool import Extensions, Pool, Prefixes
+from .pool import Extensions, Pool
+from .selection import Selection
 
-logger = logging.getLogger("fairseq_nucleus")
 
-PROGRESS_SECONDS = 30.0
+class Part(NamedTuple):
+    """Sentences that the search sees together, and what the host knows of their rows."""
+
+    rows: Rows
+    span: slice  # among their block's rows
+    steps: np.ndarray  # [S]
+    bans: Bans
+    scores: np.ndarray  # [R]
+    ungenerated: np.ndarray  # [R] the columns of their tokens that they did not generate, given that all took steps
 
 
 @dataclass
 class Loop:
     search: BeamSearch
     allowed: AllowedTokens
-    vocab_size: int
     fused_lm: bool
-    max_rows: int
-    widest_alone: int = 0  # the most rows that one sentence has needed above the budget
-    _last_logged: float = field(default_factory=time.monotonic)
+    mixes_steps: bool  # the decoder does
+    max_rows: int = 1
+
+    def __post_init__(self) -> None:
+        self._select = Selection(self.search)
+        self._reads_tokens = bool(
+            self.search.penalty or self.allowed.settings.no_repeat_ngram_size or not is_ours(type(self.search))
+        )
 
     @property
     def wants_logits(self) -> bool:
         return self.search.penalty is not None and self.search.penalty.space == "logits"
 
-    def run(self, batch: Batch, root: DecoderState, rows: Rows, ledger: Ledger) -> None:
-        """Decode the sentences of `rows`. `root` has one row for each sentence of the batch, and is kept."""
-        total = len(rows.sentences)
-        waiting = [
-            Pool(rows, Prefixes.starting_with(batch.context[rows.sentences]), root, rows.sentences, shares_state=True)
-        ]
-        while waiting:
-            pool = waiting.pop()
-            if pool.rows.count > self.max_rows:
-                if len(pool.rows.sentences) > 1:
-                    waiting += reversed(pool.halves())  # one half is held back until the other has finished
-                    continue
-                self.widest_alone = max(self.widest_alone, pool.rows.count)
-            pool = self._step(batch, pool, ledger)
-            if pool.rows.count:
-                waiting.append(pool)
-            if time.monotonic() - self._last_logged >= PROGRESS_SECONDS:
-                self._last_logged = time.monotonic()
-                done = total - sum(len(pool.rows.sentences) for pool in waiting)
-                logger.info(f"batch at cap {ledger.cap}: {done} of {total} sentences done, {pool.rows.count} rows live")
+    def step(self, pool: Pool, ledger: Ledger) -> Pool:
+        rows, prefixes, on_host = pool.rows, pool.prefixes, devices.is_host(pool.rows.device)
+        # All is planned before the decoder runs, so that one upload carries it.
+        blocks = rows.blocks(devices.rows_at_once(rows.device, self.allowed.vocab_size))
+        plans = [self._plan(block, span, pool, ledger) for block, span in blocks]
+        if self._reads_tokens:
+            pool.stage_tokens()
+        state = pool.selected_state()
+        predict = state.advance(torch.from_numpy(prefixes.last[:, None] if self.mixes_steps else prefixes.tokens), rows)
+        tokens = pool.tokens_on_device() if self._reads_tokens else torch.from_numpy(prefixes.tokens)
 
-    def _step(self, batch: Batch, pool: Pool, ledger: Ledger) -> Pool:
-        rows, prefixes = pool.rows, pool.prefixes
-        state = pool.state.select(rows.tensor(pool.parents), rows, keep_original=pool.shares_state)
-        tokens, scores = rows.tensor(prefixes.tokens), rows.tensor(prefixes.scores)
-        predict = state.advance(tokens, rows)
         widths, survivors = [], []
-        for block, span in rows.blocks(devices.rows_at_once(rows.device, self.vocab_size)):
-            prediction = predict(span, self.allowed.settings.temperature, self.wants_logits)
-            found = self._candidates(batch, block, prediction, tokens[span], scores[span], ledger.cap)
-            found = found._replace(parents=found.parents + span.start)
-            live = ledger.settle(block, prefixes, found)
-            widths.append(live.sum(1))
-            survivors.append(found.pick(live))
+        for (_, span), parts in zip(blocks, plans, strict=True):
+            lprobs, offset = predict(span, self.allowed.settings.temperature, self.wants_logits)
+            for part in parts:
+                prediction = Prediction(lprobs[part.span], None if offset is None else offset[part.span])
+                frontier = self.frontier(ledger.batch, part, prediction, tokens[span][part.span])
+                found = self._select(ledger.batch, frontier, int(ledger.caps[part.rows.sentences].max()))
+                found = found._replace(parents=found.parents + span.start + part.span.start)
+                live = ledger.settle(part.rows, prefixes, found)
+                widths.append(live.sum(1))
+                survivors.append(found.pick(live))
         width, kept = np.concatenate(widths), Extensions(*map(np.concatenate, zip(*survivors, strict=True)))
         rows = Rows(rows.sentences[width > 0], width[width > 0], rows.device)
-        return Pool(rows, prefixes.extend(kept, rows.ranks + 1), state, kept.parents)
+        history = tokens if self._reads_tokens and not on_host else None
+        return Pool(rows, prefixes.extend(kept, rows.ranks + 1), state, kept.parents, history=history)
 
-    def frontier(self, batch: Batch, rows: Rows, prediction: Prediction, tokens: Tensor, scores: Tensor) -> Frontier:
+    def _plan(self, block: Rows, span: slice, pool: Pool, ledger: Ledger) -> list[Part]:
+        steps, width = ledger.steps[block.sentences], pool.prefixes.tokens.shape[1] - 1
+        is_one = self.search.mixes_steps or (steps == steps[0]).all()
+        return [
+            self.part(ledger.batch, rows, own, ledger.steps[rows.sentences], pool.prefixes.scores[span][own], width)
+            for rows, own in ([(block, slice(0, block.count))] if is_one else block.runs(steps))
+        ]
+
+    def part(self, batch: Batch, rows: Rows, span: slice, steps: np.ndarray, scores: np.ndarray, width: int) -> Part:
+        """`width` is that of the tokens after the start symbol."""
+        row_steps = np.repeat(steps, rows.widths)
+        ungenerated = batch.forced_lengths[rows.owners] + (width - row_steps if self.search.mixes_steps else 0)
+        part = Part(rows, span, steps, self.allowed.bans(rows, batch, row_steps), scores, ungenerated)
+        rows.stage(*part.bans, scores, ungenerated)
+        return part
+
+    def frontier(self, batch: Batch, part: Part, prediction: Prediction, tokens: Tensor) -> Frontier:
         """What the search sees: `prediction`, with only the allowed tokens left."""
-        log_mass = self.allowed.apply(prediction.lprobs, tokens, rows, batch)
+        rows, given, lprobs = part.rows, 0, prediction.lprobs.contiguous()
+        if not self.search.mixes_steps:  # as if these sentences had begun together
+            given = int(batch.prompt_lengths[rows.sentences].max())
+            if (padding := tokens.shape[1] - 1 - given - int(part.steps[0])) > 0:
+                tokens = torch.cat([tokens[:, :1], tokens[:, 1 + padding :]], 1)
+        log_mass = self.allowed.apply(lprobs, tokens, rows, part.bans)
         return Frontier(
-            rows,
-            prediction.lprobs,
-            scores,
-            tokens,
-            self.allowed.eos,
-            prompt_lengths=rows.tensor(batch.forced_lengths[rows.owners]),
-            given=batch.given,
-            other_ends=self.allowed.ends[1:],
-            tags=batch.tags,
+            rows=rows,
+            lprobs=lprobs,
+            scores=rows.tensor(part.scores),
+            tokens=tokens,
+            eos=self.allowed.ends[0],
+            prompt_lengths=rows.tensor(part.ungenerated),
             seeds=None if batch.seeds is None else batch.seeds[rows.sentences],
             logit_offset=prediction.logit_offset,
             known_log_mass=None if self.fused_lm else log_mass,
             patient=devices.is_host(rows.device),
-        )
-
-    def _candidates(
-        self, batch: Batch, rows: Rows, prediction: Prediction, tokens: Tensor, scores: Tensor, cap: int
-    ) -> Extensions:
-        lprobs = prediction.lprobs
-        broken = lprobs[:, 0].isnan()
-        frontier = self.frontier(batch, rows, prediction, tokens, scores)
-        while True:
-            found = self.search.select(frontier, cap)
-            doubts = torch.stack([broken.any(), *frontier.doubts])
-            *columns, is_broken, doubted = devices.to_host(*found, lprobs[found.parents, found.tokens], broken, doubts)
-            if not doubted.any():
-                return Extensions(*columns)
-            refuse_nan(batch, frontier, is_broken)
-            frontier = replace(frontier, patient=True, doubts=[])
-
-
-def refuse_nan(batch: Batch, frontier: Frontier, is_broken: np.ndarray) -> None:
-    if is_broken.any():
-        raise DecodingError(
-            f"the model gave NaN for {batch.name(frontier.rows.owners[is_broken.argmax()])} at step {frontier.step}. "
-            "If you use --fp16, try without it; otherwise check the checkpoint's weights"
+            given=given,
+            other_ends=self.allowed.ends[1:],
+            tag=batch.tag,
+            steps=part.steps,
         )

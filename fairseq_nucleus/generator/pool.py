@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from ..decoders import DecoderState
 from ..rows import Rows
+from .batch import stacked
 
 
 class Extensions(NamedTuple):
@@ -25,9 +27,10 @@ class Extensions(NamedTuple):
 
 
 class Prefixes(NamedTuple):
-    """N sequences of one length T."""
+    """N sequences that end in one column. The shorter ones are padded between the start symbol and the rest."""
 
     tokens: np.ndarray  # [N, 1 + P + T], from the batch's context
+    last: np.ndarray  # [N] the token that the decoder reads next
     token_scores: np.ndarray  # [N, T]
     scores: np.ndarray  # [N]
     model_scores: np.ndarray  # [N] before rescaling and penalties
@@ -36,20 +39,28 @@ class Prefixes(NamedTuple):
     @classmethod
     def starting_with(cls, context: np.ndarray) -> Prefixes:
         count = len(context)
-        token_scores = np.zeros((count, 0), np.float32)
-        return cls(context, token_scores, np.zeros(count, np.float32), np.zeros(count), np.ones(count, int))
+        token_scores, scores = np.zeros((count, 0), np.float32), np.zeros(count, np.float32)
+        return cls(context, context[:, -1].copy(), token_scores, scores, np.zeros(count), np.ones(count, int))
 
     def pick(self, chosen: slice | np.ndarray) -> Prefixes:
         return Prefixes(*(column[chosen] for column in self))
 
     def extend(self, by: Extensions, ranks: np.ndarray | int) -> Prefixes:
         return Prefixes(
-            np.column_stack([self.tokens[by.parents], by.tokens]),
-            np.column_stack([self.token_scores[by.parents], by.token_scores]),
-            by.scores,
-            self.model_scores[by.parents] + by.model_lprobs,
-            np.maximum(self.max_ranks[by.parents], ranks),
+            tokens=np.column_stack([self.tokens[by.parents], by.tokens]),
+            last=by.tokens,
+            token_scores=np.column_stack([self.token_scores[by.parents], by.token_scores]),
+            scores=by.scores,
+            model_scores=self.model_scores[by.parents] + by.model_lprobs,
+            max_ranks=np.maximum(self.max_ranks[by.parents], ranks),
         )
+
+    def join(self, width: int, other: Prefixes) -> Prefixes:
+        """Ours, of which none has more than `width` tokens after the start symbol, then the others."""
+        tokens = np.column_stack([self.tokens[:, 0], self.tokens[:, -width:]])
+        ours = self._replace(tokens=tokens, token_scores=self.token_scores[:, -width:])
+        kept = [int(name == "tokens") for name in self._fields]
+        return Prefixes(*(stacked([a, b], True, at) for a, b, at in zip(ours, other, kept, strict=True)))
 
 
 @dataclass
@@ -58,11 +69,24 @@ class Pool:
 
     rows: Rows
     prefixes: Prefixes
-    state: DecoderState  # of the previous step's rows
+    state: Any  # the decoder's, of the previous step's rows
     parents: np.ndarray  # [R] among those
     shares_state: bool = False
+    history: Tensor | None = None  # an accelerator's copy of their tokens, if the rules read them
 
     def halves(self) -> list[Pool]:
         count = len(self.rows.sentences)
         parts = (self.rows.part(0, count // 2), self.rows.part(count // 2, count))
         return [Pool(rows, self.prefixes.pick(span), self.state, self.parents[span], True) for rows, span in parts]
+
+    def selected_state(self) -> Any:
+        return self.state.select(torch.from_numpy(self.parents), self.rows, keep_original=self.shares_state)
+
+    def stage_tokens(self) -> None:
+        self.rows.stage(*([self.prefixes.tokens] if self.history is None else [self.parents, self.prefixes.last]))
+
+    def tokens_on_device(self) -> Tensor:
+        rows = self.rows
+        if self.history is None:
+            return rows.tensor(self.prefixes.tokens)
+        return torch.cat([self.history[rows.tensor(self.parents)], rows.tensor(self.prefixes.last)[:, None]], 1)

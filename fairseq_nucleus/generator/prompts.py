@@ -26,7 +26,7 @@ def has_start_symbol(models: list[Any]) -> bool:
     return answers.pop()
 
 
-def as_prompts(prefixes: np.ndarray, pad: int, start: int, reads_start: bool, device: torch.device) -> Prompted:
+def as_prompts(prefixes: np.ndarray, pad: int, start: int, reads_start: bool) -> Prompted:
     """`prefixes` [B, P] may be padded on either side. The start symbol stands for an empty prompt."""
     is_real = prefixes != pad
     lengths = is_real.sum(1)
@@ -36,5 +36,5 @@ def as_prompts(prefixes: np.ndarray, pad: int, start: int, reads_start: bool, de
     read, context = tokens.copy(), tokens
     read[with_start, -1 - lengths[with_start]] = start
     context[:, 0] = context[lengths == 0, -1] = start
-    source = {"src_tokens": torch.from_numpy(read).to(device), "is_prompt": True}
+    source = {"src_tokens": torch.from_numpy(read), "is_prompt": True}
     return Prompted(source, context, lengths, lengths + with_start)

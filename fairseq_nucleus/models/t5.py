@@ -58,11 +58,17 @@ class T5Encoder(FairseqEncoder):
         self.layers: Any = nn.ModuleList(Layer(cfg, in_decoder=False) for _ in range(cfg.encoder_layers))
         self.norm = RMSNorm(cfg)
 
+    def embed(self, tokens: Tensor) -> Tensor:
+        """The layers add up in float32, whatever their own precision."""
+        return self.embed_tokens(tokens).float()
+
     def forward(self, src_tokens: Tensor, src_lengths: Any = None, **_: Any) -> dict[str, list[Tensor]]:
-        x = self.embed_tokens(src_tokens)
+        x = self.embed(src_tokens)
         padding = src_tokens == self.dictionary.pad()
         positions = torch.arange(x.shape[1], device=x.device)
-        bias = self.position_bias(positions - positions[:, None]).contiguous() + _padding_bias(padding, x)
+        bias = self.position_bias(positions - positions[:, None]).contiguous() + _padding_bias(
+            padding, self.norm.weight
+        )
         for layer in self.layers:
             x = layer.feed_forward(layer.self_attention(x, bias)[0])
         return {"encoder_out": [self.norm(x)], "encoder_padding_mask": [padding]}  # both batch first
@@ -84,12 +90,9 @@ class T5Decoder(FairseqIncrementalDecoder):
             self.output_projection.weight = embed_tokens.weight
         self.need_attn = False
 
-    def embed(self, tokens: Tensor, start: int) -> Tensor:
-        """Embed `tokens[:, start:]`. fairseq starts decoding from EOS, and T5 from its pad."""
-        tokens = tokens[:, start:].clone()
-        if start == 0:
-            tokens[:, 0] = self.dictionary.pad()
-        return self.embed_tokens(tokens)
+    def embed_at(self, tokens: Tensor, positions: Tensor, bound: int) -> Tensor:
+        """fairseq starts decoding from EOS, and T5 from its pad."""
+        return self.embed_tokens(tokens.masked_fill(positions == 0, self.dictionary.pad())).float()
 
     def finish(self, x: Tensor) -> Tensor:
         return self.norm(x) * self.output_scale
@@ -99,12 +102,12 @@ class T5Decoder(FairseqIncrementalDecoder):
     ) -> tuple[Tensor, dict[str, Any]]:
         length = prev_output_tokens.shape[1]
         start = 0 if incremental_state is None else length - 1
-        x = self.embed(prev_output_tokens, start)
-        positions = torch.arange(length, device=x.device)
+        positions = torch.arange(length, device=prev_output_tokens.device)
+        x = self.embed_at(prev_output_tokens[:, start:], positions[start:], length)
         offsets = positions - positions[start:, None]
         self_bias = self.position_bias(offsets).masked_fill(offsets > 0, -math.inf)[None].contiguous()
         (source,), (padding,) = encoder_out["encoder_out"], encoder_out["encoder_padding_mask"]
-        source_bias = _padding_bias(padding, x)
+        source_bias = _padding_bias(padding, self.norm.weight)
         for layer in self.layers:
             x, _weights = layer.self_attention(x, self_bias, incremental_state)
             wanted = self.need_attn and layer is self.layers[-1]
@@ -137,16 +140,16 @@ class T5Model(FairseqEncoderDecoderModel):
         require_stock(decoder, (T5Decoder,), ("forward", "get_normalized_probs"))
         return TransformerLayout(
             decoder=StackLayout(
-                lambda tokens: decoder.embed(tokens, tokens.shape[1] - 1)[:, 0],
                 [layer.layout() for layer in decoder.layers],
                 decoder.finish,
                 decoder.position_bias,
+                embed_at=decoder.embed_at,
             ),
             encoder=StackLayout(
-                encoder.embed_tokens,
                 [layer.layout() for layer in encoder.layers],
                 encoder.norm,
                 encoder.position_bias,
+                embed=encoder.embed,
             ),
             output=decoder.output_projection,
             pad=decoder.dictionary.pad(),

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from fairseq.incremental_decoding_utils import with_incremental_state
 from torch import Tensor, nn
 
+from .. import devices
 from ..decoders.layout import AttentionLayout, FeedForwardLayout, LayerLayout
 
 ACTIVATIONS: dict[str, Any] = {
@@ -27,8 +28,10 @@ class RMSNorm(nn.Module):
         self.eps = cfg.norm_eps
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dtype == self.weight.dtype and not devices.is_host(x.device) and hasattr(F, "rms_norm"):
+            return F.rms_norm(x, self.weight.shape, self.weight, self.eps)  # one launch, but slower on a CPU
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-        return (x * (length * length / x.shape[-1] + self.eps).rsqrt()).type_as(x) * self.weight
+        return (x * (length * length / x.shape[-1] + self.eps).rsqrt()).type_as(self.weight) * self.weight
 
 
 class PositionBias(nn.Embedding):
@@ -112,8 +115,9 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         normed = self.norm(x)
-        hidden = self.activation(self.up(normed))
-        return x + self.down(hidden if self.gate is None else hidden * self.gate(normed))
+        dtype = torch.float32 if normed.dtype == torch.float16 else normed.dtype  # T5's values overflow float16 here
+        hidden = self.activation(self.up(normed).to(dtype))
+        return x + F.linear(hidden if self.gate is None else hidden * self.gate(normed), self.down.weight.to(dtype))
 
     def layout(self) -> FeedForwardLayout:
         return FeedForwardLayout(self.norm, self.up, self.activation, self.down, self.gate)
@@ -128,4 +132,6 @@ class Layer(nn.Module):
 
     def layout(self) -> LayerLayout:
         cross = None if self.cross_attention is None else self.cross_attention.layout()
-        return LayerLayout(self.self_attention.layout(), cross, self.feed_forward.layout(), pre_norm=True)
+        return LayerLayout(
+            self.self_attention.layout(), cross, self.feed_forward.layout(), pre_norm=True, overflows_half=True
+        )

@@ -5,13 +5,16 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
+
+from fairseq.logging import progress_bar
 
 from ..errors import NucleusError
 from ..generator import NucleusGenerator
 from .patching import wrap_once
+from .read_ahead import for_progress_bar, reading_ahead
 
 _unlogged: ContextVar[list[NucleusGenerator] | None] = ContextVar("unlogged", default=None)
 
@@ -23,6 +26,7 @@ def attach() -> None:
         if hasattr(module, "cli_main") and hasattr(module, "get_symbols_to_strip_from_output"):
             # fairseq-generate's `_main` runs while the file of --results-path is open.
             wrap_once(module, "_main" if hasattr(module, "_main") else "main", _run)
+            wrap_once(progress_bar, "progress_bar", for_progress_bar)
 
 
 def log_totals_at_end(generator: NucleusGenerator) -> None:
@@ -53,11 +57,13 @@ def _before_stock_closing_lines(record: logging.LogRecord) -> bool:
     return True
 
 
-def _run(main: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
+    generation = getattr(cfg, "generation", cfg)
+    searches = getattr(generation, "search", None) is not None
     logging.getLogger("fairseq_cli.generate").addFilter(_before_stock_closing_lines)
     try:
-        with closing_lines():
-            return main(*args, **kwargs)
+        with closing_lines(), reading_ahead(generation.prefix_size) if searches else nullcontext():
+            return main(cfg, *args, **kwargs)
     except NucleusError as error:
         sys.stdout.flush()
         sys.exit(f"error: {error}")

@@ -81,10 +81,8 @@ def _check_command(flags: Any, settings: SearchSettings) -> None:
                 raise SettingsError(f"{shown(name, value)} does not work in fairseq-interactive, which {reason}")
     elif get("replace_unk") is not None and get("dataset_impl") != "raw":
         raise SettingsError(f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}")
-    if get("bf16"):
-        raise SettingsError("--bf16 has no effect in fairseq's generation commands: use --fp16")
     on_cpu = bool(get("cpu")) or not torch.cuda.is_available()
-    settings.check_run(len((get("path") or "").split(os.pathsep)), on_cpu, bool(get("fp16")))
+    settings.check_run(len((get("path") or "").split(os.pathsep)), on_cpu, bool(get("fp16") or get("bf16")))
     if (trace := settings.generator.trace) is not None:
         folder = os.path.dirname(trace) or "."
         made_later = get("results_path") and os.path.abspath(folder) == os.path.abspath(get("results_path"))
@@ -99,6 +97,8 @@ def _mend_batching(flags: Any) -> None:
         flags.distributed_world_size, flags.distributed_rank = flags.num_shards, flags.shard_id
     # Some builds drop a last batch whose size is not a multiple. Our rows vary at every step anyway.
     flags.required_batch_size_multiple = 1
+    if getattr(flags, "bf16", False):
+        flags.tpu = False  # fairseq takes the one for the other
 
 
 def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> Any:
@@ -107,7 +107,7 @@ def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> A
     if all(hasattr(args, name) for name in added_settings()):  # not a checkpoint's stored arguments
         values = added_values(args)
         if args.search is not None:
-            values["seed"] = args.seed
+            values |= {"seed": args.seed, "bf16": getattr(args, "bf16", False)}
         overrides.append(_CARRIED + json.dumps(values))
     return overrides, deletes
 

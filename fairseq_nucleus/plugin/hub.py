@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ from ..settings.search import SearchSettings
 from . import commands
 from .config import added_settings
 from .patching import wrap
+from .read_ahead import reading_ahead, through_current
 
 
 def install() -> None:
     wrap(hub_utils, "from_pretrained", _from_pretrained)
     for interface in (hub_utils.GeneratorHubInterface, BARTHubInterface):
         wrap(interface, "generate", _generate)
+    wrap(hub_utils.GeneratorHubInterface, "_build_batches", through_current)
 
 
 def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: Any, **options: Any) -> Any:
@@ -47,11 +50,18 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
     refuse_unknown(ours, [*SearchSettings.declared(), *added_settings()])
     if options.get("search") is None:
         return stock(hub, tokenized_sentences, *args, **options)
-    # BART builds a generator for each batch and numbers its sentences from 0, so the trace is written here.
+    has_step_args = bool(options.get("inference_step_args")) or len(args) > 3
+    if isinstance(hub, BARTHubInterface) and not (has_step_args or options.get("force_bos")):
+        # All that BART's own method adds is a forced <s>, with a generator for each batch.
+        return hub_utils.GeneratorHubInterface.generate(
+            hub, tokenized_sentences, *args, **options | {"force_bos": True}
+        )
+    # Otherwise it numbers each batch's sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:
         write_trace(added_settings()["search_trace"].read(trace), [], append=False)
-    with commands.closing_lines():
+    is_plain = not (has_step_args or stock.__qualname__.startswith("BART"))
+    with commands.closing_lines(), reading_ahead() if is_plain else nullcontext():
         results = stock(hub, tokenized_sentences, *args, **options)
     single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1
     records = [hypotheses[0]["trace"] for hypotheses in ([results] if single else results)]

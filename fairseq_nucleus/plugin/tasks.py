@@ -13,7 +13,7 @@ from ..conventions import SpecialTokens
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
 from ..generator.building import build_generator, check_models
-from . import commands
+from . import commands, read_ahead
 from .config import read_config
 from .patching import wrap, wrap_once
 from .tags import frame_stock
@@ -55,6 +55,9 @@ def _build(
         raise SettingsError(f"--search {settings.search} does not work with this task's {', '.join(unknown)}")
     if settings.lm_path and options.get("lm_model") is None:
         raise SettingsError(f"--lm-path {settings.lm_path} is loaded by fairseq-generate only")
+    if getattr(args, "bf16", False):  # fairseq's commands cast models only for --fp16
+        for model in filter(None, [*models, options.get("lm_model")]):
+            model.bfloat16()
     of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
     generator = build_generator(models, task.target_dictionary, settings, **of_the_task)
     commands.log_totals_at_end(generator)
@@ -104,6 +107,9 @@ def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs:
 def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(generator, NucleusGenerator):
         return infer(task, generator, *args, **kwargs)
+    ahead = read_ahead.current()
+    if ahead is not None and (results := ahead.next_results(infer, task, generator, args[0])) is not None:
+        return results
     before = generator.totals.sentences
     hypotheses = infer(task, generator, *args, **kwargs)
     if generator.totals.sentences == before:

@@ -27,6 +27,10 @@ class PrefixRule(NamedTuple):
     shift: Tensor | None = None  # [R] added to their log-probabilities
 
 
+def is_ours(definition: Any) -> bool:
+    return definition.__module__.startswith("fairseq_nucleus.")
+
+
 @register_search("beam", sampling="allowed")
 class BeamSearch(Search):
     """Keeps every candidate, so that only the cap prunes. A subclass overrides one of the `keep_` methods.
@@ -50,6 +54,12 @@ class BeamSearch(Search):
     cheap_up_to_p = 0.0
     # A subclass of `NucleusGenerator`, for a search that needs a loop of its own.
     generator_class: Any = None
+    # It reads `frontier.row_steps`, never `step`, so its sentences need not be at one step. This is not inherited.
+    mixes_steps = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.mixes_steps = vars(cls).get("mixes_steps", is_ours(cls))
 
     def __init__(
         self, tgt_dict: Any, *, penalty: Penalty | None = None, prompt_len: int = 0, eos: int | None = None
@@ -86,28 +96,32 @@ class BeamSearch(Search):
 
     def choose(self, frontier: Frontier, cap: int) -> Candidates:
         rule = self.keep_per_prefix(frontier)
-        enough = (
-            cap + 2 + len(frontier.ends)
-        )  # the cap, one to cut, the ends, and one to show that no tie runs off the list
+        enough = enough_tokens(frontier, cap)
         shortlist = frontier.shortlist(min(enough, _FIRST_WIDTH) if frontier.patient else enough)
         width = min(enough, shortlist.tokens.shape[1])
         shortlist = Shortlist(shortlist.lprobs[:, :width], shortlist.tokens[:, :width])
         listed = torch.full_like(frontier.scores, width, dtype=torch.long)
         vocab = frontier.lprobs.shape[1]
         while True:
-            token_scores = shortlist.lprobs if rule is None else _apply(rule, shortlist.lprobs)
-            scores = frontier.scores[:, None] + token_scores
-            candidates = self._rank(frontier, scores, shortlist.tokens, token_scores, cap)
-            # An unlisted token can matter only if a token level with the row's last was good enough to keep.
-            last = shortlist.lprobs.gather(1, listed[:, None] - 1)
-            edge = scores.masked_fill(shortlist.lprobs > last, -math.inf).amax(1)
-            worst_kept = candidates.scores.nan_to_num(neginf=math.inf).amin(1)[frontier.rows.groups]
-            wide = frontier.to_widen((edge >= worst_kept) & (listed < vocab))
+            candidates, unsure = self.choose_among(frontier, shortlist, listed, rule, cap)
+            wide = frontier.to_widen(unsure & (listed < vocab))
             if wide is None:
                 return candidates
             width = min(vocab, min(width * _GROWTH, enough) if width < enough else width * _GROWTH)
             shortlist = _widen(shortlist, wide, top_tokens(frontier.lprobs[wide], width))
             listed[wide] = width
+
+    def choose_among(
+        self, frontier: Frontier, shortlist: Shortlist, listed: Tensor, rule: PrefixRule | None, cap: int
+    ) -> tuple[Candidates, Tensor]:
+        """From each row's best `listed` [R] tokens. Also the rows [R] in which an unlisted token might matter."""
+        token_scores = shortlist.lprobs if rule is None else _apply(rule, shortlist.lprobs)
+        scores = frontier.scores[:, None] + token_scores
+        candidates = self._rank(frontier, scores, shortlist.tokens, token_scores, cap)
+        # It can only if a token level with the row's last was good enough to keep.
+        last = shortlist.lprobs.gather(1, listed[:, None] - 1)
+        edge = scores.masked_fill(shortlist.lprobs > last, -math.inf).amax(1)
+        return candidates, edge >= candidates.scores.nan_to_num(neginf=math.inf).amin(1)[frontier.rows.groups]
 
     def _rank(self, frontier: Frontier, scores: Tensor, tokens: Tensor, token_scores: Tensor, cap: int) -> Candidates:
         rows, width = frontier.rows, scores.shape[1]
@@ -158,6 +172,11 @@ class BeamSearch(Search):
         # fairseq feeds dead rows to the model too, so they need a harmless token.
         tokens = F.pad(found.tokens, to_fairseq_width).masked_fill(ranked == -math.inf, self.unk)
         return ranked, tokens, F.pad(found.parents % width, to_fairseq_width)
+
+
+def enough_tokens(frontier: Frontier, cap: int) -> int:
+    """For a row: the cap, one to cut, the ends, and one to show that no tie runs off the list."""
+    return cap + 2 + len(frontier.ends)
 
 
 def _apply(rule: PrefixRule, lprobs: Tensor) -> Tensor:

@@ -32,12 +32,19 @@ class Frontier:
     doubts: list[Tensor] = field(default_factory=list)
     given: int = 0  # the width of prompts that took no step; the shorter ones follow padding
     other_ends: tuple[int, ...] = ()  # which finish a hypothesis as `eos` does
-    tags: int = 0  # how many tokens after the start symbol are language tags
+    tag: int | None = None  # the target language's, which no rule counts as a token of the text
+    steps: np.ndarray | None = None  # [S] for a search that `mixes_steps`, whose shorter prefixes follow padding
+    expected_nucleus: int = 512  # the tokens that an impatient search lists for a row's nucleus
     _shortlist: Shortlist | None = field(default=None, init=False)
 
     @property
     def step(self) -> int:
         return self.tokens.shape[1] - 1 - self.given
+
+    @property
+    def row_steps(self) -> np.ndarray:
+        """[R]"""
+        return np.full(self.rows.count, self.step) if self.steps is None else np.repeat(self.steps, self.rows.widths)
 
     @property
     def ends(self) -> tuple[int, ...]:

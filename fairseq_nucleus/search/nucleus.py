@@ -17,7 +17,6 @@ DEFAULT_P = 0.6
 # Lets 0.3 + 0.3 reach 0.6 in float32.
 _ROUNDING = 1e-6
 _FIRST_WIDTH = 8
-_IMPATIENT_WIDTH = 512
 _GROWTH = 16
 
 
@@ -38,7 +37,10 @@ def row_nuclei(frontier: Frontier, p: float) -> tuple[Tensor, Tensor]:
         outside = torch.arange(ranked.shape[1], device=ranked.device) >= size[:, None]
         return size, ranked.masked_fill(outside, -math.inf).logsumexp(1)
 
-    ranked = frontier.shortlist(_FIRST_WIDTH if frontier.patient else _IMPATIENT_WIDTH).lprobs
+    if frontier.patient:
+        ranked = frontier.shortlist(_FIRST_WIDTH).lprobs
+    else:
+        ranked = frontier.lprobs.topk(min(frontier.expected_nucleus, frontier.lprobs.shape[1])).values
     size, log_held = measure(ranked, frontier.log_mass)
     width, vocab = ranked.shape[1], frontier.lprobs.shape[1]
     while width < vocab and (wide := frontier.to_widen(size > width)) is not None:

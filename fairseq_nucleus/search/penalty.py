@@ -14,7 +14,7 @@ from ..errors import SettingsError
 from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
 from .frontier import Frontier
 
-_SPECIAL_SYMBOLS = 4
+_SPECIAL_SYMBOLS, _PAD = 4, 1
 _LEAST_SHARE_LEFT = 0.2  # below it, the difference of two float32 sums is too coarse
 
 
@@ -33,28 +33,34 @@ class Penalty(PenaltySettings):
 
     def apply(self, frontier: Frontier) -> Frontier:
         """The same prefixes with penalized distributions, each holding its row's allowed mass."""
-        seen = max(0, frontier.tokens.shape[1] - 1 - frontier.tags)
+        seen = frontier.tokens.shape[1] - 1
         window = seen if self.window == -1 else min(self.window, seen)
         if (self.alpha == 1 or window == 0) and self.target_len is None:
             return frontier
-        recent = frontier.tokens[:, frontier.tokens.shape[1] - window :]
+        recent = frontier.tokens[:, seen + 1 - window :]
+        if frontier.tag is not None:
+            recent = recent.masked_fill(recent == frontier.tag, _PAD)
         # A repeated token is written more than once, with the same value.
         touched = recent
-        for end in frontier.ends:
+        for end in frontier.ends if self.target_len is not None else ():
             touched = F.pad(touched, (0, 1), value=end)
-        touched = touched.sort(1).values
-        factors, early = torch.full_like(touched, self.alpha, dtype=torch.float), torch.ones_like(frontier.scores)
-        if self.target_len is not None:
-            generated = frontier.step - frontier.prompt_lengths + torch.zeros_like(frontier.scores)
-            early = (self.alpha * (self.target_len - generated)).clamp_(min=1)
-        for end in frontier.ends:
-            factor = torch.where((recent == end).any(1), self.alpha, 1.0) * early
-            factors = torch.where(touched == end, factor[:, None], factors)
+        touched = touched.sort(1).values if frontier.patient else touched
         before = frontier.lprobs.gather(1, touched)
-        after = _weaken(before, self._offset(frontier), factors)
+        after = _weaken(before, self._offset(frontier), self._factors(frontier, recent, touched))
         shift = (frontier.log_mass - _log_total(frontier, touched, before, after)).nan_to_num_(0, 0, 0)[:, None]
         values = (frontier.lprobs + shift).scatter_(1, touched, after + shift)
         return replace(frontier, lprobs=values, known_log_mass=frontier.log_mass)
+
+    def _factors(self, frontier: Frontier, recent: Tensor, touched: Tensor) -> Tensor | float:
+        if self.target_len is None:
+            return self.alpha
+        generated = frontier.step - frontier.prompt_lengths + torch.zeros_like(frontier.scores)
+        early = (self.alpha * (self.target_len - generated)).clamp_(min=1)
+        factors = torch.full_like(touched, self.alpha, dtype=torch.float)
+        for end in frontier.ends:
+            factor = torch.where((recent == end).any(1), early * self.alpha, early)
+            factors = torch.where(touched == end, factor[:, None], factors)
+        return factors
 
     def _offset(self, frontier: Frontier) -> Tensor:
         """[R, 1] the penalty's space minus the log-probabilities. The spaces differ only in their zero point."""
@@ -100,6 +106,6 @@ def _log_total(frontier: Frontier, touched: Tensor, before: Tensor, after: Tenso
     return log_total
 
 
-def _weaken(lprobs: Tensor, offset: Tensor, factor: Tensor) -> Tensor:
+def _weaken(lprobs: Tensor, offset: Tensor, factor: Tensor | float) -> Tensor:
     values = lprobs + offset
     return torch.where(values > 0, values / factor, values * factor) - offset

@@ -58,10 +58,13 @@ class SamplingSearch(BeamSearch):
         if frontier.seeds is None:
             raise SettingsError("SamplingSearch runs in NucleusGenerator only")
         draws, parents = frontier.rows, torch.arange(frontier.rows.count, device=frontier.rows.device)
-        if frontier.step == 0:  # the one empty prefix starts every sample
-            draws = Rows(draws.sentences, draws.widths * cap, draws.device)
-            parents = draws.groups
-        keys = _mix(self.seed, np.repeat(frontier.seeds, draws.widths), frontier.step, draws.ranks)
+        copies = np.where(frontier.row_steps == 0, cap, 1)  # the one empty prefix starts every sample
+        if copies.max() > 1:
+            draws = Rows(draws.sentences, draws.widths * copies[draws.starts], draws.device)
+            parents = draws.tensor(np.repeat(np.arange(len(copies)), copies))
+        keys = _mix(
+            self.seed, np.repeat(frontier.seeds, draws.widths), np.repeat(frontier.row_steps, copies), draws.ranks
+        )
         tokens = _draw(self.truncate(frontier), parents, keys, draws)
         token_scores = frontier.lprobs[parents, tokens]
         return Candidates(
@@ -76,7 +79,7 @@ class SamplingSearch(BeamSearch):
         if self.top_p is None or self.top_p == 1:
             return frontier.lprobs
         sizes, _ = row_nuclei(frontier, self.top_p)
-        return self.keep_best(frontier, sizes, int(sizes.max()) if frontier.patient else 1)
+        return self.keep_best(frontier, sizes, int(sizes.max()) if frontier.patient else frontier.expected_nucleus)
 
     @staticmethod
     def keep_best(frontier: Frontier, sizes: Tensor, at_least: int) -> Tensor:

@@ -32,5 +32,15 @@ def top_tokens(lprobs: Tensor, k: int) -> Shortlist:
     else:
         tokens = lprobs.topk(k, sorted=False).indices
     tokens = tokens.sort().values
-    values, order = lprobs.gather(1, tokens).sort(descending=True, stable=True)
+    return _by_value(lprobs.gather(1, tokens), tokens)
+
+
+def in_order(lprobs: Tensor, tokens: Tensor) -> Shortlist:
+    """From the same in any order."""
+    tokens, order = tokens.sort()
+    return _by_value(lprobs.gather(1, order), tokens)
+
+
+def _by_value(lprobs: Tensor, tokens: Tensor) -> Shortlist:
+    values, order = lprobs.sort(descending=True, stable=True)
     return Shortlist(values, tokens.gather(1, order))

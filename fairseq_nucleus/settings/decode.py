@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from .generator import fairseqs
 from .group import Settings
 from .model import ModelSettings, of_inputs
-from .option import Changes, Option
+from .option import Changes, Option, exclude
 from .registry import SearchKeywords
 from .search import SearchSettings
 from .text import ReadingSettings, SourceSettings
@@ -30,23 +30,35 @@ class TextSearchSettings(SearchSettings):
 
 
 @dataclass(frozen=True)
-class RunSettings(Settings):
+class DeviceSettings(Settings):
     title = "running"
 
+    cpu: Annotated[bool, fairseqs("even if there is a GPU", changes=Changes.ROUNDING)] = False
+    fp16: Annotated[bool, fairseqs("decode in half precision")] = False
+    bf16: Annotated[bool, fairseqs("or in bfloat16, which is coarser but does not overflow")] = False
+    user_dir: Annotated[str | None, of_inputs("your own fairseq extension, with an architecture or a search")] = None
+
+    @property
+    def is_half(self) -> bool:
+        if self.bf16:
+            exclude("bf16", self.explicit("fp16"))
+        return self.fp16 or self.bf16
+
+
+@dataclass(frozen=True)
+class RunSettings(DeviceSettings):
     batch_size: Annotated[
-        int | None, fairseqs("the most sentences in a batch", at_least=1, changes=Changes.ROUNDING)
+        int | None,
+        fairseqs("the most sentences that are read and saved together", at_least=1, changes=Changes.ROUNDING),
     ] = None
     max_tokens: Annotated[
         int | None,
         fairseqs(
-            f"the most source tokens in a batch; {MAX_TOKENS} by default, without --batch-size",
+            f"likewise, the most source tokens; {MAX_TOKENS} by default, without --batch-size",
             at_least=1,
             changes=Changes.ROUNDING,
         ),
     ] = None
-    cpu: Annotated[bool, fairseqs("even if there is a GPU", changes=Changes.ROUNDING)] = False
-    fp16: Annotated[bool, fairseqs("decode in half precision")] = False
-    user_dir: Annotated[str | None, of_inputs("your own fairseq extension, with an architecture or a search")] = None
     quiet: Annotated[bool, Option("no progress bar, and warnings only", changes=Changes.NOTHING)] = False
 
 
@@ -72,7 +84,7 @@ class DecodeSettings(Settings):
 
     def decisive(self) -> list[str]:
         """The settings that decide the results, with the model's files and the input's symbols."""
-        is_coarse = self.searching.generator.int8 or self.running.fp16
+        is_coarse = self.searching.generator.int8 or self.running.is_half
         names = self.changing(Changes.RESULTS, Changes.ROUNDING) if is_coarse else self.changing(Changes.RESULTS)
         of_others = SearchKeywords.declared().keys() - self.searching.chosen.settings.keys() - self.explicit().keys()
         return [name for name in names if name not in of_others]

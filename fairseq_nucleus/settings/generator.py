@@ -68,4 +68,4 @@ class GeneratorSettings(Settings):
         if self.int8 and not on_cpu:
             raise SettingsError("--int8 runs on the CPU only, and this run is on a GPU: add --cpu")
         if self.int8 and not float32:
-            raise SettingsError("--int8 needs a float32 model and does not work with --fp16")
+            raise SettingsError("--int8 needs a float32 model and does not work with --fp16 or --bf16")

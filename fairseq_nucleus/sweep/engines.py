@@ -42,11 +42,10 @@ def loaded(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
 
     def decode(settings: DecodeSettings, sources: list[SourceLine]) -> Decoded:
         engine.configure(settings)
-        outputs, seconds = {}, 0.0
-        for batch in engine.batches(sources):
-            start = time.perf_counter()
-            found = engine.search(batch)
-            seconds += time.perf_counter() - start
+        outputs, start = {}, time.perf_counter()
+        searched = list(engine.search(sources))
+        seconds = time.perf_counter() - start
+        for batch, found in searched:
             for source, (best, *_) in zip(batch, found, strict=True):
                 symbols = tag + [dictionary[token] for token in best["tokens"][:-1].tolist()]
                 outputs[source.id] = DecodedLine(engine.record(source, [best])["text"], symbols, best["trace"])

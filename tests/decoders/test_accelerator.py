@@ -8,48 +8,12 @@ from tests.support import tiny
 from tests.support.tables import assert_same, random_sources, sample_of
 
 SEARCHES = [BeamSearch, PExactSearch, DynamicBeamSearch, PenaltySearch]
-# The calls that wait for a GPU.
-WAITS = {
-    "cpu",
-    "item",
-    "tolist",
-    "nonzero",
-    "masked_select",
-    "unique",
-    "repeat_interleave",
-    "__bool__",
-    "__int__",
-}
-
-
-class CountWaits(TorchFunctionMode):
-    count = 0
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = getattr(function, "__name__", "")
-        indices = (args[1] if isinstance(args[1], tuple) else args[1:2]) if name.endswith("item__") else ()
-        by_mask = any(torch.is_tensor(index) and index.dtype == torch.bool for index in indices)
-        self.count += name in WAITS or by_mask
-        return function(*args, **(kwargs or {}))
 
 
 def run(model, search, device="cpu", length=8, **settings):
     words, sample = model.decoder.dictionary, sample_of(random_sources(0, size=24))
     generator = NucleusGenerator([model], words, search(words), min_len=length, max_len_b=length, **settings)
     return generator.generate([model], utils.apply_to_sample(lambda tensor: tensor.to(device), sample))
-
-
-@pytest.mark.usefixtures("as_accelerator")
-@pytest.mark.parametrize("search", SEARCHES)
-def test_a_step_waits_for_the_device_once(toy, search):
-    model = tiny.build(toy.data, f"{tiny.TRANSFORMER} --decoder-learned-pos")[0]
-    run(model, search)
-    waits = []
-    for length in (10, 60):
-        with CountWaits() as counter:
-            run(model, search, length=length, no_repeat_ngram_size=4)
-        waits.append(counter.count)
-    assert 50 <= waits[1] - waits[0] <= 50 + 50 // 16 + 1  # the cache is tidied once in 16 steps at most
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -9,7 +9,7 @@ from tests.support import tiny
 from tests.support.commands import ROOT, python
 from tests.support.tables import assert_same, decode, random_sources
 
-PROBES = (products._host_kernel, int8.backend, attention._has_in_place_operators)
+PROBES = (products._host_kernel, int8.backend, attention._has_sparse_operators)
 
 
 @pytest.fixture
@@ -81,11 +81,16 @@ def test_without_private_operators_the_public_ones_serve(toy, layers, remove_pri
     assert 1e-4 < error_of(Product(layers, int8=True, scale=0.5), layers, 20) < 0.05
 
 
-def test_a_wide_sentences_logits_come_in_parts(toy, monkeypatch):
+def test_the_logits_of_many_rows_and_tokens_come_in_tiles(toy, monkeypatch):
     model = tiny.build(toy.data, tiny.TRANSFORMER)[0]
     expected = decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5)
     monkeypatch.setattr(devices, "_HOST_BLOCK_BYTES", 600)
-    assert_same(decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5), expected)
+    monkeypatch.setattr(devices, "_LEAST_BLOCK_ROWS", 1)
+    monkeypatch.setattr(products, "_TILE_COLUMNS", 16)
+    assert_same(
+        decode(tiny.build(toy.data, tiny.TRANSFORMER)[0], random_sources(0), beam_size=12, nbest=12, max_len_b=5),
+        expected,
+    )
 
 
 def test_memory_does_not_grow_with_the_row_counts_seen():

@@ -6,7 +6,7 @@ import torch
 
 from fairseq_nucleus import DynamicBeamSearch, NucleusError, NucleusGenerator, PExactSearch, devices
 from fairseq_nucleus.decoders.fast import FastState
-from fairseq_nucleus.generator import loop
+from fairseq_nucleus.generator import stream
 from tests.support import tiny
 from tests.support.tables import EOS, TableModel, assert_same, decode, random_sources, sample_of
 
@@ -31,6 +31,7 @@ def test_neither_the_batch_nor_the_row_budget_changes_a_result(search, normalize
     held_back = run(sources, max_rows=20)
     assert max(model.decoder.rows_seen) <= 20
     monkeypatch.setattr(devices, "_HOST_BLOCK_BYTES", 4 * 12 * 7)
+    monkeypatch.setattr(devices, "_LEAST_BLOCK_ROWS", 1)
     for other in (alone, held_back, run(sources)):
         assert_same(other, together)
         assert traces(other) == traces(together)
@@ -103,7 +104,7 @@ def test_free_memory_stays_within_a_parent_cgroups_limit(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize(("seconds", "shown"), [(0, True), (math.inf, False)])
 def test_a_long_batch_shows_progress(monkeypatch, caplog, seconds, shown):
-    monkeypatch.setattr(loop, "PROGRESS_SECONDS", seconds)
+    monkeypatch.setattr(stream, "PROGRESS_SECONDS", seconds)
     with caplog.at_level(logging.INFO):
         decode(TableModel.random(0), random_sources(0), max_len_b=6)
     assert ("4 of 4 sentences done" in caplog.text) == shown

@@ -27,7 +27,7 @@ from fairseq_nucleus.sweep.examples import from_documents
 from fairseq_nucleus.version import __version__
 
 from .contenders import BATCH_SIZES, CONTENDERS, CONTINUING, DEFAULT, NEW_TOKENS, PEERS, PROMPT_TOKENS
-from .random_transformer import write_random_transformer
+from .random_transformer import Shape, made_up_lines, write_random_transformer
 from .trials import Bench, Trial
 
 _OF_A_SOURCE = ("reference", "metric", "source_prefix", "random_transformer")
@@ -81,6 +81,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="LENGTH",
         help="time a random base Transformer instead, on this model's vocabulary, with outputs of this length",
     )
+    add(
+        "--random-shape",
+        type=lambda text: Shape(*map(_positive, text.split(","))),
+        metavar="WIDTH,HEADS,LAYERS[,VOCABULARY,SOURCE]",
+        help="of that Transformer; with the last two, its text is made up: so many symbols, and so many in a line",
+    )
     add("--work", type=Path, default=Path("runs/benchmark"), help="finished runs are kept here and reused")
     return parser
 
@@ -98,9 +104,13 @@ def _read(args: argparse.Namespace, model: ModelFolder) -> list[tuple[str, str]]
 
 def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) -> Bench:
     if args.random_transformer:
-        vocabulary, path = ModelFolder(path), args.work / f"model-{digest(path, args.random_transformer)}"
+        vocabulary, path = ModelFolder(path), args.work / f"model-{digest(path, args.random_transformer, args.random_shape)}"
         if not path.exists():
-            write_random_transformer(vocabulary, args.random_transformer, path)
+            write_random_transformer(vocabulary, args.random_transformer, args.random_shape or Shape(), path)
+        if args.random_shape and args.random_shape.vocabulary:
+            pairs = [(line, "") for line in made_up_lines(args.random_shape, len(pairs))]
+    elif args.random_shape:
+        raise InputError("--random-shape needs --random-transformer")
     model = ModelFolder(path)
     device = devices.choose(args.cpu).type
     setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
@@ -146,7 +156,8 @@ def _run(
 ) -> dict[str, tuple[int, list[Trial]]]:
     results = {}
     for name in names:
-        candidates = sizes[CONTENDERS[name].engine]
+        contender = CONTENDERS[name]
+        candidates = [contender.batch_size] if contender.batch_size else sizes[contender.engine]
         tried = {size: bench.trial(name, size, 0) for size in candidates}
         best = min(tried.items(), key=lambda item: item[1].seconds)
         results[name] = best[0], [best[1]]

@@ -10,12 +10,13 @@ class Contender(NamedTuple):
     flags: str = ""  # after the model's own decoding settings
     against: tuple[str, ...] = ()
     timed: bool = True
+    batch_size: int | None = None  # in place of its engine's
 
 
 PEERS = ("transformers", "ctranslate2")
 # Sentences a batch, for each engine. Each is tried once, and the fastest is repeated.
 BATCH_SIZES = {
-    "ours": [100, 300],
+    "ours": [0],
     "stock": [16, 32, 64],
     "stock-wide": [1, 2],
     "transformers": [16, 32, 64],
@@ -23,7 +24,7 @@ BATCH_SIZES = {
 }
 
 _FLOAT32 = ("stock", "transformers", "ctranslate2")
-_DYNAMIC = "--search dynamic-beam --search-p 0.7"
+_DYNAMIC = "--search dynamic-beam"
 _WIDE = "--beam 320 --unnormalized"
 _P_EXACT = "--search p-exact --search-p 0.6"
 _GREEDY_PENALTY = "--search penalty --beam 1"
@@ -35,7 +36,11 @@ CONTENDERS = {
     "ctranslate2-int8": Contender("ctranslate2", "--int8"),
     "beam": Contender("ours", "--search beam", _FLOAT32),
     "dynamic": Contender("ours", _DYNAMIC, _FLOAT32),
-    "dynamic-0.6": Contender("ours", "--search dynamic-beam --search-p 0.6", _FLOAT32),
+    "dynamic-0.6": Contender("ours", f"{_DYNAMIC} --search-p 0.6", _FLOAT32),
+    "dynamic-0.7": Contender("ours", f"{_DYNAMIC} --search-p 0.7", _FLOAT32),
+    "dynamic-batch-8": Contender("ours", _DYNAMIC, ("dynamic",), batch_size=8),
+    "ctranslate2-alone": Contender("ctranslate2", "--one-call-each", batch_size=1),
+    "dynamic-alone": Contender("ours", f"{_DYNAMIC} --one-call-each", ("ctranslate2-alone",), batch_size=1),
     "dynamic-int8": Contender("ours", f"{_DYNAMIC} --int8", ("stock", "ctranslate2-int8")),
     "p-exact": Contender("ours", _P_EXACT, _FLOAT32),
     "penalty": Contender("ours", "--search penalty --repetition-penalty 1.05", _FLOAT32),

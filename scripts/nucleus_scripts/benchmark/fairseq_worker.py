@@ -10,20 +10,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from fairseq.sequence_generator import EnsembleModel
 from fairseq_cli import generate
 
 from fairseq_nucleus.decoders.products import Product
-from fairseq_nucleus.generator import NucleusGenerator, passes
-from fairseq_nucleus.generator.ledger import Ledger
+from fairseq_nucleus.generator import NucleusGenerator
+from fairseq_nucleus.generator.passes import Pass, Policy
 from fairseq_nucleus.plugin.patching import wrap
-from fairseq_nucleus.rows import Rows
+from fairseq_nucleus.plugin.read_ahead import ReadAhead
 
 from .peer_worker import peak_bytes
 
 counts: Any = Counter()
+_TOLD = 1.0  # no true bound on a score is positive
 
 
 def _count_stock_rows(forward: Callable[..., Any], model: Any, tokens: Any, *args: Any) -> Any:
@@ -48,17 +48,13 @@ def time_calls(owner: Any, name: str, total: str) -> None:
     wrap(owner, name, timed)
 
 
-def _decode_with_optimal_bound(decode: Callable[..., Any], *args: Any) -> Any:
-    """Count the rows of one pass that is told each result's score beforehand."""
-    batch, decoder, loop, policy, cap, nbest, device = args
-    outcomes = decode(*args)
-    floors = np.array([outcome.hypotheses[-1].score for outcome in outcomes])
-    ledger = Ledger(policy, cap, nbest, loop.allowed.ends, batch.limits, floors)
-    rows = Rows.one_each(np.arange(len(batch)), device)
-    loop.run(batch, decoder.start(batch.source, rows), rows, ledger)
-    for outcome, widths in zip(outcomes, ledger.results()[1], strict=True):
-        outcome.rows = sum(widths)
-    return outcomes
+def _then_with_optimal_bound(end: Callable[..., Any], own: Pass, best_cut: float, policy: Policy) -> Pass | None:
+    """Count only the rows of one more pass, which is told the result's score beforehand."""
+    wider, outcome = end(own, best_cut, policy), own.request.outcomes[own.place]
+    if wider is not None or own.upper == _TOLD:
+        return wider
+    outcome.rows = 0
+    return Pass(own.request, own.place, [policy.cap], outcome.hypotheses[-1].score, _TOLD)
 
 
 def main() -> None:
@@ -69,7 +65,10 @@ def main() -> None:
         time_calls(Product, "__call__", "product_seconds")
     if "--optimal-bound" in sys.argv:
         sys.argv.remove("--optimal-bound")
-        wrap(passes, "decode", _decode_with_optimal_bound)
+        wrap(Pass, "end", _then_with_optimal_bound)
+    if "--one-call-each" in sys.argv:
+        sys.argv.remove("--one-call-each")
+        wrap(ReadAhead, "next_results", lambda *_: None)
     generate.cli_main()
     counts["peak_bytes"] = peak_bytes()
     destination.write_text(json.dumps(counts))

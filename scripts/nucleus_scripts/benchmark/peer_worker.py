@@ -9,6 +9,7 @@ import json
 import resource
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +61,8 @@ def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) 
     )
     pieces = [tokenizer.convert_ids_to_tokens(ids) for ids in sources]
     start = time.perf_counter()
-    found = translator.translate_batch(
-        pieces,
-        target_prefix=[[tokenizer.bos_token]] * len(pieces) if job["force_bos"] else None,
+    translate = partial(
+        translator.translate_batch,
         max_batch_size=job["batch_size"],
         beam_size=job["beam"],
         length_penalty=job["lenpen"],
@@ -70,6 +70,9 @@ def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) 
         max_decoding_length=job["max_len_b"],
         no_repeat_ngram_size=job["no_repeat_ngram_size"],
     )
+    found = []
+    for some in [[one] for one in pieces] if job["one_call_each"] else [pieces]:
+        found += translate(some, target_prefix=[[tokenizer.bos_token]] * len(some) if job["force_bos"] else None)
     seconds = time.perf_counter() - start
     return [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in found], seconds
 

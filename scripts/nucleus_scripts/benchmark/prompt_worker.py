@@ -34,8 +34,8 @@ def main() -> None:
         time_calls(Penalty, "apply", "penalty_seconds")
     texts: dict[int, str] = {}
     start = time.perf_counter()
-    for batch in engine.batches(sources):
-        texts |= {source.id: record["text"].strip() for source, record in zip(batch, engine.decode(batch), strict=True)}
+    for batch, records in engine.decode(sources):
+        texts |= {source.id: record["text"].strip() for source, record in zip(batch, records, strict=True)}
     counts.update(seconds=time.perf_counter() - start, rows=engine.generator.totals.rows, peak_bytes=peak_bytes())
     path.write_text(json.dumps({"texts": [texts[source.id] for source in sources], **counts}))
 

@@ -91,6 +91,7 @@ class Bench:
             **self.model.conventions.defaults,
             "engine": engine,
             "int8": "--int8" in flags,
+            "one_call_each": "--one-call-each" in flags,
             "origin": self.origin,
             "converted": str(converted),
             "sources": self.sources,

@@ -1,0 +1,78 @@
+"""fairseq's commands hand over one batch at a time. This lets the generator see the batches that will follow."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import tee
+from typing import Any
+
+from ..generator import NucleusGenerator
+from ..generator.reading import Call
+
+_current: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
+
+
+class ReadAhead:
+    def __init__(self, prefix_size: int) -> None:
+        self._prefix_size = prefix_size
+        self._batches: Any = None
+        self._ahead: Iterator[Any] | None = None
+        self._results: Iterator[Any] | None = None
+
+    def over(self, batches: Any) -> ReadAhead:
+        """The same batches, for the command's own loop."""
+        self._batches, self._ahead, self._results = batches, None, None
+        return self
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        own, self._ahead = tee(self._batches)
+        return own
+
+    def next_results(self, infer: Callable[..., Any], task: Any, generator: NucleusGenerator, models: Any) -> Any:
+        """None unless the task's step is one of fairseq's own, which only call the generator."""
+        is_stock = inspect.unwrap(type(task).inference_step).__module__.startswith("fairseq.")
+        if self._results is None and self._ahead is not None and is_stock:
+            samples = (sample for sample in self._ahead if "net_input" in sample)
+            self._results = generator.stream(
+                infer(task, _Recorder(), models, sample, prefix_tokens=self._prefix(sample)) for sample in samples
+            )
+        self._ahead = None  # or it would keep every batch that it has not seen
+        return None if self._results is None else next(self._results)
+
+    def _prefix(self, sample: Any) -> Any:
+        return sample["target"][:, : self._prefix_size] if self._prefix_size > 0 else None
+
+
+class _Recorder:
+    def generate(self, models: Any, sample: Any, prefix_tokens: Any = None, bos_token: Any = None, **_: Any) -> Call:
+        return Call(sample, prefix_tokens, bos_token)
+
+
+@contextmanager
+def reading_ahead(prefix_size: int = 0) -> Iterator[ReadAhead]:
+    token = _current.set(ahead := ReadAhead(prefix_size))
+    try:
+        yield ahead
+    finally:
+        _current.reset(token)
+
+
+def current() -> ReadAhead | None:
+    return _current.get()
+
+
+def through_current(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Wraps a function that returns a command's batches."""
+    batches, ahead = stock(*args, **kwargs), current()
+    return batches if ahead is None else ahead.over(batches)
+
+
+def for_progress_bar(stock: Callable[..., Any], batches: Any, *args: Any, **kwargs: Any) -> Any:
+    ahead = current()
+    return stock(batches if ahead is None else ahead.over(batches), *args, **kwargs)

@@ -1,0 +1,96 @@
+"""What a GPU pays for, on a Transformer of six layers."""
+
+import random
+
+import pytest
+import torch
+from fairseq import utils
+from fairseq.sequence_generator import SequenceGenerator
+
+from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, PenaltySearch, PExactSearch, SamplingSearch
+from fairseq_nucleus.generator.loop import Loop
+from fairseq_nucleus.generator.reading import Call
+from tests.support import tiny
+from tests.support.tables import EOS, TableModel, random_sources, sample_of
+
+SIX_LAYERS = f"{tiny.TRANSFORMER} --decoder-layers 6 --encoder-layers 6"
+
+
+@pytest.fixture
+def model(toy, gpu):
+    return tiny.build(toy.data, SIX_LAYERS)[0].to(gpu.DEVICE)
+
+
+@pytest.fixture
+def steps(gpu, monkeypatch):
+    """Each step's counts, and its shapes of attention."""
+    seen, step = [], Loop.step
+
+    def counted(*args):
+        before, shapes = gpu.counts.copy(), len(gpu.attention_shapes)
+        pool = step(*args)
+        seen.append({**(gpu.counts - before), "shapes": tuple(gpu.attention_shapes[shapes:][:2])})
+        return pool
+
+    monkeypatch.setattr(Loop, "step", counted)
+    return seen
+
+
+def run(model, search, count=12, **settings):
+    words = model.decoder.dictionary
+    generator = NucleusGenerator([model], words, search, **{"min_len": 4, "max_len_a": 1, "max_len_b": 3, **settings})
+    sources = random_sources(0, count, size=len(words), longest=12)
+    return list(generator.stream(Call(sample_of(sources[at : at + 4])) for at in range(0, count, 4)))
+
+
+def test_the_device_refuses_a_tensor_that_was_left_behind(gpu):
+    with pytest.raises(RuntimeError, match="on the GPU and on the CPU"):
+        torch.ones(2, device=gpu.DEVICE) + torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("search", "settings", "most"),
+    [
+        (BeamSearch, {}, 150),
+        (DynamicBeamSearch, {}, 150),
+        (PExactSearch, {}, 150),
+        (BeamSearch, {"no_repeat_ngram_size": 3}, 150),
+        (PenaltySearch, {}, 160),
+    ],
+)
+def test_a_step_takes_few_operators_one_upload_one_download_and_one_wait(model, steps, search, settings, most):
+    run(model, search(model.decoder.dictionary), 4)  # tables of positions and masks are built once
+    steps.clear()
+    run(model, search(model.decoder.dictionary), max_rows=20, **settings)
+    print(search, settings, sorted(s["operators"] for s in steps)[len(steps)//2:][::len(steps)//2-1])
+    assert {(step["downloads"], step["waits"]) for step in steps} == {(1, 1)}
+    assert max(step["operators"] for step in steps) <= most
+    assert {step["uploads"] for step in steps} == {1}
+
+
+def test_the_shapes_fall_into_a_few_buckets(model, steps):
+    run(model, DynamicBeamSearch(model.decoder.dictionary), 40, max_rows=60)
+    assert len(steps) > 40
+    assert len({step["shapes"] for step in steps}) <= 8
+
+
+def test_a_wide_nucleus_repeats_few_steps(gpu, steps):
+    model = TableModel.random(0, size=3000, spread=0.5).to(gpu.DEVICE)
+    run(model, SamplingSearch(model.words, top_p=0.95, seed=0), 4, beam_size=1, min_len=20, max_len_b=20)
+    assert sum(step["downloads"] > 1 for step in steps) <= 2 < len(steps)
+
+
+def test_small_batches_take_a_quarter_of_stocks_operators(toy, gpu, model):
+    """Each output is as long as its source, as a translation is."""
+    words, draw = model.decoder.dictionary, random.Random(0)
+    sources = [[*draw.choices(range(4, len(words)), k=draw.randint(2, 4)), EOS] for _ in range(500)]
+    sources.sort(key=len)
+    samples = [utils.move_to_cuda(sample_of(sources[at : at + 32])) for at in range(0, 500, 32)]
+    settings = {"max_len_a": 1, "max_len_b": 0}
+    before = gpu.counts["operators"]
+    list(NucleusGenerator([model], words, **settings).stream(map(Call, samples)))
+    ours, stock = gpu.counts["operators"] - before, SequenceGenerator([model], words, beam_size=5, **settings)
+    for sample in samples:
+        stock.generate([model], sample)
+    print(ours, gpu.counts["operators"] - before - ours)
+    assert gpu.counts["operators"] - before - ours >= 4 * ours

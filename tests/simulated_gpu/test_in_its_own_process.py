@@ -1,0 +1,17 @@
+import re
+
+import pytest
+import torch.utils.backend_registration
+
+from tests.support.commands import ROOT, python
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this torch cannot have a device written in Python",
+)
+def test_the_gpu_path_on_a_simulated_device():
+    files = "tests/simulated_gpu/test_counts.py tests/simulated_gpu/test_results.py"
+    result = python("-m pytest -q --tb=short -p no:cacheprovider", files, env={"NUCLEUS_SIMULATED_GPU": "1"}, cwd=ROOT)
+    assert result.status == 0, result.text[-6000:]
+    assert re.match(r"\d+ passed", result.last_line)
