@@ -24,7 +24,7 @@ _MOST_BATCHED = 32768  # CUDA's attention kernels fail above 65,535
 
 def dense(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """All are [N, heads, ..., head size]. The `mask` is added, and has a row for each of the N."""
-    if len(queries) <= _MOST_BATCHED:
+    if queries.shape[0] <= _MOST_BATCHED:
         return F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
     spans = (slice(start, start + _MOST_BATCHED) for start in range(0, len(queries), _MOST_BATCHED))
     return torch.cat([dense(queries[s], keys[s], values[s], None if mask is None else mask[s]) for s in spans])

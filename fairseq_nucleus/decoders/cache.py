@@ -123,11 +123,11 @@ class TreeCache:
         return step
 
     def _gathered(self, slots: Tensor, mask: Tensor) -> Attend:
-        size, flat = self.store.head_size, slots.view(-1)
+        size, flat, shape = self.store.head_size, slots.view(-1), (*slots.shape, *self.store.tables[0].shape[1:])
 
         def attend(queries: Tensor, table: Tensor) -> Tensor:
-            keys, values = table.index_select(0, flat).unflatten(0, slots.shape)[..., :size].permute(2, 0, 3, 1, 4)
-            return dense(queries[:, :, None], keys, values, mask).flatten(1)
+            keys, values = table.index_select(0, flat).view(shape).narrow(4, 0, size).permute(2, 0, 3, 1, 4).unbind()
+            return dense(queries.unsqueeze(2), keys, values, mask).flatten(1)
 
         return attend
 

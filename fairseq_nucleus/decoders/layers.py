@@ -35,13 +35,13 @@ class Layer:
         layout = self.layout
 
         def self_attention(x: Tensor) -> Tensor:
-            return self.self_output(attend_self(self.query_key_value(x).unflatten(1, (3, self.heads, -1))))
+            return self.self_output(attend_self(self.query_key_value(x).view(-1, 3, self.heads, self.head_size)))
 
         x = self._residual(x, layout.self_attention.norm, self_attention)
         if attend_source is not None and (cross := layout.cross_attention) is not None:
 
             def cross_attention(x: Tensor) -> Tensor:
-                return self.cross_output(attend_source(self.cross_query(x).unflatten(1, (cross.heads, -1))))
+                return self.cross_output(attend_source(self.cross_query(x).view(x.shape[0], cross.heads, -1)))
 
             x = self._residual(x, cross.norm, cross_attention)
         return self._residual(x, layout.feed_forward.norm, self._feed_forward)

@@ -107,7 +107,7 @@ def _mkl(weight: Tensor, bias: Tensor | None) -> Kernel:
     packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), 4 * _TYPICAL_ROWS)
     shape_only = torch.tensor(torch.nan).expand(weight.shape)
     multiply = torch.ops.mkl._mkl_linear.default
-    return lambda x: multiply(x, packed, shape_only, bias, len(x))
+    return lambda x: multiply(x, packed, shape_only, bias, x.shape[0])
 
 
 @cache

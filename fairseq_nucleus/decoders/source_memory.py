@@ -66,27 +66,24 @@ class SourceMemory:
         chosen = None
         if devices.is_host(rows.device) and 3 * len(lanes) < span.stop - span.start:  # copying the few is cheaper
             chosen, lanes, span = torch.from_numpy(lanes), np.arange(len(lanes)), slice(0, len(lanes))
+        count = span.stop - span.start
         cells = np.repeat(lanes - span.start, rows.widths) * width + rows.ranks
-        grid = np.zeros((span.stop - span.start) * width, int)
+        grid = np.zeros(count * width, int)
         grid[cells] = np.arange(rows.count)
         cells, longest = filled(cells, size), devices.bucket(int(self.lengths[rows.sentences].max()), rows.device)
+        is_grid = devices.is_host(rows.device) and np.array_equal(cells, np.arange(len(grid)))
         rows.stage(grid, cells)
-
-        def pick(table: Tensor, dim: int) -> Tensor:
-            return (
-                table.narrow(dim, span.start, span.stop - span.start)
-                if chosen is None
-                else table.index_select(dim, chosen)
-            )
+        lines = span if chosen is None else chosen
 
         def prepare() -> Attend:
-            to_grid, to_rows, mask = rows.tensor(grid), rows.tensor(cells), pick(self._mask[..., :longest], 0)
+            to_grid, to_rows, mask = rows.tensor(grid), rows.tensor(cells), self._mask[lines, :, :, :longest]
 
             def attend(queries: Tensor, table: Tensor) -> Tensor:
-                queries = queries.index_select(0, to_grid).unflatten(0, (-1, width)).transpose(1, 2)
-                keys, values = pick(table[:, :, :, :longest], 1)
-                mixed = dense(queries, keys, values, mask)
-                return mixed.transpose(1, 2).reshape(len(to_grid), -1).index_select(0, to_rows)
+                queries = queries if is_grid else queries.index_select(0, to_grid)
+                keys, values = table[:, lines, :, :longest].unbind()
+                mixed = dense(queries.view(count, width, *queries.shape[1:]).transpose(1, 2), keys, values, mask)
+                mixed = mixed.transpose(1, 2).reshape(len(grid), -1)
+                return mixed if is_grid else mixed.index_select(0, to_rows)
 
             return attend
 

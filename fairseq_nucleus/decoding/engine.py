@@ -118,7 +118,7 @@ class Engine:
         )
         source_symbols = [conventions.source.dictionary[i] for i in conventions.source.before] + source.symbols
         if self._replacements is None:
-            symbols = dictionary.string(tokens, extra_symbols_to_ignore=ignored)
+            symbols = dictionary.string(tokens.tolist(), extra_symbols_to_ignore=ignored)
         else:
             symbols = replace_unknowns(tokens, source_symbols, alignment, self._replacements, dictionary, ignored)
         entry = {"text": conventions.text_of(symbols), "score": float(hypothesis["score"])}

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import devices
 from ..rows import Rows
-from ..search.frontier import is_any
+from ..search.frontier import LEAST_SHARE_LEFT, is_any
 from ..settings.generator import GeneratorSettings
 from .batch import PAD, Batch
 
@@ -51,7 +51,11 @@ class AllowedTokens:
         """
         settings, flat = self.settings, lprobs.view(-1)
         saves_a_sum = devices.is_host(rows.device) and not (settings.unk_penalty or settings.no_repeat_ngram_size)
-        log_mass = torch.log1p(-lprobs[:, PAD].exp()) if saves_a_sum else None
+        short, left = torch.from_numpy(bans.short_rows), None
+        if saves_a_sum:
+            left = 1 - lprobs[:, PAD].exp()
+            if len(short):
+                left[short] -= lprobs[:, list(self.ends)][short].exp().sum(1)
         if settings.unk_penalty:
             lprobs[:, self.unk].sub_(settings.unk_penalty)
         if len(bans.forced_rows):
@@ -60,9 +64,9 @@ class AllowedTokens:
         flat.index_fill_(0, rows.tensor(bans.cells), -math.inf)
         if 0 < settings.no_repeat_ngram_size <= tokens.shape[1]:
             self._block_ngrams(lprobs, tokens)
-        if log_mass is not None and len(bans.short_rows):
-            short = rows.tensor(bans.short_rows)
-            log_mass[short] = (lprobs if len(short) == len(lprobs) else lprobs[short]).logsumexp(1)
+        log_mass = None if left is None else left.log()
+        if left is not None and log_mass is not None and len(unsure := torch.nonzero(left < LEAST_SHARE_LEFT)[:, 0]):
+            log_mass[unsure] = lprobs[unsure].logsumexp(1)
         if len(bans.forced_rows):
             lprobs.index_fill_(0, rows.tensor(bans.forced_rows), -math.inf)
             flat.index_copy_(0, rows.tensor(bans.forced_cells), forced_lprobs)

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice, takewhile
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ class Stream:
         while self._read_ahead(batches):
             while self._requests[0].unfinished:
                 try:
-                    with devices.without_cudnn_attention(self._device):
+                    with devices.without_cudnn_attention(self._device), self._cheapest_mode():
                         self._admit()
                         self._step()
                 except (RuntimeError, MemoryError) as error:
@@ -67,6 +68,10 @@ class Stream:
                     self._retreat()
                 self._read_ahead(batches)
             yield self._requests.popleft()
+
+    def _cheapest_mode(self) -> Any:
+        """Inference mode makes each call cheaper, but could spoil the tensors that a model's own code keeps."""
+        return torch.inference_mode() if self._decoder.mixes_batches and devices.is_host(self._device) else torch.no_grad()
 
     def _read_ahead(self, batches: Iterator[Batch]) -> bool:
         """Whether any work is left. The longest start first, so that the short ones fill the pool beside them."""

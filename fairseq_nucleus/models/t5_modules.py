@@ -25,13 +25,15 @@ class RMSNorm(nn.Module):
     def __init__(self, cfg: Any) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(cfg.embed_dim))
-        self.eps = cfg.norm_eps
+        self.eps, self._eps = cfg.norm_eps, torch.tensor(cfg.norm_eps)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.dtype == self.weight.dtype and not devices.is_host(x.device) and hasattr(F, "rms_norm"):
-            return F.rms_norm(x, self.weight.shape, self.weight, self.eps)  # one launch, but slower on a CPU
+        weight = self.weight
+        if not devices.is_host(x.device) and hasattr(F, "rms_norm"):  # one launch, but slower on a CPU
+            return F.rms_norm(x, weight.shape, weight.to(x.dtype), self.eps).to(weight.dtype)
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-        return (x * (length * length / x.shape[-1] + self.eps).rsqrt()).type_as(self.weight) * self.weight
+        scale = torch.addcmul(self._eps.to(x.device), length, length, value=1 / x.shape[-1]).rsqrt_()
+        return (x * scale).to(weight.dtype) * weight
 
 
 class PositionBias(nn.Embedding):
@@ -101,7 +103,7 @@ class Attention(nn.Module):
             self.set_incremental_state(state, "cache", {n: t.index_select(0, new_order) for n, t in cache.items()})
 
     def layout(self) -> AttentionLayout:
-        return AttentionLayout(self.norm, self.query, self.key, self.value, self.output, self.heads, scale=1.0)
+        return AttentionLayout(self.norm.forward, self.query, self.key, self.value, self.output, self.heads, scale=1.0)
 
 
 class FeedForward(nn.Module):
@@ -120,7 +122,7 @@ class FeedForward(nn.Module):
         return x + F.linear(hidden if self.gate is None else hidden * self.gate(normed), self.down.weight.to(dtype))
 
     def layout(self) -> FeedForwardLayout:
-        return FeedForwardLayout(self.norm, self.up, self.activation, self.down, self.gate)
+        return FeedForwardLayout(self.norm.forward, self.up, self.activation, self.down, self.gate)
 
 
 class Layer(nn.Module):

@@ -12,6 +12,8 @@ from torch import Tensor
 from ..rows import Rows
 from .topk import Shortlist, top_tokens
 
+LEAST_SHARE_LEFT = 0.2  # of a row's mass: below it, the difference of two float32 sums is too coarse
+
 
 @dataclass
 class Frontier:

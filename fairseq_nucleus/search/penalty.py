@@ -12,10 +12,9 @@ from torch import Tensor
 
 from ..errors import SettingsError
 from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
-from .frontier import Frontier
+from .frontier import LEAST_SHARE_LEFT, Frontier
 
 _SPECIAL_SYMBOLS, _PAD = 4, 1
-_LEAST_SHARE_LEFT = 0.2  # below it, the difference of two float32 sums is too coarse
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _log_total(frontier: Frontier, touched: Tensor, before: Tensor, after: Tenso
     log_mass, is_distinct = frontier.log_mass, F.pad(touched.diff() != 0, (1, 0), value=True)
     left = 1 - (((before - log_mass[:, None]).exp() - (after - log_mass[:, None]).exp()) * is_distinct).sum(1)
     log_total = log_mass + left.log()
-    if (rows := frontier.to_widen(~(left >= _LEAST_SHARE_LEFT))) is not None:
+    if (rows := frontier.to_widen(~(left >= LEAST_SHARE_LEFT))) is not None:
         log_total[rows] = frontier.lprobs[rows].scatter_(1, touched[rows], after[rows]).logsumexp(1)
     return log_total
 

@@ -162,7 +162,7 @@ def install():
     F.scaled_dot_product_attention, F.rms_norm = attention, as_one_kernel(F.rms_norm)
     torch._C._set_only_lift_cpu_tensors(True)
     torch.__future__.set_overwrite_module_params_on_conversion(True)
-    for name in ("_lazy_init", "synchronize", "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state"):
+    for name in ("_lazy_init", "synchronize", "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state", "set_device"):
         setattr(torch.cuda, name, lambda *_, **__: None)
     torch.cuda.current_device = lambda: 0
     torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1

@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from fairseq_nucleus import decode
+from fairseq_nucleus.decoders.layers import Layer
+from tests.support.commands import generate, nucleus
+
+
+def test_it_needs_no_model(monkeypatch):
+    monkeypatch.setattr("fairseq_nucleus.decoding.self_check._OUTPUT_TOKENS", 3)
+    printed = nucleus("check --sentences 2 --cpu")
+    assert printed.status == 0, printed.text
+    for expected in (f"torch {torch.__version__}", "fast path", "2 of 2 outputs equal fairseq's", "x fairseq's, at beam 5"):
+        assert expected in printed.text
+
+
+@pytest.mark.parametrize("name", ["bart", "gpt2"])
+def test_it_passes_on_a_model_and_fails_when_our_path_is_wrong(request, name, monkeypatch):
+    folder = request.getfixturevalue(name).folder
+    assert "3 of 3 outputs equal" in nucleus("check", folder, "--sentences 3 --cpu").text
+    feed_forward = Layer._feed_forward
+    monkeypatch.setattr(Layer, "_feed_forward", lambda layer, x: feed_forward(layer, x) * 1.05)
+    assert "score unlike fairseq's: please report this" in nucleus("check", folder, "--sentences 3 --cpu").refusal()
+
+
+def test_bf16_in_decode_and_fairseq_generate(download, trained):
+    assert decode(download, ["two three"], bf16=True) == ["deux trois"]
+    assert "precision:bfloat16" in generate(*trained, "--search beam --bf16").text
+    assert "--bf16 does not go with --fp16" in nucleus("decode", download, "--bf16 --fp16").refusal()
+
+
+@pytest.mark.hub
+def test_t5_stays_finite_in_float16():
+    lines, settings = ["translate English to German: Thank you."], {"beam": 1, "max_new_tokens": 3}
+    assert decode("google/flan-t5-small", lines, fp16=True, **settings) == decode("google/flan-t5-small", lines, **settings)
