@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 
 from ..settings.check import CheckSettings
 from ..settings.flags import add_flags
@@ -17,5 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..decoding.self_check import self_check
 
-    logging.getLogger("fairseq_nucleus").setLevel(logging.WARNING)
     self_check(args.model, CheckSettings.pick(vars(args)), lambda name, value: print(f"{name:<16}{value}", flush=True))

@@ -1,5 +1,6 @@
 """The decoding loop: allowed tokens, the pool of prefixes, finishing, bounds, the row budget and the trace."""
 
 from .generator import NucleusGenerator
+from .reading import Call
 
-__all__ = ["NucleusGenerator"]
+__all__ = ["Call", "NucleusGenerator"]

@@ -26,7 +26,7 @@ STOCK_BEAM = 5
 SEARCHES = {
     f"stock beam {STOCK_BEAM}": f"--beam {STOCK_BEAM}",
     "p-exact": "--search p-exact --search-p 0.6",
-    "dynamic-beam": "--search dynamic-beam --search-p 0.7",
+    "dynamic-beam": "--search dynamic-beam",
     "penalty": "--search penalty --repetition-penalty 1.05",
 }
 SAMPLES_SHOWN = 3

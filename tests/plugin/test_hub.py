@@ -1,11 +1,14 @@
 import json
 import re
+from unittest import mock
 
 import pytest
 from fairseq.models.bart import BARTModel
 from fairseq.models.transformer import TransformerModel
 
 from fairseq_nucleus import NucleusError
+from fairseq_nucleus.importers.pretrained import Pretrained
+from fairseq_nucleus.settings.registry import REGISTRY
 from tests.support.commands import ROOT, generate
 from tests.support.tables import BOS
 
@@ -60,10 +63,24 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
     (tmp_path / "bart").symlink_to(bart.folder)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     names = {}
-    for example in examples:
-        exec(example, names)
+    with mock.patch.dict(REGISTRY):
+        for example in examples:
+            exec(example, names)
     assert len(names["translations"]) == len(names["sentences"])
     assert len(names["french"]) == 2
     assert len(names["summaries"]) == 1
+    assert len(names["batches"]) == 2
     assert names["best"]["trace"]["exact"] is not None
     assert [h[0]["tokens"].tolist() for h in names["ours"]] == [h[0]["tokens"].tolist() for h in names["theirs"]]
+
+
+def test_the_examples_of_the_design_page_run(t5, bart, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t5").symlink_to(t5.folder)
+    names = {"__name__": __name__}
+    with mock.patch.dict(REGISTRY):
+        for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/design.md").read_text(), re.DOTALL):
+            exec(example, names)
+    assert names["french"] != [""]
+    assert names["patient"].explicit() == {"beam": 4, "patience": 2}
+    assert names["convert"](Pretrained(str(bart.origin))).settings["decoder_normalize_before"]
