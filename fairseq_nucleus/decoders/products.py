@@ -38,23 +38,28 @@ class Product:
         packs: bool = True,
         dtype: torch.dtype | None = None,
     ) -> None:
+        devices.limit_kernel_caches()
         weights = [layer.weight.detach() for layer in layers]
         biases = [
             weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
             for layer, weight in zip(layers, weights, strict=True)
         ]
+        is_host_float = devices.is_host(weights[0].device) and (dtype or weights[0].dtype) == torch.float32
+        packs = is_host_float and (packs or _host_kernel() is _onednn)  # without MKL, plain products are slow
+        if is_host_float and not (int8 or packs or dtype):
+            self._kernel = _without_a_copy(weights, biases, scale)
+            return
         if scale != 1:
             weights[0], biases[0] = weights[0] * scale, biases[0] * scale
         weight = torch.cat(weights) if len(layers) > 1 else weights[0]
         bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
         if dtype is not None:
             weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
-        devices.limit_kernel_caches()
         if int8:
             if ignored:  # their rows may be huge, and must not set the others' scales
                 weight = weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :])
             self._kernel = int8_kernel(weight, bias, centered=is_output)
-        elif devices.is_host(weight.device) and weight.dtype == torch.float32 and (packs or _host_kernel() is _onednn):
+        elif packs:
             self._kernel = _host_kernel()(weight, bias)
         else:
             self._kernel = _plain(weight, bias)
@@ -94,6 +99,18 @@ class OutputLayer:
 
 def _plain(weight: Tensor, bias: Tensor | None) -> Kernel:
     return lambda x: F.linear(x, weight, bias)
+
+
+def _without_a_copy(weights: list[Tensor], biases: list[Tensor], scale: float) -> Kernel:
+    def kernel(x: Tensor) -> Tensor:
+        y = x.new_empty(len(x), sum(map(len, weights)))
+        parts = zip(weights, biases, y.split([len(weight) for weight in weights], 1), strict=True)
+        for place, (weight, bias, part) in enumerate(parts):
+            factor = 1 if place else scale
+            torch.addmm(bias, x, weight.T, beta=factor, alpha=factor, out=part)
+        return y
+
+    return kernel
 
 
 def _onednn(weight: Tensor, bias: Tensor | None) -> Kernel:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -27,7 +28,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 PROGRESS_SECONDS = 30.0
 _POOLS_READ_AHEAD = 4
-_LEAST_SHARE_ADMITTED = 0.2  # so that the encoder gets groups of some size
+_LEAST_SHARE_ADMITTED, _MOST_SHARE_ADMITTED = 0.2, 0.3  # of the pool; the encoder needs groups of some size
 
 
 class Stream:
@@ -112,6 +113,8 @@ class Stream:
         room = self._room(islice(self._queue, count))
         rows_left = room.rows - sum(pool.rows.count for pool in self._pools)
         count = min(room.sentences - len(self._running), rows_left)
+        if self._pools:  # until they have joined, their sources are held twice
+            count = min(count, math.ceil(_MOST_SHARE_ADMITTED * room.sentences))
         passes = list(takewhile(self._goes_with_the_first, islice(self._queue, max(count, 0))))
         for own in passes:
             self._running[id(own)] = self._queue.popleft()
