@@ -14,6 +14,7 @@ from .settings.option import Option
 from .version import __version__
 
 if TYPE_CHECKING:
+    from .decoding.rescore import rescore
     from .decoding.text_decoder import TextDecoder, decode
     from .generator import NucleusGenerator
     from .search import (
@@ -40,9 +41,10 @@ __all__ = [
     "__version__",
     "decode",
     "register_search",
+    "rescore",
 ]
 # In the order of their cost: --user-dir must not need the tokenizers' libraries.
-_HOMES = (".search", ".generator", ".text_decoder")
+_HOMES = (".search", ".generator", ".text_decoder", ".decoding.rescore")
 _SUBPACKAGES = ("baselines", "decoders", "generator", "metrics", "models", "search")
 
 

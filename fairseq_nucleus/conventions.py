@@ -74,6 +74,11 @@ class Side:
         ids = (words.unk() if i in barred else i for i in map(words.index, symbols))
         return [*self.before, *ids, *self.after]
 
+    def piece(self, token: int) -> str:
+        """A token for people: its symbol, or its text where the symbols are only numbers."""
+        symbol = self.dictionary[token]
+        return self.tokenizer.decode(symbol) if symbol.isdecimal() else symbol
+
     def encode(self, text: str) -> list[int]:
         return self.index(self.tokenizer.encode(text))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 import re
 import sys
 from collections.abc import Sequence
@@ -101,6 +103,12 @@ def limit_kernel_caches() -> None:
     """oneDNN keeps about 1 MB for each of its last 1,024 shapes, twice, and our rows change at every step."""
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # each is read on first use
         os.environ.setdefault(name, str(_CACHED_KERNELS))
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the pages of a freed checkpoint, which large caches cannot reuse."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -103,6 +103,18 @@ def download(trained, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def hesitant(download, tmp_path_factory):
+    """The same, with each number in capitals as its close second choice."""
+    folder = shutil.copytree(download, tmp_path_factory.mktemp("hesitant") / "model")
+    state, french = torch.load(folder / "model.pt"), Dictionary.load(str(folder / "dict.fr.txt"))
+    rows = state["model"]["decoder.output_projection.weight"]
+    for word in tiny.NUMBERS.values():
+        rows[french.index(word.upper())] = 0.9 * rows[french.index(word)]
+    torch.save(state, folder / "model.pt")
+    return folder
+
+
 def _imported(folder, save, **options):
     original = save(folder / "original", **options)
     result = nucleus("import", folder / "original", folder / "model")

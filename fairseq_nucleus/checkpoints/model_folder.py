@@ -72,6 +72,14 @@ class ModelFolder:
     def is_imported(self) -> bool:
         return self._stored.imported is not None
 
+    @property
+    def knows_capitals(self) -> bool:
+        """Special symbols, tags and bytes aside."""
+        symbols = (
+            symbol for symbol in self.vocabularies[0].dictionary.symbols if not symbol.startswith(("<", "_", "["))
+        )
+        return self.tokenizers[0].spec.is_numbered or any(symbol != symbol.lower() for symbol in symbols)
+
     def _check_task(self) -> None:
         stored = self._stored
         if stored.pipeline_model_parallel:

@@ -9,7 +9,9 @@ from ..settings.flags import add_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="default: a random Transformer, which needs no download")
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="default: a random Transformer, which needs no download"
+    )
     add_flags(parser, CheckSettings.sections())
 
 

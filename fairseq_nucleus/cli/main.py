@@ -10,12 +10,14 @@ from importlib.util import find_spec
 
 from ..errors import INSTALL_FAIRSEQ, NucleusError, UnfinishedError
 from ..version import __version__
-from . import check, decode, import_, path, prepare, report, score, sweep
+from . import check, decode, explain, import_, path, prepare, report, rescore, score, sweep
 from .searches import asks_for_help, registered_searches
 
 COMMANDS = {
     "decode": decode,
     "score": score,
+    "rescore": rescore,
+    "explain": explain,
     "sweep": sweep,
     "report": report,
     "import": import_,
@@ -24,7 +26,7 @@ COMMANDS = {
     "path": path,
 }
 _NEED_NO_FAIRSEQ = ("path", "score", "report")
-_TAKE_A_SEARCH = ("decode", "sweep")
+_TAKE_A_SEARCH = ("decode", "explain", "sweep")
 _UNFINISHED = 3
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
 

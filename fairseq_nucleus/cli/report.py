@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from ..errors import InputError, SettingsError
+from ..files.text import TextFile
+from ..metrics import Metrics
+from ..metrics.overlap import tokenizer_for
 from ..report.published import TASKS
 
 
@@ -15,11 +21,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--published", choices=TASKS, help="put the paper's figures for this task beside ours")
     parser.add_argument("--note", default="", metavar="TEXT", help="a remark to go under the title")
+    parser.add_argument(
+        "--reference",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="in place of the sweep's own; it may be repeated",
+    )
+    parser.add_argument("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer, as in sacreBLEU")
+    Metrics.add_flags(parser, "the sweep's")
 
 
 def run(args: argparse.Namespace) -> None:
     from ..report.write import write_report
+    from ..sweep.store import Manifest
 
-    out = args.out or args.sweep / "report"
-    write_report(args.sweep, out, args.published, args.note)
+    out, manifest = args.out or args.sweep / "report", Manifest.read(args.sweep)
+    metrics = manifest.metrics.overruled(args)
+    if args.target_lang and not args.tokenize:
+        metrics = replace(metrics, tokenize=tokenizer_for(args.target_lang))
+    if (manifest.continues or metrics.of_models) and (metrics != manifest.metrics or args.reference):
+        raise SettingsError("a language model's scores are made by its sweep: run that again with these flags")
+    manifest.metrics = metrics
+    if args.reference:
+        _replace_references(manifest, args.reference)
+    answer = write_report(args.sweep, manifest, out, args.published, args.note)
+    if answer is not None:
+        print(answer.text + (f"\n  {answer.flags}" if answer.flags else ""))
     print(f"Wrote {out / 'report.md'} and {out / 'report.html'}.")
+
+
+def _replace_references(manifest: Any, paths: list[str]) -> None:
+    files = [list(TextFile(path)) for path in paths]
+    for path, lines in zip(paths, files, strict=True):
+        if len(lines) != manifest.lines:
+            raise InputError(f"the sweep's test set has {manifest.lines:,} lines, but {path} has {len(lines):,}")
+    for example in manifest.examples:
+        first, *more = (lines[example["id"]] for lines in files)
+        if first != example["reference"]:
+            manifest.references = None  # the model has not scored these
+        example.update(reference=first, more_references=more)

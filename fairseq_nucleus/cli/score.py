@@ -1,16 +1,19 @@
-"""Score a system's output, as plain lines or as fairseq-generate printed it."""
+"""Score one or several systems' outputs, as plain lines or as fairseq-generate printed them."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError, SettingsError
-from ..files.hypotheses import read_hypotheses
+from ..files.hypotheses import read_hypotheses, refuse_json_lines
 from ..files.text import STANDARD_STREAM, TextFile, read_pairs
-from ..metrics import Metrics
+from ..metrics import Metrics, Scores
 from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL
+from ..metrics.mismatches import mismatches
+from ..metrics.scores import as_records
 from ..settings.flags import add_flags
 from ..settings.option import flag, need
 from ..settings.text import ReadingSettings
@@ -18,40 +21,89 @@ from ..settings.text import ReadingSettings
 logger = logging.getLogger("fairseq_nucleus")
 
 
+class System(NamedTuple):
+    name: str
+    scores: list[Scores]
+    p_values: dict[str, float]  # against the first
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-i", "--input", default=STANDARD_STREAM, help="the outputs (default: standard input)")
-    parser.add_argument("--reference", help="one raw reference, or human continuation, a line")
-    parser.add_argument("--reference-field", help="the references are JSON Lines, and this key holds the text")
-    parser.add_argument("--prompt", help="one prompt a line, which the outputs continue")
-    parser.add_argument("--prompt-field", help="the prompts are JSON Lines, and this key holds the text")
-    parser.add_argument("--model", help="the language model that wrote the outputs, for greedy-ratio and sr")
-    parser.add_argument("--cpu", action="store_true", help="run the metrics' models there, even if there is a GPU")
+    add = parser.add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "FILE"}
+    add("-i", "--input", **several, help="the outputs (default: standard input); others are tested against the first")
+    add("--reference", **several, help="one raw reference, or human continuation, a line; it may be repeated")
+    add("--reference-field", help="the references are JSON Lines, and this key holds the text")
+    add("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer, as in sacreBLEU")
+    add("--prompt", help="one prompt a line, which the outputs continue")
+    add("--prompt-field", help="the prompts are JSON Lines, and this key holds the text")
+    add("--model", help="the language model that wrote the outputs, for greedy-ratio and sr")
+    add("--cpu", action="store_true", help="run the metrics' models there, even if there is a GPU")
+    add("--format", choices=("text", "json"), default="text")
     Metrics.add_flags(parser, "bleu chrf")
     add_flags(parser, ReadingSettings.sections())
 
 
 def run(args: argparse.Namespace) -> None:
-    metrics, reading = Metrics.from_flags(args), ReadingSettings.pick(vars(args))
+    metrics, reading = Metrics.from_flags(args, language=args.target_lang), ReadingSettings.pick(vars(args))
     _check_flags(args, metrics)
     # To a model, " boat" is not "boat".
-    system = TextFile(args.input, reading.encoding, reading.field, keeps_spaces=bool(metrics.of_models))
-    hypotheses = read_hypotheses(list(system), system.name)
+    keeps_spaces = bool(metrics.of_models)
+    files = [
+        TextFile(path, reading.encoding, reading.field, keeps_spaces=keeps_spaces)
+        for path in args.input or [STANDARD_STREAM]
+    ]
+    outputs = [read_hypotheses(list(file), file.name, reading.field is None) for file in files]
 
-    def beside(name: str, keeps_spaces: bool = False) -> list[str]:
-        if (path := getattr(args, name)) is None:
-            return []
+    def beside(path: str, name: str, keeps_spaces: bool) -> list[str]:
         file = TextFile(path, reading.encoding, getattr(args, f"{name}_field"), f"--{name}-field", keeps_spaces)
-        return [line for _, line in read_pairs(system, file, hypotheses)]
+        lines = [line for _, line in read_pairs(files[0], file, outputs[0])]
+        if file.field is None:
+            refuse_json_lines(lines, file.name, f"--{name}-field")
+        return lines
 
-    references, prompts = beside("reference", system.keeps_spaces), beside("prompt", keeps_spaces=True)
-    if not hypotheses:
-        raise InputError(f"cannot score {system.name}, which has no lines")
-    if split := sum("\u2581" in text or "@@ " in text for text in hypotheses):
-        logger.warning(f"{split:,} outputs still hold subword marks: was fairseq-generate given --post-process?")
-    context = _continuations(args, prompts, hypotheses) if metrics.of_models else None
-    for scores in metrics.each(hypotheses, references, context):
-        for title, score in scores.items():
-            print(f"{title} = {score:.2f}  {scores.signature}")
+    references = list(zip(*(beside(path, "reference", keeps_spaces) for path in args.reference or ()), strict=True))
+    prompts = beside(args.prompt, "prompt", keeps_spaces=True) if args.prompt else []
+    for file, texts in zip(files, outputs, strict=True):
+        if not texts:
+            raise InputError(f"cannot score {file.name}, which has no lines")
+        if len(texts) != len(outputs[0]):
+            raise InputError(f"{file.name} has {len(texts):,} lines, but {files[0].name} has {len(outputs[0]):,}")
+        for warning in mismatches(metrics, texts, references):
+            logger.warning(f"{file.name}: {warning}" if len(files) > 1 else warning)
+
+    contexts = _continuations(args, prompts, outputs) if metrics.of_models else [None] * len(outputs)
+    tests: list[dict[str, float]] = [
+        {},
+        *(metrics.p_values(outputs[0], outputs[1:], references) if outputs[1:] else ()),
+    ]
+    systems = [
+        System(file.name, metrics.each(texts, references, context), p_values)
+        for file, texts, context, p_values in zip(files, outputs, contexts, tests, strict=True)
+    ]
+    print(*(_as_json(systems) if args.format == "json" else _as_text(systems)), sep="\n")
+
+
+def _as_json(systems: list[System]) -> list[str]:
+    records = [
+        {"system": name, "figures": [record for part in scores for record in as_records(part, p_values)]}
+        for name, scores, p_values in systems
+    ]
+    return [json.dumps(records, indent=2)]
+
+
+def _as_text(systems: list[System]) -> list[str]:
+    lines, indent = [], "  " * (len(systems) > 1)
+    for system in systems:
+        lines += [f"{system.name}:"] * bool(indent)
+        for scores, first in zip(system.scores, systems[0].scores, strict=True):
+            for title, score in scores.items():
+                test = (
+                    f" ({score - first[title]:+.2f}, p = {system.p_values[title]:.3f})"
+                    if title in system.p_values
+                    else ""
+                )
+                lines.append(f"{indent}{title} = {scores.shown(title)}{test}  {scores.signature}")
+    return lines
 
 
 def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
@@ -67,17 +119,17 @@ def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
             raise SettingsError(f"--metrics {users[0]} needs {flag(name)}")
         for stray in () if users else (name, f"{name}_field"):
             if (value := getattr(args, stray, None)) is not None:
-                need("a metric that uses it", {stray: value})
+                need("a metric that uses it", {stray: tuple(value) if isinstance(value, list) else value})
 
 
-def _continuations(args: argparse.Namespace, prompts: list[str], texts: list[str]) -> Any:
+def _continuations(args: argparse.Namespace, prompts: list[str], outputs: list[list[str]]) -> list[Any]:
     from ..metrics.reading import Continuations
 
-    if args.model is None:
-        return Continuations(prompts, texts, cpu=args.cpu)
-    from ..checkpoints.model_folder import ModelFolder
-    from ..decoding.language_model import FolderModel
-    from ..importers import locate_model
+    model = None
+    if args.model is not None:
+        from ..checkpoints.model_folder import ModelFolder
+        from ..decoding.language_model import FolderModel
+        from ..importers import locate_model
 
-    model = FolderModel(args.model, ModelFolder(locate_model(args.model)), args.cpu)
-    return Continuations(prompts, texts, model, cpu=args.cpu)
+        model = FolderModel(args.model, ModelFolder(locate_model(args.model)), args.cpu)
+    return [Continuations(prompts, texts, model, cpu=args.cpu) for texts in outputs]

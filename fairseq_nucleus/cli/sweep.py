@@ -35,9 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a source file and its references, or a split of --data-bin: run the grid on that, and only each "
         "search's best cell on the test set",
     )
-    Metrics.add_flags(parser, "bleu chrf; for a language model, diversity length greedy-ratio sr")
+    Metrics.add_flags(parser, "bleu chrf; for a language model, diversity length greedy-ratio sr", taken=["lowercase"])
     add_model_argument(parser)
     add_flags(parser, SweepSettings.sections())
+
+
+def _metrics(args: argparse.Namespace, continues: bool, language: str) -> Metrics:
+    """--lowercase is also the model's flag, so it is no stray without BLEU."""
+    has_bleu = "bleu" in (args.metrics or ([] if continues else ["bleu"]))
+    return Metrics.from_flags(
+        args if has_bleu else argparse.Namespace(**vars(args) | {"lowercase": None}), continues, language
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -46,7 +54,5 @@ def run(args: argparse.Namespace) -> None:
     from ..sweep.run import Sweep
 
     with logging_redirect_tqdm():
-        sweep = Sweep(
-            args.model, SweepSettings.pick(vars(args)), args.grid, args.tune_on, partial(Metrics.from_flags, args)
-        )
+        sweep = Sweep(args.model, SweepSettings.pick(vars(args)), args.grid, args.tune_on, partial(_metrics, args))
         sweep.run(args.out)

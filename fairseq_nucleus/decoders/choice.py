@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..devices import release_freed_memory
 from ..errors import SettingsError
 from .fairseq_layout import Unsupported, layout_of
 from .fast import FastDecoder
@@ -27,6 +28,7 @@ def decoder_for(model: Any, int8: bool = False) -> Decoder:
     key = (int8, layout.encoder is None, _fingerprint(model))
     if model not in _packed or _packed[model][0] != key:
         _packed[model] = key, FastDecoder(model, layout, int8)
+        release_freed_memory()
     return _packed[model][1]
 
 

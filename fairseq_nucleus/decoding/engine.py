@@ -59,7 +59,7 @@ class Engine:
         self._conventions, searching = model.conventions, settings.searching
         if model.task not in (*KNOWN_TASKS, "denoising"):
             logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
-        self._models = load_models(model, settings)
+        self.models = load_models(model, settings)
         self._lm = load_models(model, settings, searching.lm_path)[0] if searching.lm_path else None
         self._replacements = _load_replacements(searching.replace_unk)
         self.configure(settings)
@@ -67,10 +67,10 @@ class Engine:
     def configure(self, settings: DecodeSettings) -> None:
         """Search in another way from now on, with the same files, device and precision."""
         self._settings, searching = settings, settings.searching
-        check_models(self._models, searching)
+        check_models(self.models, searching)
         # The trace is written with the output, in the input's order.
         untraced = replace(searching, generator=replace(searching.generator, trace=None))
-        self.generator = build_generator(self._models, self._conventions.target.dictionary, untraced, lm_model=self._lm)
+        self.generator = build_generator(self.models, self._conventions.target.dictionary, untraced, lm_model=self._lm)
 
     def _batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
         """The longest come first, so that a lack of memory shows early."""

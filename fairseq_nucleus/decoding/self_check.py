@@ -49,7 +49,7 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
     show("model", f"{name or 'a random base Transformer'}, {str(dtype).removeprefix('torch.')}")
     show("path", "; ".join(dict.fromkeys(decoder_for(model).description for model in models)))
 
-    limits = {"beam_size": _BEAM, "min_len": _OUTPUT_TOKENS, "max_len_b": _OUTPUT_TOKENS}
+    limits: dict[str, Any] = {"beam_size": _BEAM, "min_len": _OUTPUT_TOKENS, "max_len_b": _OUTPUT_TOKENS}
     ours, stock = NucleusGenerator(models, words, **limits), SequenceGenerator(models, words, **limits)
     tokens = SpecialTokens.of(models[0])
     frame_stock(stock, tokens if len(tokens.ends) < 2 else SpecialTokens(), force_bos=False)
@@ -59,7 +59,8 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
     next(ours.stream([warm_up]))
 
     calls: list[Call] = []
-    expected, start = [], time.perf_counter()
+    expected: list[tuple[list[int], float]] = []
+    start = time.perf_counter()
     while (left := (settings.sentences or _BATCH * _MOST_BATCHES) - len(expected)) > 0:
         calls.append(_made_up(min(left, _BATCH), sources, tokens, draw, device))
         expected += _by_stock(stock, calls[-1])
@@ -67,16 +68,21 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
             break
     middle = time.perf_counter()
     found = [_best(hypotheses) for results in ours.stream(calls) for hypotheses in results]
-    end = time.perf_counter()
+    end, size = time.perf_counter(), len(calls[0].sample["id"])
 
     pairs = list(zip(found, expected, strict=True))
     equal = sum(ours[0] == theirs[0][-len(ours[0]) :] for ours, theirs in pairs)
     wrong = sum(not abs(ours[1] - theirs[1]) <= _ROUNDING[dtype] for ours, theirs in pairs)
     ties = f", {len(pairs) - equal} part at a tie" if equal < len(pairs) and not wrong else ""
     show("beam search", f"{equal} of {len(pairs)} outputs equal fairseq's{ties}")
-    show("speed", f"{(middle - start) / (end - middle):.1f}x fairseq's, at beam {_BEAM} and batches of {len(calls[0].sample['id'])}")
+    show(
+        "speed",
+        f"{(middle - start) / (end - middle):.1f}x fairseq's, at beam {_BEAM} and batches of {size}",
+    )
     if wrong:
-        raise DecodingError(f"{wrong} of {len(pairs)} outputs score unlike fairseq's: please report this, with the lines above")
+        raise DecodingError(
+            f"{wrong} of {len(pairs)} outputs score unlike fairseq's: please report this, with the lines above"
+        )
 
 
 def _random_model(settings: CheckSettings) -> tuple[list[Any], Any, Any]:
@@ -107,7 +113,9 @@ def _made_up(count: int, sources: Any, tokens: SpecialTokens, draw: torch.Genera
         sample = {"id": torch.arange(1), "net_input": {"src_tokens": first, "src_lengths": first.new_ones(1)}}
         return Call(sample, None if tokens.reads_start else first, int(first))
     lengths = torch.randint(8, 24, (count,), generator=draw).sort(descending=True).values
-    rows = [torch.randint(4, min(2000, len(sources) // 2 + 4), (length,), generator=draw) for length in lengths.tolist()]
+    rows = [
+        torch.randint(4, min(2000, len(sources) // 2 + 4), (length,), generator=draw) for length in lengths.tolist()
+    ]
     for row in rows:
         row[-1] = sources.eos()
     inputs = {"src_tokens": collate_tokens(rows, sources.pad(), left_pad=True), "src_lengths": lengths}

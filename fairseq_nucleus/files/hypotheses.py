@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -12,8 +13,21 @@ _TAGGED = re.compile(r"([A-Z])-(\d+)(?:\t|$)(.*)", re.DOTALL)
 _HYPOTHESIS = re.compile(r"H-\d+\t-?(\d|inf|nan)")
 
 
-def read_hypotheses(lines: Sequence[str], name: str) -> list[str]:
+def refuse_json_lines(lines: Sequence[str], name: str, field_flag: str) -> None:
+    """Whatever its name, a file in which every line is a JSON object is not plain text."""
+    try:
+        records = [json.loads(line) for line in lines if line.strip()]
+    except (ValueError, RecursionError):
+        return
+    if records and all(isinstance(record, dict) and record for record in records):
+        key = "text" if "text" in records[0] else next(iter(records[0]))
+        raise InputError(f"{name} is JSON Lines: say which key holds the text, as in {field_flag} {key}")
+
+
+def read_hypotheses(lines: Sequence[str], name: str, may_be_json: bool = False) -> list[str]:
     """From `fairseq-generate`, each sentence's first `D-` line, in the order of the ids."""
+    if may_be_json:
+        refuse_json_lines(lines, name, "--field")
     if not any(_HYPOTHESIS.match(line) for line in lines):
         return list(lines)
     best: dict[int, str] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,7 @@ from .text import STANDARD_STREAM
 JOURNAL = "resume"
 # All that str.splitlines takes for a line's end. JSON escapes the first seven by itself.
 _BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _AS_SPACES = str.maketrans(_BREAKS, " " * len(_BREAKS))
 _AS_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in _BREAKS}
 
@@ -30,8 +32,18 @@ def text_line(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_AS_SPACES)
 
 
+def visible(text: str) -> str:
+    """Control characters as their escapes, so that they act on no terminal and vanish in no page."""
+    return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
+
+
 def json_line(record: Any) -> str:
     return json.dumps(record, ensure_ascii=False).translate(_AS_ESCAPES)
+
+
+def refuse_overwriting(output: str, inputs: Iterable[str]) -> None:
+    if os.path.isfile(output) and any(os.path.exists(name) and os.path.samefile(output, name) for name in inputs):
+        raise WriteError(f"{output} is an input: name another file to write")
 
 
 @dataclass

@@ -46,6 +46,8 @@ class NucleusGenerator:
         keywords: any field of `GeneratorSettings`, such as `beam_size` and `nbest`. They overrule `settings`.
     """
 
+    loop_class: Any = Loop
+
     def __init__(
         self,
         models: Iterable[Any],
@@ -126,7 +128,7 @@ class NucleusGenerator:
         """What `generate` gives for each, in order. It reads ahead, so that sentences enter as others leave."""
         decoder, device = self._decoder(), self._weight.device
         allowed = AllowedTokens(self.settings, self.vocab_size, self.tgt_dict.unk(), self.ends)
-        loop = Loop(self.search, allowed, bool(self.lm_weight), decoder.mixes_steps)
+        loop = self.loop_class(self.search, allowed, bool(self.lm_weight), decoder.mixes_steps)
         has_own_loop = type(self).decode is not NucleusGenerator.decode
         own_loop = partial(self.decode, decoder=decoder, loop=loop, device=device) if has_own_loop else None
         stream = Stream(decoder, loop, self._policy, self._budget, device, own_loop)
@@ -139,7 +141,7 @@ class NucleusGenerator:
 
     def log_totals(self) -> None:
         """Log the counts for the sentences decoded since the last call."""
-        self.totals.log(self.settings)
+        self.totals.log(self.settings, self.search.proof_scope)
         if self._budget.widest_alone and self.settings.max_rows is not None:
             logger.warning(
                 f"one sentence needed {self._budget.widest_alone} rows at once, above --search-max-rows "

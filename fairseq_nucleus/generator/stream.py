@@ -72,7 +72,9 @@ class Stream:
 
     def _cheapest_mode(self) -> Any:
         """Inference mode makes each call cheaper, but could spoil the tensors that a model's own code keeps."""
-        return torch.inference_mode() if self._decoder.mixes_batches and devices.is_host(self._device) else torch.no_grad()
+        return (
+            torch.inference_mode() if self._decoder.mixes_batches and devices.is_host(self._device) else torch.no_grad()
+        )
 
     def _read_ahead(self, batches: Iterator[Batch]) -> bool:
         """Whether any work is left. The longest start first, so that the short ones fill the pool beside them."""

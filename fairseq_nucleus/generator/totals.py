@@ -31,12 +31,12 @@ class Totals:
         self.short_lists += len(outcome.hypotheses) < nbest
         self.at_limit += len(outcome.hypotheses[0].tokens) > limit
 
-    def log(self, settings: GeneratorSettings) -> None:
+    def log(self, settings: GeneratorSettings, proof_scope: str) -> None:
         of_all = f"of {self.sentences:,}"
         if self.sentences:
             logger.info(f"decoded {self.rows:,} rows, {self.rows / self.steps:.2f} a step")
         if self.provable:
-            logger.info(f"{self.exact:,} {of_all} results are provably exact")
+            logger.info(f"{self.exact:,} {of_all} results are provably exact: the best {proof_scope}")
         if self.short_lists:
             logger.warning(
                 f"{self.short_lists:,} {of_all} sentences have fewer than --nbest {settings.nbest} hypotheses"

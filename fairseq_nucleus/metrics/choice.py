@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ..errors import SettingsError
@@ -11,19 +11,29 @@ from ..settings.flags import add_flags
 from ..settings.group import Settings
 from ..settings.option import Option, need
 from . import overlap, words
-from .overlap import RougeVariant
-from .scores import Scores, Texts
+from .overlap import SACREBLEU_TITLES, RougeVariant
+from .scores import References, Scores, Texts, each_of
 
 if TYPE_CHECKING:
     from .reading import Continuations
 
-OVERLAP = ("bleu", "chrf", "rouge")
+OVERLAP = (*SACREBLEU_TITLES, "rouge")
 OF_WORDS = ("diversity", "length")
 OF_THE_MODEL = ("greedy-ratio", "sr")
 OF_PROMPTS = (*OF_THE_MODEL, "coherence")
 NAMES = (*OVERLAP, *OF_WORDS, *OF_PROMPTS, "mauve")
 MAUVE_MODEL = "openai-community/gpt2-large"  # the library's own default
-_OPTIONS = {"rouge_variant": "rouge", "scorer": "coherence", "mauve_model": "mauve"}
+# Each option, with the metrics that it serves.
+_OPTIONS = {
+    "rouge_variant": ("rouge",),
+    "scorer": ("coherence",),
+    "mauve_model": ("mauve",),
+    "tokenize": ("bleu",),
+    "lowercase": ("bleu",),
+    "chrf_lowercase": ("chrf", "chrf++"),
+    "confidence": NAMES[:-1],
+}
+_ALWAYS_STORED = ("names", "rouge_variant", "scorer", "mauve_model")
 
 
 @dataclass(frozen=True)
@@ -36,23 +46,41 @@ class Metrics(Settings):
         str, Option("for coherence: a causal model of transformers', or the one that wrote", metavar="MODEL")
     ] = ""
     mauve_model: Annotated[str, Option("gives MAUVE its features", metavar="MODEL")] = MAUVE_MODEL
+    tokenize: Annotated[
+        str | None, Option("sacreBLEU's tokenizer for BLEU; by default the target language's, or 13a", metavar="NAME")
+    ] = None
+    lowercase: Annotated[bool, Option("BLEU ignores case")] = False
+    chrf_lowercase: Annotated[bool, Option("chrF ignores case")] = False
+    confidence: Annotated[bool, Option("give each figure's 95% interval, by bootstrap")] = False
 
     @staticmethod
-    def add_flags(parser: Any, default: str) -> None:
+    def add_flags(parser: Any, default: str, taken: Sequence[str] = ()) -> None:
+        """The command has the flags in `taken` already."""
         text = f"of {', '.join(NAMES)} (default: {default})"
         parser.add_argument("--metrics", nargs="+", choices=NAMES, metavar="NAME", help=text)
-        add_flags(parser, Metrics.sections())
+        add_flags(parser, (section for section in Metrics.sections() if section[1].name not in taken))
 
     @classmethod
-    def from_flags(cls, args: Any, continues: bool = False) -> Metrics:
-        names = list(dict.fromkeys(args.metrics or ((*OF_WORDS, *OF_THE_MODEL) if continues else OVERLAP[:2])))
+    def from_flags(cls, args: Any, continues: bool = False, language: str | None = None) -> Metrics:
+        metrics = cls([*OF_WORDS, *OF_THE_MODEL] if continues else list(OVERLAP[:2])).overruled(args)
+        if language and "bleu" in metrics.names and metrics.tokenize is None:
+            return replace(metrics, tokenize=overlap.tokenizer_for(language))
+        return metrics
+
+    def overruled(self, args: Any) -> Metrics:
+        names = list(dict.fromkeys(args.metrics or self.names))
         asked = {option: value for option in _OPTIONS if (value := getattr(args, option, None)) is not None}
         for option, value in asked.items():
-            if _OPTIONS[option] not in names:
-                need(f"--metrics {_OPTIONS[option]}", {option: value})
-        if "coherence" in names and not args.scorer:
+            if not set(_OPTIONS[option]) & set(names):
+                need(f"--metrics {_OPTIONS[option][0]}", {option: value})
+        metrics = replace(self, names=names, **asked)
+        if "coherence" in names and not metrics.scorer:
             raise SettingsError("--metrics coherence needs --scorer: the paper's is facebook/opt-2.7b")
-        return cls(names, **asked)
+        return metrics
+
+    def as_stored(self) -> dict[str, Any]:
+        """The later options are left out at their defaults, so that earlier sweeps keep their scores."""
+        return {name: value for name, value in asdict(self).items() if value or name in _ALWAYS_STORED}
 
     def among(self, *names: str) -> list[str]:
         return [name for name in self.names if name in names]
@@ -69,47 +97,64 @@ class Metrics(Settings):
         """So that a missing library or model shows before hours of decoding."""
         from . import distribution, reading
 
-        Metrics(self.among(*OVERLAP), self.rouge_variant).each(["a"], ["a"])
+        replace(self, names=self.among(*OVERLAP), confidence=False).each(["a"], ["a"])
         if "mauve" in self.names:
             distribution.library()
             reading.from_pretrained("AutoConfig", self.mauve_model)
         if self.scorer not in ("", writer):
             reading.from_pretrained("AutoConfig", self.scorer)
 
-    def each(self, hypotheses: Texts, references: Texts, context: Continuations | None = None) -> list[Scores]:
-        return [self._one(name, hypotheses, references, context) for name in self.names]
+    def each(self, hypotheses: Texts, references: References, context: Continuations | None = None) -> list[Scores]:
+        from .significance import RESAMPLES, interval, resampled
 
-    def _one(self, name: str, hypotheses: Texts, references: Texts, context: Any) -> Scores:
+        parts = [self._one(name, hypotheses, references, context) for name in self.names]
+        for scores in parts if self.confidence else ():
+            scores.intervals = {title: interval(each) for title, each in resampled(scores, len(hypotheses)).items()}
+            scores.signature += f"|bs:{RESAMPLES}" * bool(scores.intervals)
+        return parts
+
+    def _sacrebleu(self, name: str) -> tuple[str, Any]:
+        lowercase = self.lowercase if name == "bleu" else self.chrf_lowercase
+        return SACREBLEU_TITLES[name], overlap.sacrebleu_metric(name, self.tokenize, lowercase)
+
+    def _one(self, name: str, hypotheses: Texts, references: References, context: Any) -> Scores:
         if name == "rouge":
             return overlap.rouge(hypotheses, references, self.rouge_variant)
         if name in OVERLAP:
-            return getattr(overlap, name)(hypotheses, references)
+            return overlap.by_sacrebleu(*self._sacrebleu(name), hypotheses, references)
         if name in OF_WORDS:
             return getattr(words, name)(hypotheses)
         from . import distribution, likelihood, reading
 
         if name == "mauve":
-            return distribution.mauve(hypotheses, references, reading.hugging_face_model(self.mauve_model, context.cpu))
+            if any(len(each_of(own)) > 1 for own in references):
+                raise SettingsError("--metrics mauve takes one --reference")
+            humans = [each_of(own)[0] for own in references]
+            return distribution.mauve(hypotheses, humans, reading.hugging_face_model(self.mauve_model, context.cpu))
         if name == "coherence":
             return likelihood.coherence(context.by(self.scorer), self.scorer)
         measure = likelihood.self_reinforcement if name == "sr" else likelihood.greedy_ratio
         return measure(context.by_model, context.model.name)
 
-    def score(self, hypotheses: Texts, references: Texts, context: Continuations | None = None) -> Scores:
-        """All of them together. The first is the one to rank by."""
+    def score(self, hypotheses: Texts, references: References, context: Continuations | None = None) -> Scores:
+        """All of them together. The first is the one to rank by, and to resample."""
         parts = self.each(hypotheses, references, context)
         signature = "; ".join(f"{name} {part.signature}" for name, part in zip(self.names, parts, strict=True))
         curves = {title: curve for part in parts for title, curve in part.curves.items()}
-        return Scores({title: score for part in parts for title, score in part.items()}, signature, curves)
+        figures = {title: score for part in parts for title, score in part.items()}
+        scores = Scores(figures, signature, curves, parts[0].on_sample)
+        scores.intervals = {title: bounds for part in parts for title, bounds in part.intervals.items()}
+        return scores
 
-    def p_values(self, baseline: Texts, systems: Sequence[Texts], references: Texts) -> list[dict[str, float]]:
+    def p_values(self, baseline: Texts, systems: Sequence[Texts], references: References) -> list[dict[str, float]]:
         """For each system, by title, of the metrics that have a test."""
         from . import significance
 
-        parts = [
-            significance.by_rouge(self.rouge_variant, baseline, systems, references)
-            if name == "rouge"
-            else significance.by_sacrebleu(name, baseline, systems, references)
-            for name in self.among(*OVERLAP)
-        ]
+        parts = []
+        for name in self.among(*OVERLAP, *OF_WORDS):
+            if name in SACREBLEU_TITLES:
+                parts.append(significance.by_sacrebleu(*self._sacrebleu(name), baseline, systems, references))
+            else:
+                first, *others = (self._one(name, texts, references, None) for texts in (baseline, *systems))
+                parts.append(significance.by_resampling(first, others, len(baseline)))
         return [{title: p for part in parts for title, p in part[place].items()} for place in range(len(systems))]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .scores import Scores
+from .scores import Scores, ratios
 
 if TYPE_CHECKING:  # a report needs no torch
     from .reading import Reading
@@ -23,26 +23,29 @@ def _mean(values: Iterable[float]) -> float:
 
 def greedy_ratio(readings: Sequence[Reading], model: str) -> Scores:
     """The share of all tokens that were the model's first choice, x 100."""
-    firsts = (bool(first) for reading in readings for first in reading.lprobs >= reading.top[:, 0])
-    return Scores({"greedy ratio": 100 * _mean(firsts)}, f"model:{model}")
+    firsts = [(100 * (r.lprobs >= r.top[:, 0]).sum(), len(r.tokens)) for r in readings]
+    return ratios({"greedy ratio": firsts}, f"model:{model}")
 
 
 def coherence(readings: Sequence[Reading], model: str) -> Scores:
     """Each text's mean log-probability given its prompt, averaged over the texts."""
-    return Scores({"coherence": _mean(r.lprobs.mean() for r in readings if r.tokens)}, f"scorer:{model}")
+    return ratios({"coherence": [(r.lprobs.mean(), 1) if r.tokens else (0, 0) for r in readings]}, f"scorer:{model}")
 
 
 def self_reinforcement(readings: Sequence[Reading], model: str) -> Scores:
     """SR-n and SR-top-k of each text x 100, averaged. The curves are the mean top-k mass at each step."""
-    scores, curves = {}, {}
+    columns: dict[str, Any] = {}
+    curves = {}
     for n in NGRAM_SIZES:
-        scores[f"SR-{n}"] = 100 * _mean(_reinforced(reading, n) for reading in readings if len(reading.tokens) >= n)
+        columns[f"SR-{n}"] = [(100 * _reinforced(r, n), 1) if len(r.tokens) >= n else (0, 0) for r in readings]
     for k in TOP_SIZES:
         masses = [np.exp(reading.top[:, :k].astype(float)).sum(1) for reading in readings]
-        scores[f"SR-top-{k}"] = 100 * _mean(_rising(mass) for mass in masses if len(mass) > 1)
+        columns[f"SR-top-{k}"] = [(100 * _rising(mass), 1) if len(mass) > 1 else (0, 0) for mass in masses]
         steps = range(max(map(len, masses)))
         curves[f"top-{k} mass"] = [round(_mean(mass[t] for mass in masses if t < len(mass)), 5) for t in steps]
-    return Scores(scores, f"model:{model}", curves)
+    scores = ratios(columns, f"model:{model}")
+    scores.curves = curves
+    return scores
 
 
 def _reinforced(reading: Reading, n: int) -> float:

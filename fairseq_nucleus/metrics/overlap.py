@@ -1,67 +1,134 @@
-"""BLEU, chrF and ROUGE. The libraries are imported on use, since every fairseq command loads this module."""
+"""BLEU, chrF, TER and ROUGE. The libraries are imported on use, since every fairseq command loads this module."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.metadata import version
-from statistics import fmean
+from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, Literal, get_args
 
-from ..errors import InputError
+from ..errors import InputError, NucleusError, SettingsError
 from ..extras import import_extra
-from .scores import Scores
+from . import writing_systems
+from .scores import References, Scores, Texts, each_of, ratios
 
 RougeVariant = Literal["stemmed", "unstemmed", "compare-mt"]
 ROUGE_VARIANTS = get_args(RougeVariant)
+SACREBLEU_TITLES = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
+_ROUGE_KINDS = ("1", "2", "L", "Lsum")
 _CACHED_PAIRS = 200_000  # a sweep's cells agree on most sentences
+# Of the letters: names bring some accents into English, and French, German or Spanish have several times as many.
+_MOST_ACCENTS_IN_ENGLISH = 0.003
+_FEW_ACCENTS = 3  # letters, in a text too short for that share
 
 
-def sacrebleu_metric(name: str) -> tuple[str, Any]:
-    """Its title, and the metric with sacreBLEU's defaults: case-sensitive, and 13a for BLEU."""
-    from sacrebleu.metrics import BLEU, CHRF
+def sacrebleu_metric(name: str, tokenize: str | None = None, lowercase: bool = False) -> Any:
+    """With sacreBLEU's defaults otherwise."""
+    from sacrebleu.metrics import BLEU, CHRF, TER
 
-    return ("BLEU", BLEU()) if name == "bleu" else ("chrF", CHRF())
+    if name != "bleu":
+        return TER() if name == "ter" else CHRF(word_order=2 * (name == "chrf++"), lowercase=lowercase)
+    if tokenize not in (None, *BLEU.TOKENIZERS):
+        raise SettingsError(f"--tokenize must be one of {', '.join(BLEU.TOKENIZERS)}, got {tokenize!r}")
+    try:
+        return BLEU(tokenize=tokenize, lowercase=lowercase, force=True)  # we warn of tokenized text ourselves
+    except (RuntimeError, ImportError):
+        package = f"'sacrebleu[{tokenize[:2]}]'" if tokenize and "mecab" in tokenize else "sentencepiece"
+        raise NucleusError(f"the tokenizer {tokenize} needs a library that is missing: pip install {package}") from None
+    except (OSError, SystemExit):
+        raise InputError(f"sacreBLEU cannot download the model of its tokenizer {tokenize}") from None
 
 
-def bleu(hypotheses: Sequence[str], references: Sequence[str]) -> Scores:
-    return _by_sacrebleu(*sacrebleu_metric("bleu"), hypotheses, references)
+def tokenizer_for(language: str) -> str | None:
+    """As sacreBLEU picks it, also from the longer codes of multilingual models."""
+    code = re.split("[_-]", language.lower())[0]
+    codes = {"zh": ("zh", "zho", "cmn", "yue"), "ja-mecab": ("ja", "jpn"), "ko-mecab": ("ko", "kor")}
+    return next((tokenizer for tokenizer, own in codes.items() if code in own), None)
 
 
-def chrf(hypotheses: Sequence[str], references: Sequence[str]) -> Scores:
-    return _by_sacrebleu(*sacrebleu_metric("chrf"), hypotheses, references)
+def bleu(hypotheses: Texts, references: References) -> Scores:
+    return by_sacrebleu("BLEU", sacrebleu_metric("bleu"), hypotheses, references)
 
 
-def _by_sacrebleu(title: str, metric: Any, hypotheses: Sequence[str], references: Sequence[str]) -> Scores:
+def chrf(hypotheses: Texts, references: References) -> Scores:
+    return by_sacrebleu("chrF", sacrebleu_metric("chrf"), hypotheses, references)
+
+
+def streams(references: References) -> list[Any]:
+    """As sacreBLEU takes them: all first references, then all second ones."""
+    return list(zip_longest(*map(each_of, references)))
+
+
+def by_sacrebleu(title: str, metric: Any, hypotheses: Texts, references: References) -> Scores:
+    """Through each line's statistics, as its own significance tests go."""
+    import numpy as np
+
     _check_counts(hypotheses, references)
-    return Scores({title: metric.corpus_score(hypotheses, [references]).score}, str(metric.get_signature()))
+    statistics = metric._extract_corpus_statistics(hypotheses, streams(references))
+    score, table = metric._aggregate_and_compute(statistics).score, np.array(statistics, float)
+    return Scores(
+        {title: score},
+        str(metric.get_signature()),
+        on_sample=lambda counts: {title: float(metric._compute_score_from_stats(counts @ table).score)},
+    )
 
 
-def rouge(hypotheses: Sequence[str], references: Sequence[str], variant: str = "stemmed") -> Scores:
-    """Mean F1 x 100 of ROUGE-1, ROUGE-2 and ROUGE-L. compare-mt's command line is unstemmed and case-sensitive."""
-    means = {title: fmean(each) for title, each in rouge_of_each(hypotheses, references, variant).items()}
-    return Scores(means, f"measure:f1|variant:{variant}|rouge-score:{version('rouge-score')}")
+def rouge(hypotheses: Texts, references: References, variant: str = "stemmed") -> Scores:
+    """Mean F1 x 100 of ROUGE-1, -2, -L and -Lsum, against each line's best reference.
 
-
-def rouge_of_each(hypotheses: Sequence[str], references: Sequence[str], variant: str) -> dict[str, list[float]]:
+    compare-mt's command line is unstemmed and case-sensitive.
+    """
     _check_counts(hypotheses, references)
-    scores = list(map(_rouge_scorer(variant), references, hypotheses))
-    return {f"ROUGE-{kind}": [100 * score[f"rouge{kind}"].fmeasure for score in scores] for kind in "12L"}
+    every = [text for own in references for text in each_of(own)]
+    is_english = _reads_as_english(every)
+    # One line in another script must still count.
+    any_script = [not is_english or writing_systems.non_ascii_share(each_of(own)) > 0.5 for own in references]
+    lines = [
+        _rouge_scorer(variant, unicode)(tuple(each_of(own)), text)
+        for text, own, unicode in zip(hypotheses, references, any_script, strict=True)
+    ]
+    columns: dict[str, Any] = {
+        f"ROUGE-{kind}": [(100 * line[f"rouge{kind}"].fmeasure, 1) for line in lines] for kind in _ROUGE_KINDS
+    }
+    notes = "|tok:any-script" * any(any_script) + f"|nrefs:{len(every) // len(references)}" * (
+        len(every) > len(references)
+    )
+    return ratios(columns, f"measure:f1|variant:{variant}{notes}|rouge-score:{version('rouge-score')}")
+
+
+def _reads_as_english(texts: Texts) -> bool:
+    """rouge-score keeps only ASCII letters and digits, which suits English alone."""
+    others = sum(letter.isalpha() and not letter.isascii() for text in texts for letter in text)
+    return others <= _FEW_ACCENTS or writing_systems.non_ascii_share(texts) <= _MOST_ACCENTS_IN_ENGLISH
 
 
 @cache
-def _rouge_scorer(variant: str) -> Callable[[str, str], Any]:
+def _rouge_scorer(variant: str, any_script: bool) -> Callable[[tuple[str, ...], str], Any]:
     if variant not in ROUGE_VARIANTS:
         raise InputError(f"the ROUGE variant must be one of {', '.join(ROUGE_VARIANTS)}, got {variant!r}")
-    cased = SimpleNamespace(tokenize=re.compile("[A-Za-z0-9]+").findall) if variant == "compare-mt" else None
-    scorer = import_extra("rouge_score.rouge_scorer", "ROUGE", "rouge-score").RougeScorer(
-        [f"rouge{kind}" for kind in "12L"], use_stemmer=variant == "stemmed", tokenizer=cased
-    )
-    return lru_cache(_CACHED_PAIRS)(scorer.score)
+    library = import_extra("rouge_score.rouge_scorer", "ROUGE", "rouge-score")
+    english = library.tokenizers.DefaultTokenizer(variant == "stemmed").tokenize
+    if variant == "compare-mt":
+        english = re.compile("[A-Za-z0-9]+").findall
+
+    def of_any_script(text: str) -> list[str]:
+        words = writing_systems.words_of_letters(text if variant == "compare-mt" else text.lower())
+        return [token for word in words for token in (english(word) if word.isascii() else [word])]
+
+    tokenizer = SimpleNamespace(tokenize=of_any_script if any_script else english)
+    scorer = library.RougeScorer([f"rouge{kind}" for kind in _ROUGE_KINDS], tokenizer=tokenizer)
+
+    @lru_cache(_CACHED_PAIRS)
+    def score(references: tuple[str, ...], text: str) -> Any:
+        *targets, prediction = ("\n".join(writing_systems.sentences(one)) for one in (*references, text))
+        return scorer.score_multi(targets, prediction)
+
+    return score
 
 
-def _check_counts(hypotheses: Sequence[str], references: Sequence[str]) -> None:
+def _check_counts(hypotheses: Texts, references: References) -> None:
     if len(hypotheses) != len(references) or not references:
         raise InputError(f"cannot score {len(hypotheses):,} hypotheses against {len(references):,} references")

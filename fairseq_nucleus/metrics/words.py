@@ -1,21 +1,32 @@
-"""Scores of open-ended text that need only its words."""
+"""Scores of open-ended text that need only its words. In a script without spaces, each character is one."""
 
 from __future__ import annotations
 
-from statistics import fmean
+import math
+from typing import Any
 
-from .scores import Scores, Texts
+from .scores import Scores, Texts, ratios
+from .writing_systems import has_unspaced, words
 
 
 def diversity(texts: Texts) -> Scores:
     """The product over n = 2, 3, 4 of distinct over all n-grams, each counted within a text and summed, x 100."""
-    product, words = 100.0, [text.split() for text in texts]
+    columns: dict[str, Any] = {}
     for n in (2, 3, 4):
-        ngrams = [list(zip(*(own[start:] for start in range(n)), strict=False)) for own in words]
-        if total := sum(map(len, ngrams)):
-            product *= sum(len(set(own)) for own in ngrams) / total
-    return Scores({"diversity": product}, "n:2-4|tok:space")
+        ngrams = [list(zip(*(own[start:] for start in range(n)), strict=False)) for own in map(words, texts)]
+        columns[str(n)] = [(len(set(own)), len(own)) for own in ngrams]
+    shares = ratios(columns, "")
+
+    def product(shares: dict[str, float]) -> dict[str, float]:
+        return {"diversity": 100.0 * math.prod(share or 1 for share in shares.values())}  # 0 without any n-gram
+
+    each: Any = shares.on_sample
+    return Scores(product(shares), f"n:2-4|{_tokens(texts)}", on_sample=lambda counts: product(each(counts)))
 
 
 def length(texts: Texts) -> Scores:
-    return Scores({"length": fmean(len(text.split()) for text in texts)}, "tok:space")
+    return ratios({"length": [(len(words(text)), 1) for text in texts]}, _tokens(texts))
+
+
+def _tokens(texts: Texts) -> str:
+    return "tok:space+character" if any(map(has_unspaced, texts)) else "tok:space"

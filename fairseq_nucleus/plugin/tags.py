@@ -26,9 +26,9 @@ def install() -> None:
 
 def _setup(stock: Callable[..., Any], task_class: Any, cfg: Any, **options: Any) -> Any:
     """An imported folder has one dictionary for each side, whatever the languages."""
-    asked = cfg.source_lang, cfg.target_lang
+    asked = cfg.source_lang or UNNAMED_LANGUAGES[0], cfg.target_lang or UNNAMED_LANGUAGES[1]
     folder = Path(str(cfg.data).split(os.pathsep)[0])
-    if not (all(asked) and (folder / "dict.source.txt").is_file() and Described.read(folder).decoding is not None):
+    if not ((folder / "dict.source.txt").is_file() and Described.read(folder).decoding is not None):
         return stock(task_class, cfg, **options)
     cfg.source_lang, cfg.target_lang = UNNAMED_LANGUAGES
     task = stock(task_class, cfg, **options)

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..metrics.mismatches import mismatches
+from ..metrics.scores import as_records
 from ..sweep.store import Manifest
 from . import tables
+from .answer import Answer, answer
 from .disputes import Dispute, disputes
-from .findings import Findings
+from .findings import Findings, texts_of
 from .plots import Plot, plots
+from .search_errors import search_errors
 from .tables import Table
+
+logger = logging.getLogger("fairseq_nucleus")
 
 _BARS = (
     "Under each output, a bar shows how many prefixes were live when that token was chosen, on a logarithmic scale. "
@@ -27,17 +34,22 @@ class Content(NamedTuple):
     examples_note: str
     examples: list[Dispute]
     signatures: Table
+    figures: list[dict[str, Any]]  # each cell's, for report.json
+    answer: Answer | None = None
 
 
 def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content:
     findings = Findings(folder, sweep)
     cells, disputed = list(findings.by_name.values()), disputes(findings)
+    for warning in mismatches(sweep.metrics, texts_of(cells[0].results), cells[0].references):
+        logger.warning(warning)
     return Content(
         findings.titles,
         tables.LEGEND,
         [
             *tables.unfinished(findings.missing),
             *tables.score_tables(findings, task),
+            *search_errors(findings, folder),
             *tables.rank_split(findings, task),
         ],
         list(plots(findings)),
@@ -45,4 +57,13 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content
         _BARS if disputed else "The compared cells agree on every line.",
         disputed,
         tables.signatures([found.results for found in cells], cells[0].scores.signature),
+        [
+            {
+                "cell": f.cell.name,
+                "cost": f.cost,
+                "figures": as_records(f.scores, None if f.is_baseline else f.p_values),
+            }
+            for f in cells
+        ],
+        answer(findings),
     )

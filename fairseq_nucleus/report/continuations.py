@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..metrics import Scores
 from ..metrics.likelihood import TOP_SIZES
+from ..metrics.scores import as_records
 from ..sweep import penalty_paper
 from ..sweep.grid import even_sample
 from ..sweep.store import Cell, CellFolder, Manifest, Result
@@ -69,6 +70,7 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
         "An even sample of the prompts.",
         _examples(sweep, first),
         tables.signatures([row.results for row in finished.values()], scores.signature),
+        [{"cell": name, "figures": as_records(row.scores)} for name, row in finished.items()],
     )
 
 

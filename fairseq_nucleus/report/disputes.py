@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from ..metrics.writing_systems import words
 from ..sweep.grid import PAPERS_P
 from .findings import Finding, Findings
 
@@ -36,7 +37,7 @@ def disputes(findings: Findings) -> list[Dispute]:
     cells = _one_of_each(findings)
 
     def disagreement(place: int) -> float:
-        pairs = combinations((found.results[place]["text"].split() for found in cells), 2)
+        pairs = combinations((words(found.results[place]["text"]) for found in cells), 2)
         return sum(1 - SequenceMatcher(None, *pair, autojunk=False).ratio() for pair in pairs)
 
     amounts = {place: disagreement(place) for place in range(len(findings.sweep.examples))}

@@ -10,6 +10,8 @@ from typing import Any
 
 from ..errors import InputError
 from ..metrics import Scores
+from ..metrics.scores import each_of
+from ..metrics.writing_systems import words
 from ..sweep.store import Cell, CellFolder, Manifest, Result, rows_of
 
 
@@ -18,7 +20,7 @@ class Finding:
     cell: Cell
     results: list[Result]
     baseline: list[Result]  # on the same lines
-    references: list[str]
+    references: list[Any]  # each line's one, or the list of them
     scores: Scores
     baseline_scores: Scores
     p_values: dict[str, float]
@@ -37,7 +39,8 @@ class Finding:
 
     @property
     def gain(self) -> float:
-        return self.scores.first - self.baseline_scores.first
+        """In the first metric, with the sign that makes higher better."""
+        return self.scores.merit - self.baseline_scores.merit
 
     @property
     def cost(self) -> float:
@@ -51,7 +54,7 @@ class Finding:
 
     @property
     def length_ratio(self) -> float:
-        return _words(texts_of(self.results)) / max(1, _words(self.references))
+        return _words(texts_of(self.results)) / max(1, _words([each_of(own)[0] for own in self.references]))
 
     @property
     def relative_length(self) -> float:
@@ -73,7 +76,7 @@ def texts_of(results: list[Result]) -> list[str]:
 
 
 def _words(texts: list[str]) -> int:
-    return sum(len(text.split()) for text in texts)
+    return sum(len(words(text)) for text in texts)
 
 
 class Findings:
@@ -93,7 +96,7 @@ class Findings:
         metrics = self.sweep.metrics
         for (name, ids), cells in groups.items():
             baseline, *systems = ([stored[n][line] for line in ids] for n in [name, *(cell.name for cell in cells)])
-            references = sweep.column("reference", ids)
+            references = sweep.references_of(ids)
             baseline_scores = metrics.score(texts_of(baseline), references)
             p_values = metrics.p_values(texts_of(baseline), list(map(texts_of, systems)), references)
             for cell, results, p in zip(cells, systems, p_values, strict=True):

@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from ..extras import import_extra
+from ..metrics.scores import direction
 from ..sweep.grid import BASELINE_BEAM
 from ..sweep.store import Manifest
 from .findings import Finding, Findings
@@ -43,7 +44,10 @@ def plots(findings: Findings) -> Iterator[Plot]:
         _panels(
             findings,
             (f"decoder rows over {beam}'s", lambda found: found.cost),
-            (f"{metric} minus {beam}'s", lambda found: found.gain),
+            (
+                f"{metric} minus {beam}'s" if direction(metric) > 0 else f"{beam}'s {metric} minus the cell's",
+                lambda found: found.gain,
+            ),
             level=0,
         ),
     )

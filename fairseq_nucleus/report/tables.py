@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..metrics.scores import direction
 from ..metrics.significance import RESAMPLES
 from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES, PAPERS_P
 from ..sweep.store import Manifest, Result, seconds_of, signature_of
@@ -47,11 +48,11 @@ def table_of(heading: str, note: str, rows: Sequence[Mapping[str, Entry | str]])
     return Table(heading, note, columns, [[row[title] for title in columns] for row in filled])
 
 
-def _marked(score: float | None, rivals: Sequence[float]) -> Entry:
+def _marked(score: float | None, rivals: Sequence[float], sign: int = 1) -> Entry:
     """By the figures as printed, so that a reader can check the marks."""
     if score is None:
         return Entry("")
-    behind = round(max(round(rival, 1) for rival in rivals) - round(score, 1), 1)
+    behind = round(max(sign * round(rival, 1) for rival in rivals) - sign * round(score, 1), 1)
     return Entry(f"{score:.1f}", "best" if behind == 0 else "near" if behind <= NEAR else "")
 
 
@@ -65,7 +66,12 @@ def score_tables(findings: Findings, task: str | None) -> Iterator[Table]:
                 theirs = [paper[metric] for paper in papers if metric in paper]
                 for row, found, paper in zip(rows, cells, papers, strict=True):
                     score = found.scores[metric]
-                    row[metric] = _marked(score, ours) if findings.is_whole(found) else f"({score:.1f})"
+                    row[metric] = (
+                        _marked(score, ours, direction(metric)) if findings.is_whole(found) else f"({score:.1f})"
+                    )
+                    row[f"{metric}, 95%"] = " to ".join(
+                        f"{bound:.1f}" for bound in found.scores.intervals.get(metric, ())
+                    )
                     row[f"Δ {metric}"] = _difference(found, metric)
                     row[f"paper's {metric}"] = _marked(paper.get(metric), theirs)
             rows = [row | _behaviour(found) for row, found in zip(rows, cells, strict=True)]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import base64
+import json
 import re
 from pathlib import Path
 
 from ..errors import SettingsError
 from ..extras import import_extra
+from ..files.output_file import visible
 from ..files.output_folder import output_folder
 from ..sweep.store import Manifest
+from .answer import Answer
 from .content import searches_content
 from .continuations import continuations_content
 from .plots import STYLE, Plot, looks_of
@@ -20,10 +23,9 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
 _MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
 
 
-def write_report(sweep: Path, destination: Path, task: str | None = None, note: str = "") -> None:
+def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str | None, note: str) -> Answer | None:
     """`task` names the published figures to show."""
     jinja = import_extra("jinja2", "the report")
-    manifest = Manifest.read(sweep)
     if task is not None and manifest.continues != (task == WEBTEXT):
         raise SettingsError(f"--published {task} is for another kind of model than this sweep's")
     with import_extra("matplotlib", "the report").rc_context(STYLE):
@@ -45,12 +47,26 @@ def write_report(sweep: Path, destination: Path, task: str | None = None, note: 
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         title=title, opening=opening, content=content, looks=looks_of(manifest)
     )
-    blocks = [f"# {_escaped(title)}", _escaped(opening), _escaped(content.legend), *map(_table, content.tables)]
+    lead = (
+        []
+        if content.answer is None
+        else [f"**{_escaped(content.answer.text)}**", f"    {visible(content.answer.flags)}"]
+    )
+    blocks = [
+        f"# {_escaped(title)}",
+        *filter(str.strip, lead),
+        _escaped(opening),
+        _escaped(content.legend),
+        *map(_table, content.tables),
+    ]
     blocks += [*map(_plot, content.plots), _table(content.signatures)]
     files = {"report.html": page, "report.md": "\n\n".join(blocks) + "\n"}
+    record = {"answer": content.answer and content.answer._asdict(), "cells": content.figures}
+    files["report.json"] = json.dumps(record, indent=2) + "\n"
     with output_folder(destination, {"kind": "report"}) as folder:
         for name, text in (files | {f"{plot.name}.svg": plot.svg for plot in content.plots}).items():
             (folder / name).write_text(text, encoding="utf-8")
+    return content.answer
 
 
 def _escaped(text: str) -> str:

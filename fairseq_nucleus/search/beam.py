@@ -84,6 +84,11 @@ class BeamSearch(Search):
         """This search's own settings, for the log. A registered search's keywords are there by themselves."""
         return dict(self._keywords)
 
+    @property
+    def proof_scope(self) -> str:
+        """What a result is the best of, when it is proven so."""
+        return "among the outputs that the search keeps, by its own scores"
+
     @classmethod
     def check_settings(cls, settings: GeneratorSettings) -> None:
         """Refuse what this search cannot honour."""

@@ -37,6 +37,12 @@ class PExactSearch(BeamSearch):
         self.p = p
         self.scores = scores
 
+    @property
+    def proof_scope(self) -> str:
+        among = "all outputs" if self.p == 1 else f"the outputs inside the nucleus of {self.p:g}"
+        scores = "the model's own" if self.p == 1 or self.scores == "original" else "renormalized"
+        return f"among {among}, by {'penalized' if self.penalty else scores} scores"
+
     def keep_per_prefix(self, frontier: Frontier) -> PrefixRule | None:
         if self.p == 1:
             return None

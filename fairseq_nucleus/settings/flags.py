@@ -29,7 +29,10 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[tuple[str, Set
 
 def help_of(setting: Setting) -> str:
     notes = [setting.rule] if setting.choices or setting.option.range else []
-    has_default = not any(setting.default is empty for empty in (None, False, REQUIRED)) and setting.default != ""
+    has_default = not any(setting.default is empty for empty in (None, False, REQUIRED)) and setting.default not in (
+        "",
+        (),
+    )
     if has_default and "default" not in setting.option.help:
         notes.append(f"default: {setting.default}")
     return f"{setting.option.help} ({'; '.join(notes)})".strip() if notes else setting.option.help
@@ -39,5 +42,7 @@ def _parsing(setting: Setting) -> dict[str, Any]:
     if setting.kind is bool and setting.default is False:
         return {"action": "store_true", "default": None}
     metavar = setting.option.metavar or _METAVARS.get(setting.kind) or setting.name.split("_")[-1].upper()
+    if setting.option.repeats:
+        return {"type": setting.parse, "metavar": metavar, "action": "append"}
     bare = True if setting.kind is bool else setting.option.bare
     return {"type": setting.parse, "metavar": metavar, **({} if bare is None else {"nargs": "?", "const": bare})}

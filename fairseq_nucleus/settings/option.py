@@ -37,6 +37,7 @@ class Option:
         bare: what the flag means without a value, if it may have none.
         label: its name in the signature, in place of the flag's.
         is_fairseqs: fairseq's commands have this flag already.
+        repeats: the flag may be given several times, and the keyword is a tuple.
     """
 
     help: str = ""
@@ -51,6 +52,7 @@ class Option:
     bare: Any = None
     label: str | None = None
     is_fairseqs: bool = False
+    repeats: bool = False
 
     @property
     def range(self) -> str:
@@ -93,6 +95,8 @@ class Setting:
             if get_origin(annotation) is Annotated:
                 annotation, *notes = get_args(annotation)
                 option = next((note for note in notes if isinstance(note, Option)), option)
+            elif option.repeats and get_origin(annotation) is tuple:
+                annotation = others[0]
             elif len(others) == 1 and len(get_args(annotation)) == 2 and get_origin(annotation) is not Literal:
                 annotation = others[0]  # optional
             else:
@@ -129,7 +133,8 @@ class Setting:
     def check(self, value: Any) -> Any:
         """Return `value`, or raise an error that names the flag, the rule and the value."""
         is_default = type(value) is type(self.default) and value == self.default
-        if not (is_default or self.allows(value)):
+        each = value if self.option.repeats and isinstance(value, tuple) else (value,)
+        if not (is_default or all(map(self.allows, each))):
             raise SettingsError(f"{flag(self.name)} must be {self.rule}, got {value!r}")
         return value
 
@@ -139,6 +144,8 @@ class Setting:
             return self.option.bare if value else None
         if value is None or (value is False and self.kind is bool and self.default is False):
             return None
+        if self.option.repeats:
+            return self.check(tuple(value) if isinstance(value, (list, tuple)) else (value,))
         return self.check(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
     def parse(self, text: str) -> Any:
@@ -159,9 +166,8 @@ def as_words(values: Mapping[str, Any]) -> list[str]:
     """Settings as a command line has them."""
     words = []
     for name, value in values.items():
-        words.append(flag(name))
-        if value is not True:
-            words.append(str(value))
+        for one in value if isinstance(value, tuple) else (value,):
+            words += [flag(name)] if one is True else [flag(name), str(one)]
     return words
 
 

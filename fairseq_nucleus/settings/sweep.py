@@ -23,7 +23,9 @@ class DataSettings(Settings):
     title = "test set"
 
     source: Annotated[str | None, Option("one input a line", metavar=FILE)] = None
-    reference: Annotated[str | None, Option("one raw reference a line", metavar=FILE)] = None
+    reference: Annotated[
+        tuple[str, ...], Option("one raw reference a line; it may be repeated", metavar=FILE, repeats=True)
+    ] = ()
     reference_field: Annotated[str | None, Option("the key of the references, in --reference or else in --source")] = (
         None
     )

@@ -36,8 +36,8 @@ class Decoded(NamedTuple):
 ShardDecoder = Callable[[DecodeSettings, list[SourceLine]], Decoded]
 
 
-def loaded(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
-    engine, dictionary = Engine(model, first), model.conventions.target.dictionary
+def loaded(model: ModelFolder, engine: Engine) -> ShardDecoder:
+    dictionary = model.conventions.target.dictionary
     tag = _tag_step(model)
 
     def decode(settings: DecodeSettings, sources: list[SourceLine]) -> Decoded:

@@ -24,6 +24,8 @@ class Examples(NamedTuple):
     sources: list[SourceLine]
     texts: list[str]
     references: list[str]
+    more_references: Sequence[list[str]] = ()  # one list for each further file
+    reference_ids: list[list[int]] | None = None  # where the model's tokenizer cannot give them
 
 
 def check_data_choice(settings: SweepSettings) -> None:
@@ -42,7 +44,7 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     lacks_references = needs_references and not (
         settings.binarized_test_set or data.reference_field or data.prompt_tokens
     )
-    if len(tune_on) > (1 if data.prompt_tokens else 2) or (len(tune_on) == 1 and lacks_references):
+    if (data.prompt_tokens and tune_on[1:]) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if settings.binarized_test_set:
         need("--source", settings.explicit(*of_sources, "field"))
@@ -54,9 +56,9 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
             raise SettingsError("--source needs --reference, or --reference-field if it holds the references too")
 
 
-def read_examples(model: Conventions, settings: SweepSettings, source: str, reference: str | None = None) -> Examples:
+def read_examples(model: Conventions, settings: SweepSettings, source: str, *references: str) -> Examples:
     """`source` is a file, or a split of the binarized data."""
-    data, reading = settings.data, settings.decoding.reading
+    data, reading, reference = settings.data, settings.decoding.reading, next(iter(references), None)
     if settings.binarized_test_set:
         examples = _from_data_bin(model, settings, source, reference)
     elif data.prompt_tokens:
@@ -78,7 +80,11 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, refe
         encoder.log_counts()
     if all(source.is_blank for source in examples.sources):
         raise InputError(f"{source} has no text")
-    return examples
+    more = [list(_references(settings, path, model.continues)) for path in references[1:]]
+    for path, lines in zip(references[1:], more, strict=True):
+        if len(lines) != len(examples.sources):
+            raise InputError(f"{examples.name} has {len(examples.sources):,} lines, but {path} has {len(lines):,}")
+    return examples._replace(more_references=more)
 
 
 def from_documents(model: Conventions, file: TextFile, size: int, most_new: int | None) -> Examples:
@@ -119,9 +125,10 @@ def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, refe
         # An escaped <unk> matches no <unk> of an output.
         return [side.tokenizer.decode(side.dictionary.string(row, escape_unk=True)).strip() for row in rows]
 
+    targets = read_data_bin(model, folder, split, model.target)
     if reference:
         references = list(_references(settings, reference))
-    elif (targets := read_data_bin(model, folder, split, model.target)) is None:
+    elif targets is None:
         raise InputError(f"{name} has no references: name a file of them")
     else:
         logger.warning(f"scoring against the binarized references of {split}, which may have lost text: name raw ones")
@@ -129,4 +136,6 @@ def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, refe
     if len(references) != len(lines):
         raise InputError(f"{name} has {len(lines):,} lines, but there are {len(references):,} references")
     sources = [SourceLine(line, [], tokens, False) for line, tokens in enumerate(lines)]
-    return Examples(f"{folder.resolve().name} ({split})", sources, texts(lines, model.source), references)
+    return Examples(
+        f"{folder.resolve().name} ({split})", sources, texts(lines, model.source), references, reference_ids=targets
+    )

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from ..checkpoints.model_folder import ModelFolder
 from ..decoding.defaults import named_files, own_defaults, with_defaults
+from ..decoding.rescoring import Target
 from ..errors import SettingsError
 from ..files.digests import digest, digest_files
 from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
@@ -55,7 +56,7 @@ class Plan:
         own = own_defaults(self._model.conventions, cell.get("search", DEFAULT_SEARCH))
         point = grid.spelled_out(cell, own.get("beam", GeneratorSettings.beam_size))
         name = grid.name_of(point) + _ABLATION * bool(self._sweep.data.ablation_limit and table in ABLATIONS)
-        asked = grid.shared_flags(self._sweep.decoding.explicit()) | point | {"output_format": "jsonl"}
+        asked = self.shared_flags | point | {"output_format": "jsonl"}
         draws = DecodeSettings.read(asked).searching.draws
         if point.get("unnormalized") and self._any_reranked and "lenpen" not in point:
             asked.pop("lenpen", None)  # it was meant for the others
@@ -69,6 +70,22 @@ class Plan:
             raise SettingsError(f"in the cell '{name}', {error}") from None
         self.points[name] = point
         return name
+
+    def reference_targets(self, examples: Examples) -> tuple[str, list[Target]] | None:
+        """The folder for their scores, and their tokens. None where those would not compare with the cells'."""
+        model, shared = self._model.conventions, with_defaults(DecodeSettings.read(self.shared_flags), self._model)
+        is_split = bool(self._sweep.explicit("post_process")) and examples.reference_ids is None
+        if model.continues or is_split or shared.explicit("temperature", "lm_path"):
+            return None
+        ids = examples.reference_ids or map(model.target.encode, examples.references)
+        targets = [Target.of(model, own, shared.searching.generator.force_bos) for own in ids]
+        sources = [source.tokens for source in examples.sources]
+        deciding = shared.explicit("fp16", "bf16", "source_lang", "target_lang")
+        return f"references/{digest(self._model_digest, sources, targets, deciding)}", targets
+
+    @property
+    def shared_flags(self) -> Point:
+        return grid.shared_flags(self._sweep.decoding.explicit())
 
     def cells(self, names: list[str], examples: Examples) -> list[Cell]:
         """Those of `names` and their baselines, the cheap ones first."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..errors import SettingsError, UnfinishedError
 from ..files.scratch import locked
 from ..importers import locate_model
 from ..metrics import Metrics, Scores
+from ..metrics.mismatches import mismatches
 from ..settings.option import flag
 from ..settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, SLURM_JOBS, WIDE_SHARD_LINES, SweepSettings
 from . import grid
@@ -23,9 +25,11 @@ from .scoring import Scoring
 from .store import DEVELOPMENT, Cell, CellFolder, Manifest, check_ours, rows_of, seconds_of
 from .worker import Shard, Worker, open_model
 
+logger = logging.getLogger("fairseq_nucleus")
+
 
 class Sweep:
-    """`metrics_for` is told whether the model is a language model, since the default metrics depend on that."""
+    """`metrics_for` is told whether the model is a language model, and its target language, which set the defaults."""
 
     def __init__(
         self,
@@ -33,7 +37,7 @@ class Sweep:
         settings: SweepSettings,
         grids: Sequence[Sequence[str]],
         tune_on: Sequence[str],
-        metrics_for: Callable[[bool], Metrics],
+        metrics_for: Callable[[bool, str], Metrics],
     ) -> None:
         check_job_flags(settings)
         check_data_choice(settings)
@@ -41,8 +45,12 @@ class Sweep:
             raise SettingsError(f"--tune-on compares all cells on the same lines, so it does not go with {flag(other)}")
         self._name, self._path, self._settings, self._tune_on = model, locate_model(model), settings, tune_on
         self._model = open_model(self._path, settings)
+        if settings.decoding.model.lowercase and self._model.knows_capitals:  # the flag is then only for BLEU
+            values = {name: value for name, value in settings.explicit().items() if name != "lowercase"}
+            self._settings = settings = SweepSettings.read(values)
+            self._model = open_model(self._path, settings)
         self._continues = continues = self._model.conventions.continues
-        self._metrics = metrics_for(continues)
+        self._metrics = metrics_for(continues, self._model.conventions.target.language)
         if self._metrics.of_models and not continues:
             raise SettingsError(f"--metrics {self._metrics.of_models[0]} needs a language model")
         check_data_flags(settings, tune_on, continues, bool(self._metrics.of_references) or not continues)
@@ -53,7 +61,7 @@ class Sweep:
     def run(self, out: Path) -> None:
         settings, data, tables = self._settings, self._settings.data, self._plan.tables
         check_ours(out)
-        test = read_examples(self._model.conventions, settings, data.source or data.gen_subset, data.reference)
+        test = read_examples(self._model.conventions, settings, data.source or data.gen_subset, *data.reference)
         dev = read_examples(self._model.conventions, settings, *self._tune_on) if self._tune_on else None
         if settings.dry_run:
             self._list(out / DEVELOPMENT if dev else out, dev or test)
@@ -71,6 +79,11 @@ class Sweep:
         cells = self._plan.cells([name for names in tables.values() for name in names], examples)
         sample = [
             {"id": line, "source": examples.texts[line], "reference": examples.references[line]}
+            | (
+                {"more_references": [more[line] for more in examples.more_references]}
+                if examples.more_references
+                else {}
+            )
             | ({"tokens": examples.sources[line].tokens} if self._continues else {})
             for line in grid.even_sample(range(len(examples.sources)), self._settings.data.limit)
         ]
@@ -84,6 +97,7 @@ class Sweep:
             cells=cells,
             tables=tables,
             continues=self._continues,
+            flags=self._plan.shared_flags,
         )
 
     def _shards(self, out: Path, cell: Cell, examples: Examples) -> list[Shard]:
@@ -95,6 +109,20 @@ class Sweep:
         size = self._settings.shard_size or (WIDE_SHARD_LINES if is_costly else SHARD_LINES)
         settings = self._plan.settings[cell.name]
         return [Shard(cell.name, folder, settings, missing[at : at + size]) for at in range(0, len(missing), size)]
+
+    def _reference_shards(self, out: Path, examples: Examples, manifest: Manifest) -> list[Shard]:
+        """The model scores the references too, so that the report can count search errors."""
+        if (planned := self._plan.reference_targets(examples)) is None:
+            return []
+        manifest.references, targets = planned
+        folder, settings = CellFolder(out / manifest.references), self._plan.settings[manifest.cells[0].name]
+        missing = sorted({example["id"] for example in manifest.examples} - folder.results().keys())
+        parts = [missing[at : at + SHARD_LINES] for at in range(0, len(missing), SHARD_LINES)]
+        folder.reopen(parts)
+        return [
+            Shard("references", folder, settings, [examples.sources[i] for i in part], [targets[i] for i in part])
+            for part in parts
+        ]
 
     def _list(self, out: Path, examples: Examples) -> None:
         lines = []
@@ -108,13 +136,14 @@ class Sweep:
         )
 
     def _complete(self, out: Path, examples: Examples, manifest: Manifest) -> dict[str, Scores]:
+        references = self._reference_shards(out, examples, manifest)
         manifest.write(out)
         shards = []
         for cell in manifest.cells:
             own = self._shards(out, cell, examples)
             CellFolder(out / cell.folder).reopen(shard.ids for shard in own)
             shards += own
-        self._spread(shards, partial(Worker, self._path, self._settings, self._plan.files), out)
+        self._spread(shards + references, partial(Worker, self._path, self._settings, self._plan.files), out)
         folders = {cell.name: CellFolder(out / cell.folder) for cell in manifest.cells}
         unscored = [cell for cell in manifest.cells if not folders[cell.name].scores(manifest.scoring_key(cell))]
         scoring = partial(Scoring, self._name, self._path, self._settings, out, manifest)
@@ -126,10 +155,18 @@ class Sweep:
             found, results = folder.scores(manifest.scoring_key(cell)), folder.complete(cell.ids)
             if found and results:
                 cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
-                lines.append({"cell": cell.name, "lines": len(results), **found, **cost})
+                lines.append(
+                    {"cell": cell.name, "lines": len(results), **{title: found.shown(title) for title in found}, **cost}
+                )
                 scores[cell.name] = found
             else:
                 failures.append(f"{cell.name}: {folder.error or 'its job ended early'}")
+        for cell in manifest.cells[:1]:
+            if results := folders[cell.name].complete(cell.ids):
+                for warning in mismatches(
+                    self._metrics, [r["text"] for r in results], manifest.references_of(cell.ids)
+                ):
+                    logger.warning(warning)
         print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
         if failures:
             raise UnfinishedError(
@@ -152,7 +189,7 @@ class Sweep:
         for name in dict.fromkeys(name for names in self._plan.tables.values() for name in names):
             rivals.setdefault(self._plan.points[name]["search"], []).append(name)
         lines = min(len(dev.sources), self._settings.data.limit or len(dev.sources))
-        best = {search: max(names, key=lambda name: scores[name].first) for search, names in rivals.items()}
+        best = {search: max(names, key=lambda name: scores[name].merit) for search, names in rivals.items()}
         return {
             search: {
                 "cell": name,

@@ -38,7 +38,7 @@ class Scoring(Job):
                 tokens = [(prompt, result["tokens"]) for prompt, result in zip(prompts, results, strict=True)]
                 context = Continuations(sweep.column("source", cell.ids), texts, reader, tokens, cpu)
             try:
-                scores = sweep.metrics.score(texts, sweep.column("reference", cell.ids), context)
+                scores = sweep.metrics.score(texts, sweep.references_of(cell.ids), context)
             except NucleusError as error:
                 folder.fail(str(error))
             else:

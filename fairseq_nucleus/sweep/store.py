@@ -15,11 +15,13 @@ from ..files.output_file import json_line, output_file, text_line
 from ..files.output_folder import read_manifest
 from ..files.scratch import LOCK, writing
 from ..metrics import Metrics, Scores
+from ..metrics.choice import OF_WORDS
+from ..metrics.writing_systems import has_unspaced
 from .grid import Point
 
 logger = logging.getLogger("fairseq_nucleus")
 
-FORMAT = 1
+FORMAT, _CELL_FORMAT = 2, 1
 MANIFEST = "sweep.json"
 DEVELOPMENT = "dev"  # the folder of the sweep that --tune-on adds
 _MERGED = ("output.txt", "trace.jsonl")
@@ -42,14 +44,18 @@ class Manifest:
     data: str
     lines: int  # before sampling
     metrics: Metrics
-    examples: list[dict[str, Any]]  # the sample: id, source, reference; a prompt's tokens
+    examples: list[dict[str, Any]]  # the sample: id, source, reference, any more_references; a prompt's tokens
     cells: list[Cell]
     tables: dict[str, list[str]]  # each one's cells, by name
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by search: cell, among, data, lines, scores
     continues: bool = False  # the model is a language model
+    flags: Point = field(default_factory=dict)  # of decoding, which hold for every cell
+    references: str | None = None  # the folder of the model's scores for the first references
 
     def write(self, folder: Path) -> None:
-        write_lines(folder / MANIFEST, [json_line({"format": FORMAT, **asdict(self)})])
+        write_lines(
+            folder / MANIFEST, [json_line({"format": FORMAT, **asdict(self), "metrics": self.metrics.as_stored()})]
+        )
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
@@ -69,7 +75,20 @@ class Manifest:
 
     def scoring_key(self, cell: Cell) -> str:
         """Changes with all that a cell's scores depend on beside its results."""
-        return digest(cell.ids, self.column("reference", cell.ids), asdict(self.metrics))
+        texts = (example[key] for example in self.examples for key in ("source", "reference"))
+        # Format 1 had no ROUGE-Lsum, and misread other scripts.
+        is_revised = self.metrics.among("rouge") or (self.metrics.among(*OF_WORDS) and any(map(has_unspaced, texts)))
+        return digest(
+            cell.ids, self.references_of(cell.ids), self.metrics.as_stored(), *["any script"] * bool(is_revised)
+        )
+
+    def references_of(self, ids: Iterable[int]) -> list[Any]:
+        """Each line's one reference, or the list of them."""
+        ids = list(ids)
+        firsts = self.column("reference", ids)
+        if "more_references" not in self.examples[0]:
+            return firsts
+        return [[first, *more] for first, more in zip(firsts, self.column("more_references", ids), strict=True)]
 
 
 def check_ours(folder: Path) -> None:
@@ -111,7 +130,9 @@ class CellFolder:
         try:
             summary = json.loads((self.path / "cell.json").read_bytes())
             is_current = summary["scoring"] == key and all((self.path / name).exists() for name in _MERGED)
-            return Scores(summary["scores"], summary["metrics"], summary["curves"]) if is_current else None
+            scores = Scores(summary["scores"], summary["metrics"], summary["curves"])
+            scores.intervals = summary.get("intervals", {})
+            return scores if is_current else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
@@ -140,13 +161,14 @@ class CellFolder:
     def merge(self, cell: Cell, results: list[Result], scores: Scores, key: str) -> None:
         """The files for people, in the order of the lines."""
         summary = {
-            "format": FORMAT,
+            "format": _CELL_FORMAT,
             "settings": cell.settings,
             "signature": signature_of(results),
             "lines": len(results),
             "seconds": round(seconds_of(results), 3),
             "rows": rows_of(results),
             "scores": scores,
+            "intervals": scores.intervals,
             "metrics": scores.signature,
             "curves": scores.curves,
             "scoring": key,

@@ -6,12 +6,14 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
+from ..decoding.engine import Engine
+from ..decoding.rescoring import Rescorer, Target
 from ..decoding.sources import SourceLine
 from ..decoding.user_dir import import_user_dir
 from ..decoding.windows import progress_bar
@@ -23,6 +25,8 @@ from .store import CellFolder, Result
 
 logger = logging.getLogger("fairseq_nucleus")
 
+_NEVER = -1e30  # JSON has no minus infinity
+
 Parts = Callable[[list[str]], Result]
 
 
@@ -31,6 +35,7 @@ class Shard(NamedTuple):
     folder: CellFolder
     settings: DecodeSettings
     sources: list[SourceLine]
+    targets: list[Target] | None = None  # to score, in place of decoding
 
     @property
     def ids(self) -> list[int]:
@@ -73,18 +78,20 @@ class Worker(Job):
         if not shards:
             return
         model = model or open_model(self.model, self.settings)
-        start = engines.through_generate if self.settings.engine == FAIRSEQ_GENERATE else engines.loaded
-        decode, parts = start(model, shards[0].settings), _parts_of(model.conventions)
+        engine, parts = cache(lambda: Engine(model, shards[0].settings)), _parts_of(model.conventions)
+        is_loaded = self.settings.engine != FAIRSEQ_GENERATE
+        decode = engines.loaded(model, engine()) if is_loaded else engines.through_generate(model, shards[0].settings)
         with progress_bar(self.settings.decoding.running.quiet, iterable=shards, unit="shard") as bar:
             for shard in bar:
                 bar.set_description_str(shard.cell, refresh=False)
-                if shard.folder.error is None:
-                    self._run(shard, decode, parts)
+                if shard.folder.error is None and shard.targets is None:
+                    self._run(shard, partial(_decode, shard, decode, parts))
+                elif shard.folder.error is None:
+                    self._run(shard, partial(_score_references, shard, engine, model.conventions))
 
-    def _run(self, shard: Shard, decode: engines.ShardDecoder, parts: Parts) -> None:
-        sources = [source for source in shard.sources if not source.is_blank]
+    def _run(self, shard: Shard, work: Callable[[], list[Result]]) -> None:
         try:
-            decoded = decode(shard.settings, sources) if sources else engines.Decoded({}, 0, "")
+            results = work()
         except Exception as error:  # a user's own model can raise anything
             message = str(error) if isinstance(error, NucleusError) else f"{type(error).__name__}: {error}"
             logger.warning(f"{shard.cell} failed: {message}", exc_info=not isinstance(error, NucleusError))
@@ -93,7 +100,31 @@ class Worker(Job):
         for path, stamp in stamps(list(self.files)).items():
             if stamp != self.files[path]:  # such as the best checkpoint of a training run
                 raise InputError(f"{path} changed during the sweep: run it again, on a copy if it may change again")
-        shard.folder.add([_result(line, decoded, parts) for line in shard.ids])
+        shard.folder.add(results)
+
+
+def _decode(shard: Shard, decode: engines.ShardDecoder, parts: Parts) -> list[Result]:
+    sources = [source for source in shard.sources if not source.is_blank]
+    decoded = decode(shard.settings, sources) if sources else engines.Decoded({}, 0, "")
+    return [_result(line, decoded, parts) for line in shard.ids]
+
+
+def _score_references(shard: Shard, engine: Callable[[], Engine], model: Conventions) -> list[Result]:
+    """A line that is blank, or too long for the model, gets no score."""
+    rescorer = Rescorer(engine().models, model)
+    pairs = {
+        source.id: (source.tokens, target)
+        for source, target in zip(shard.sources, shard.targets or (), strict=True)
+        if not (source.is_blank or rescorer.problem(source.tokens, target))
+    }
+    results = {line: {"id": line, "model_score": None, "least_p": None} for line in shard.ids}
+    for (line, (_, target)), found in zip(pairs.items(), rescorer(list(pairs.values())), strict=True):
+        figures: Result = {
+            "model_score": max(sum(found.lprobs), _NEVER),
+            "least_p": max(found.least_p[target.forced :]),
+        }
+        results[line] |= figures
+    return list(results.values())
 
 
 def _parts_of(model: Conventions) -> Parts:

@@ -10,7 +10,12 @@ def test_it_needs_no_model(monkeypatch):
     monkeypatch.setattr("fairseq_nucleus.decoding.self_check._OUTPUT_TOKENS", 3)
     printed = nucleus("check --sentences 2 --cpu")
     assert printed.status == 0, printed.text
-    for expected in (f"torch {torch.__version__}", "fast path", "2 of 2 outputs equal fairseq's", "x fairseq's, at beam 5"):
+    for expected in (
+        f"torch {torch.__version__}",
+        "fast path",
+        "2 of 2 outputs equal fairseq's",
+        "x fairseq's, at beam 5",
+    ):
         assert expected in printed.text
 
 
@@ -32,4 +37,6 @@ def test_bf16_in_decode_and_fairseq_generate(download, trained):
 @pytest.mark.hub
 def test_t5_stays_finite_in_float16():
     lines, settings = ["translate English to German: Thank you."], {"beam": 1, "max_new_tokens": 3}
-    assert decode("google/flan-t5-small", lines, fp16=True, **settings) == decode("google/flan-t5-small", lines, **settings)
+    assert decode("google/flan-t5-small", lines, fp16=True, **settings) == decode(
+        "google/flan-t5-small", lines, **settings
+    )

@@ -39,8 +39,8 @@ def test_sacrebleus_scores_from_each_kind_of_output(score, text, flags):
     bleu, chrf, *rouge = score(text, flags, "--metrics bleu chrf rouge").text.splitlines()
     assert bleu.startswith(f"BLEU = {sacrebleu.corpus_bleu(HYPOTHESES, [REFERENCES]).score:.2f}  nrefs:1|case:mixed")
     assert chrf.startswith(f"chrF = {sacrebleu.corpus_chrf(HYPOTHESES, [REFERENCES]).score:.2f}  nrefs:1|")
-    # 5 of 6 words, nothing, and 6 of 7: rouge-score splits words at accents.
-    assert rouge[0].startswith(f"ROUGE-1 = {100 * (5 / 6 + 6 / 7) / 3:.2f}  measure:f1|variant:stemmed")
+    # 5 of 6 words, nothing, and 5 of 6.
+    assert rouge[0].startswith(f"ROUGE-1 = {100 * (5 / 6 + 5 / 6) / 3:.2f}  measure:f1|variant:stemmed|tok:any-script")
 
 
 @pytest.mark.parametrize(

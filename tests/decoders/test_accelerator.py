@@ -1,7 +1,6 @@
 import pytest
 import torch
 from fairseq import utils
-from torch.overrides import TorchFunctionMode
 
 from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, PenaltySearch, PExactSearch
 from tests.support import tiny

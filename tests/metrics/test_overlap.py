@@ -7,7 +7,9 @@ from fairseq_nucleus.metrics import bleu, rouge
 def test_rouge_is_the_mean_f1_on_stems():
     hypotheses, references = ["the cats sat down", "no"], ["the cat sat", "yes"]
     # The first pair shares 3 of 4 and 3 words, and 2 of 3 and 2 bigrams. The second shares nothing.
-    assert rouge(hypotheses, references) == pytest.approx({"ROUGE-1": 300 / 7, "ROUGE-2": 40, "ROUGE-L": 300 / 7})
+    assert rouge(hypotheses, references) == pytest.approx(
+        {"ROUGE-1": 300 / 7, "ROUGE-2": 40, "ROUGE-L": 300 / 7, "ROUGE-Lsum": 300 / 7}
+    )
     assert rouge(hypotheses, references, "unstemmed")["ROUGE-2"] == 0
 
 

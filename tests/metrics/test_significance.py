@@ -18,7 +18,7 @@ def without_words(share, seed):
 def test_only_a_real_difference_is_significant():
     baseline, alike, worse = without_words(0.1, 0), without_words(0.1, 1), without_words(0.5, 2)
     same, noise, real = Metrics(["bleu", "chrf", "rouge"]).p_values(baseline, [baseline, alike, worse], REFERENCES)
-    assert same == dict.fromkeys(["BLEU", "chrF", "ROUGE-1", "ROUGE-2", "ROUGE-L"], 1.0)
+    assert same == dict.fromkeys(["BLEU", "chrF", "ROUGE-1", "ROUGE-2", "ROUGE-L", "ROUGE-Lsum"], 1.0)
     assert min(noise.values()) > 0.05
     assert max(real.values()) < 0.002
 

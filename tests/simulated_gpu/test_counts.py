@@ -62,7 +62,7 @@ def test_a_step_takes_few_operators_one_upload_one_download_and_one_wait(model, 
     run(model, search(model.decoder.dictionary), 4)  # tables of positions and masks are built once
     steps.clear()
     run(model, search(model.decoder.dictionary), max_rows=20, **settings)
-    print(search, settings, sorted(s["operators"] for s in steps)[len(steps)//2:][::len(steps)//2-1])
+    print(search, settings, sorted(s["operators"] for s in steps)[len(steps) // 2 :][:: len(steps) // 2 - 1])
     assert {(step["downloads"], step["waits"]) for step in steps} == {(1, 1)}
     assert max(step["operators"] for step in steps) <= most
     assert {step["uploads"] for step in steps} == {1}

@@ -19,8 +19,10 @@ LINES = ENGLISH[:4]
 SEARCHES = [
     *({"search": name} for name in searches()),
     {"search": "p-exact", "beam": 8, "unnormalized": True, "repetition_penalty": 1.2, "penalty_target_len": 3},
-    *({"sampling": True, "beam": 2, f"sampling_{name}": value} for name, value in
-      {"topk": 5, "topp": 0.9, "typical": 0.8, "eta": 0.01, "mirostat": 3}.items()),
+    *(
+        {"sampling": True, "beam": 2, f"sampling_{name}": value}
+        for name, value in {"topk": 5, "topp": 0.9, "typical": 0.8, "eta": 0.01, "mirostat": 3}.items()
+    ),
 ]
 
 
@@ -89,5 +91,7 @@ def test_every_command(t5, gpu, tmp_path):
 def test_half_precision(t5, bart, gpu, precision):
     for model in (t5, bart):
         settings = {"beam": 1, "max_new_tokens": 1, "output_format": "jsonl"}
-        full, half = ([r["score"] for r in decode(model.folder, LINES, **settings, **more)] for more in ({}, {precision: True}))
+        full, half = (
+            [r["score"] for r in decode(model.folder, LINES, **settings, **more)] for more in ({}, {precision: True})
+        )
         assert 0 < (torch.tensor(full) - torch.tensor(half)).abs().median() < 0.2

@@ -162,12 +162,22 @@ def install():
     F.scaled_dot_product_attention, F.rms_norm = attention, as_one_kernel(F.rms_norm)
     torch._C._set_only_lift_cpu_tensors(True)
     torch.__future__.set_overwrite_module_params_on_conversion(True)
-    for name in ("_lazy_init", "synchronize", "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state", "set_device"):
+    for name in (
+        "_lazy_init",
+        "synchronize",
+        "manual_seed",
+        "manual_seed_all",
+        "get_rng_state",
+        "set_rng_state",
+        "set_device",
+    ):
         setattr(torch.cuda, name, lambda *_, **__: None)
     torch.cuda.current_device = lambda: 0
     torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
     torch.Tensor.pin_memory = lambda tensor, *_, **__: tensor
     torch.Tensor.cuda = lambda tensor, *_, **__: tensor.to(DEVICE)
-    utils.move_to_cuda = lambda sample, device=None: utils.apply_to_sample(lambda x: x.to(DEVICE, non_blocking=True), sample)
+    utils.move_to_cuda = lambda sample, device=None: utils.apply_to_sample(
+        lambda x: x.to(DEVICE, non_blocking=True), sample
+    )
     devices.choose = lambda cpu: devices.HOST if cpu else DEVICE
     return Factories()

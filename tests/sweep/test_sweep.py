@@ -216,5 +216,5 @@ def test_other_folders_are_left_alone(sweep, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/notes").touch()
     assert "--out must be a new folder or that of a sweep" in sweep(GRID).refusal()
-    (tmp_path / "out/sweep.json").write_text('{"format": 2}')
-    assert "has format 2, and this version reads 1" in sweep(GRID).refusal()
+    (tmp_path / "out/sweep.json").write_text('{"format": 3}')
+    assert "has format 3, and this version reads 2" in sweep(GRID).refusal()

@@ -104,7 +104,10 @@ def _read(args: argparse.Namespace, model: ModelFolder) -> list[tuple[str, str]]
 
 def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) -> Bench:
     if args.random_transformer:
-        vocabulary, path = ModelFolder(path), args.work / f"model-{digest(path, args.random_transformer, args.random_shape)}"
+        vocabulary, path = (
+            ModelFolder(path),
+            args.work / f"model-{digest(path, args.random_transformer, args.random_shape)}",
+        )
         if not path.exists():
             write_random_transformer(vocabulary, args.random_transformer, args.random_shape or Shape(), path)
         if args.random_shape and args.random_shape.vocabulary:

@@ -1,0 +1,60 @@
+"""Show why a search wrote what it did for one sentence, step by step."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Iterator
+
+from ..errors import SettingsError
+from ..settings.decode import DecodeSettings, OutputSettings, TextSearchSettings
+from ..settings.flags import add_flags
+from ..settings.option import Setting
+from ..settings.penalty import PenaltySettings
+from ..settings.registry import SearchKeywords
+from ..settings.text import ReadingSettings
+from .prepare import add_model_argument
+
+_OF_MANY_LINES = ("batch_size", "max_tokens", "quiet", "search_trace", "search_max_rows", "print_alignment")
+
+
+def _sections() -> Iterator[tuple[str, Setting]]:
+    left_out = {*_OF_MANY_LINES, *OutputSettings.declared(), *ReadingSettings.declared()}
+    return (section for section in DecodeSettings.sections() if section[1].name not in left_out)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL SENTENCE [--search SEARCH] [--reference TEXT | --versus SEARCH] [-o FILE.html]"
+    add_model_argument(parser)
+    parser.add_argument("sentence", metavar="SENTENCE", help="the source, or a language model's prompt")
+    rival = parser.add_mutually_exclusive_group()
+    rival.add_argument("--reference", metavar="TEXT", help="show at which step this text was lost, and why")
+    rival.add_argument("--versus", metavar="SEARCH", help='likewise for the output of this one, as in "beam --beam 10"')
+    parser.add_argument("-o", "--output", metavar="FILE.html", help="also write one self-contained page")
+    add_flags(parser, _sections())
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..explain.explanation import explain
+    from ..explain.views import as_page, as_tree
+    from ..files.output_file import output_file
+
+    asked = DecodeSettings.read(DecodeSettings.pick(vars(args)).explicit() | {"output_format": "jsonl"})
+    versus = None if args.versus is None else _second_search(args.versus, asked)
+    found = explain(args.model, args.sentence, asked, args.reference, versus)
+    if args.output is not None:
+        with output_file(args.output) as file:
+            file.write([as_page(found)])
+    print(*as_tree(found), sep="\n")
+
+
+def _second_search(words: str, first: DecodeSettings) -> DecodeSettings:
+    """It shares the first one's limits and model, but none of what says how to search."""
+    parser = argparse.ArgumentParser(prog="--versus", add_help=False, allow_abbrev=False)
+    add_flags(parser, (section for section in _sections() if section[1].name in TextSearchSettings.declared()))
+    try:
+        own = TextSearchSettings.pick(vars(parser.parse_args(["--search", *shlex.split(words)]))).explicit()
+    except ValueError as error:
+        raise SettingsError(f"in --versus {words!r}, {error}") from None
+    how = {"beam", "nbest", "sampling", *SearchKeywords.declared(), *PenaltySettings.declared()}
+    return DecodeSettings.read({name: value for name, value in first.explicit().items() if name not in how} | own)

@@ -1,0 +1,109 @@
+"""Decodes one sentence under watch, and finds where another text was lost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..checkpoints.model_folder import ModelFolder
+from ..conventions import Conventions
+from ..decoding.defaults import with_defaults
+from ..decoding.engine import Engine
+from ..decoding.rescoring import Target
+from ..decoding.sources import SourceEncoder, SourceLine
+from ..errors import InputError
+from ..files.text import clean
+from ..generator.passes import Policy
+from ..importers import locate_model
+from ..settings.decode import DecodeSettings
+from .steps import BY_THE_CAP, FINISHED, KEPT, Prefix, Tokens, Watcher
+
+
+class Rival(NamedTuple):
+    name: str
+    text: str
+    tokens: Tokens
+
+
+@dataclass
+class Explanation:
+    model: Conventions
+    source: str
+    signature: str
+    steps: list[list[Prefix]]
+    text: str
+    tokens: Tokens
+    score: float
+    length_power: float
+    rival: Rival | None
+
+    def text_of(self, tokens: Tokens) -> str:
+        return self.model.text_of(
+            self.model.target.dictionary.string(tokens, extra_symbols_to_ignore=self.model.tokens.hidden)
+        )
+
+    def loss(self) -> tuple[int | None, str]:
+        """The step at which the rival was lost, if it was, and what happened to it."""
+        assert self.rival is not None
+        name, tokens = self.rival.name, self.rival.tokens
+        if tokens == self.tokens:
+            return None, f"{name} is what the search wrote."
+        for step, token in enumerate(tokens):
+            prefix = next(prefix for prefix in self.steps[step] if prefix.tokens == tokens[:step])
+            candidate = next(candidate for candidate in prefix.candidates if candidate.token == token)
+            if candidate.fate == FINISHED:
+                final = candidate.score / len(tokens) ** self.length_power
+                why = "the result ranks above it" if final <= self.score else "the search had stopped taking hypotheses"
+                return step, f"{name} finished at step {step + 1} with {final:.3f} against {self.score:.3f}: {why}."
+            if candidate.fate != KEPT:
+                after = f' after "{self.text_of(tokens[:step])}"' if step else ""
+                figures = f"the model's choice {candidate.rank:,}, at {candidate.probability:.2%}"
+                kept = [other.score for own in self.steps[step] for other in own.candidates if other.fate == KEPT]
+                if kept and candidate.fate == BY_THE_CAP:
+                    figures += f"; it scored {candidate.score:.2f}, and the last one kept {min(kept):.2f}"
+                piece = self.model.target.piece(token)
+                return step, f'{name} was lost at step {step + 1}{after}: "{piece}" was {candidate.fate} ({figures}).'
+        raise AssertionError("an end token is never kept")
+
+
+def explain(
+    model: str, text: str, asked: DecodeSettings, reference: str | None, versus: DecodeSettings | None
+) -> Explanation:
+    folder = ModelFolder(locate_model(model), asked.model)
+    conventions, settings = folder.conventions, with_defaults(asked, folder)
+    encoder = SourceEncoder(conventions, settings.sources)
+    source = encoder(clean(text, "the sentence", conventions.continues))
+    if source.is_blank:
+        raise InputError("the sentence is blank, so there is no search to explain")
+    engine, rival = Engine(folder, settings), None
+    if reference is not None:
+        reference = clean(reference, "--reference", conventions.continues)
+        target = Target.of(conventions, conventions.target.encode(reference), settings.searching.generator.force_bos)
+        rival = Rival("The reference", reference, tuple(target.tokens))
+    elif versus is not None:
+        engine.configure(with_defaults(versus, folder))
+        rival = Rival(f"The output of {engine.generator.search.name}", *_decode(engine, source, conventions)[:2])
+        engine.configure(settings)
+    generator = engine.generator
+    policy = Policy.of(generator.search, generator.settings, generator.cap)
+    watcher = Watcher(generator.search, policy, rival.tokens if rival else ())
+    generator.loop_class = watcher.loop_class
+    output, tokens, best = _decode(engine, source, conventions)
+    encoder.log_counts()
+    return Explanation(
+        model=conventions,
+        source=text,
+        signature=generator.signature,
+        steps=watcher.steps(best["trace"]["widths"], tokens),
+        text=output,
+        tokens=tokens,
+        score=float(best["score"]),
+        length_power=policy.length_power,
+        rival=rival,
+    )
+
+
+def _decode(engine: Engine, source: SourceLine, model: Conventions) -> tuple[str, Tokens, dict[str, Any]]:
+    ((_, (hypotheses,)),) = engine.search([source])
+    tag = () if model.tokens.tag is None else (model.tokens.tag,)
+    return engine.record(source, hypotheses)["text"], (*tag, *hypotheses[0]["tokens"].tolist()), hypotheses[0]
