@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/test.sh [PYTEST ARGUMENT...]
 # Runs ruff, mypy, import-linter, shellcheck and pytest. PYTHON names your own environment.
+# The tests that run whole scripts take as long again, and need -m slow.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -14,4 +15,4 @@ ruff format --check .
 mypy
 lint-imports
 shellcheck --external-sources scripts/*.sh .ci/run
-"$PYTHON" -m pytest --numprocesses 2 "$@"
+"$PYTHON" -m pytest --numprocesses 2 --dist worksteal -m "not slow" "$@"

@@ -120,12 +120,22 @@ class NucleusGenerator:
         """
         if constraints is not None:
             raise SettingsError("--constraints does not work with --search")
-        (results,) = self.stream([Call(sample, prefix_tokens, bos_token)])
+        (results,) = self._stream([Call(sample, prefix_tokens, bos_token)])
         return results
 
-    @torch.no_grad()
+    _own_generate = generate
+
     def stream(self, calls: Iterable[Call]) -> Iterator[Results]:
         """What `generate` gives for each, in order. It reads ahead, so that sentences enter as others leave."""
+        if type(self).generate is type(self)._own_generate:
+            return self._stream(calls)
+        # A subclass's own `generate` must see every batch.
+        return (
+            self.generate(self.models, c.sample, prefix_tokens=c.prefix_tokens, bos_token=c.bos_token) for c in calls
+        )
+
+    @torch.no_grad()
+    def _stream(self, calls: Iterable[Call]) -> Iterator[Results]:
         decoder, device = self._decoder(), self._weight.device
         allowed = AllowedTokens(self.settings, self.vocab_size, self.tgt_dict.unk(), self.ends)
         loop = self.loop_class(self.search, allowed, bool(self.lm_weight), decoder.mixes_steps)

@@ -28,7 +28,7 @@ class PrefixRule(NamedTuple):
 
 
 def is_ours(definition: Any) -> bool:
-    return definition.__module__.startswith("fairseq_nucleus.")
+    return str(definition.__module__).startswith("fairseq_nucleus.")
 
 
 @register_search("beam", sampling="allowed")

@@ -1,3 +1,4 @@
+import json
 import random
 import resource
 import shutil
@@ -11,6 +12,7 @@ from fairseq_nucleus import NucleusError, decode
 from fairseq_nucleus.decoding import journal
 from fairseq_nucleus.decoding.engine import Engine
 from fairseq_nucleus.files.scratch import SUFFIX, scratch_beside
+from tests.release.test_promises import assert_kept
 from tests.support import tiny
 from tests.support.commands import start_nucleus
 
@@ -53,6 +55,12 @@ def interrupted(download, tmp_path, monkeypatch):
     return tmp_path / f"out{SUFFIX}/resume"
 
 
+def assert_as(path, expected):
+    """A score's last digits depend on which sentences shared the pool."""
+    found, before = ([json.loads(line) for line in data.splitlines()] for data in (path.read_bytes(), expected))
+    assert_kept(found, before)
+
+
 def kept_ids(path):
     return [i for entry, _ in journal._intact(path) for i in entry.get("ids", [])]
 
@@ -65,7 +73,7 @@ def test_only_the_rest_is_decoded(download, expected, interrupted, decoded, tmp_
     kept = kept_ids(interrupted)
     assert max(kept) >= 9
     decode(download, iter(LINES), tmp_path / "out", search_trace=tmp_path / "trace", **SETTINGS)
-    assert (tmp_path / "out").read_bytes() == expected
+    assert_as(tmp_path / "out", expected)
     assert sorted(kept + decoded) == [i for i, line in enumerate(LINES) if line]
     assert len((tmp_path / "trace").read_text().splitlines()) == len(kept + decoded)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "trace"]
@@ -134,7 +142,7 @@ def test_a_real_process_is_stopped_and_resumes(download, expected, decoded, tmp_
         assert b"Traceback" not in process.stderr.read()
     assert not (tmp_path / "out").exists()
     decode(download, LINES, tmp_path / "out", **SETTINGS)
-    assert (tmp_path / "out").read_bytes() == expected
+    assert_as(tmp_path / "out", expected)
     assert min(decoded) >= 20
 
 
@@ -148,5 +156,5 @@ def test_a_full_disk(download, expected, decoded, tmp_path):
     assert "File too large; the same command will resume after" in log.splitlines()[-1]
     assert not (tmp_path / "out").exists()
     decode(download, LINES, tmp_path / "out", **SETTINGS)
-    assert (tmp_path / "out").read_bytes() == expected
+    assert_as(tmp_path / "out", expected)
     assert 0 < len(decoded) < sum(map(bool, LINES))

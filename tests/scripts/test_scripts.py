@@ -17,6 +17,7 @@ def benchmark_script(tmp_path):
     return lambda *flags: run(ROOT / "scripts/benchmark.sh", *flags, files, env=OWN_PYTHON, cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_benchmark_compares_with_peers_and_resumes(bart, benchmark_script):
     peers = ["stock", "transformers", *(["ctranslate2"] if find_spec("ctranslate2") else [])]
     sizes = "--batch-sizes ours=1,3 stock=3 transformers=3 ctranslate2=3"
@@ -29,6 +30,7 @@ def test_the_benchmark_compares_with_peers_and_resumes(bart, benchmark_script):
     assert benchmark_script(*arguments).table() == table  # the same seconds, so nothing ran again
 
 
+@pytest.mark.slow
 def test_the_benchmark_on_a_random_transformer(t5, benchmark_script):
     flags = "--random-transformer 4 --repeats 2 --batch-sizes ours=default --only"
     assert benchmark_script(t5.folder, flags, "beam").table()["beam"]["rows"] == str(3 * (1 + 4 * 5))
@@ -36,6 +38,7 @@ def test_the_benchmark_on_a_random_transformer(t5, benchmark_script):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_demo_translates(tmp_path):
     result = run(ROOT / "scripts/demo.sh", tmp_path, env=OWN_PYTHON)
     assert result.status == 0, result.text[-2000:]

@@ -132,6 +132,7 @@ def test_xsum_says_what_each_filter_removed(tmp_path, capsys, name):
         xsum.prepare(tmp_path / name, tmp_path, str.split)
 
 
+@pytest.mark.slow
 def test_wmt14_from_downloads_to_the_report(server, download, toy, tmp_path):
     lines = {language: (toy.text / f"test.{language}").read_text().splitlines() for language in ("en", "fr")}
     names = {"en": "test-full/newstest2014-fren-src.en.sgm", "fr": "test-full/newstest2014-fren-ref.fr.sgm"}
@@ -147,6 +148,7 @@ def test_wmt14_from_downloads_to_the_report(server, download, toy, tmp_path):
     assert "# wmt14.en-fr on test.en\n\n3 of 13 lines" in (tmp_path / "my work/sweep/report/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_iwslt14_trains_once_and_sets_limits_for_characters(tmp_path):
     archive = iwslt_archive(tmp_path / "de-en.tgz", [(f"Teil {n}.", f"Part {n}.") for n in range(50)])
     flags = "--small --limit 3 --engine loaded --data", archive, "--work", tmp_path
@@ -161,6 +163,7 @@ def test_iwslt14_trains_once_and_sets_limits_for_characters(tmp_path):
     assert "fairseq_cli.train" not in again.text
 
 
+@pytest.mark.slow
 def test_xsum_ends_with_rouge(bart, tmp_path):
     (tmp_path / "data.jsonl").write_text(json.dumps({"document": "the river rose\nat night", "summary": "wet"}) + "\n")
     flags = "--engine loaded --model", bart.folder, "--data", tmp_path / "data.jsonl", "--work", tmp_path

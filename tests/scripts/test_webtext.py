@@ -18,6 +18,7 @@ def documents(tmp_path):
     return tmp_path / "webtext.jsonl"
 
 
+@pytest.mark.slow
 def test_the_script_gives_the_papers_tables(gpt2, server, documents, tmp_path):
     (server.folder / "webtext.jsonl").write_text(json.dumps({"text": "x" * 159}) + "\n" + documents.read_text())
     models = "--model", gpt2.folder, "--scorer", gpt2.origin, "--mauve-model", gpt2.origin
@@ -64,6 +65,7 @@ def test_scores_are_kept_and_a_new_seed_redoes_only_the_samples(gpt2, tmp_path, 
         assert message in nucleus(*command, flags).refusal()
 
 
+@pytest.mark.slow
 def test_the_benchmark_continues_as_transformers_does(gpt2, documents, tmp_path):
     flags = "--field text --repeats 1 --batch-sizes ours=4 transformers=1 --only transformers-penalty penalty-logits"
     files = "--source", documents, "--work", tmp_path
