@@ -61,7 +61,7 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
     if trace is not None:
         write_trace(added_settings()["search_trace"].read(trace), [], append=False)
     is_plain = not (has_step_args or stock.__qualname__.startswith("BART"))
-    with commands.closing_lines(), reading_ahead() if is_plain else nullcontext():
+    with commands.closing_lines(), reading_ahead(device=hub.device) if is_plain else nullcontext():
         results = stock(hub, tokenized_sentences, *args, **options)
     single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1
     records = [hypotheses[0]["trace"] for hypotheses in ([results] if single else results)]

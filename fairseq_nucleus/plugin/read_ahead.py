@@ -9,6 +9,10 @@ from contextvars import ContextVar
 from itertools import tee
 from typing import Any
 
+import torch
+from fairseq import utils
+
+from ..devices import HOST
 from ..generator import NucleusGenerator
 from ..generator.reading import Call
 
@@ -16,8 +20,10 @@ _current: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
 
 
 class ReadAhead:
-    def __init__(self, prefix_size: int) -> None:
-        self._prefix_size = prefix_size
+    """The results come on `device`. On the host, they save a command that prints them three copies each."""
+
+    def __init__(self, prefix_size: int, device: torch.device) -> None:
+        self._prefix_size, self._device = prefix_size, device
         self._batches: Any = None
         self._ahead: Iterator[Any] | None = None
         self._results: Iterator[Any] | None = None
@@ -38,7 +44,7 @@ class ReadAhead:
         """None unless the task's step is one of fairseq's own, which only call the generator."""
         is_stock = inspect.unwrap(type(task).inference_step).__module__.startswith("fairseq.")
         if self._results is None and self._ahead is not None and is_stock:
-            samples = (sample for sample in self._ahead if "net_input" in sample)
+            samples = (utils.apply_to_sample(lambda t: t.to(self._device), s) for s in self._ahead if "net_input" in s)
             self._results = generator.stream(
                 infer(task, _Recorder(), models, sample, prefix_tokens=self._prefix(sample)) for sample in samples
             )
@@ -55,8 +61,8 @@ class _Recorder:
 
 
 @contextmanager
-def reading_ahead(prefix_size: int = 0) -> Iterator[ReadAhead]:
-    token = _current.set(ahead := ReadAhead(prefix_size))
+def reading_ahead(prefix_size: int = 0, device: torch.device = HOST) -> Iterator[ReadAhead]:
+    token = _current.set(ahead := ReadAhead(prefix_size, device))
     try:
         yield ahead
     finally:

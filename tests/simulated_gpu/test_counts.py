@@ -62,7 +62,6 @@ def test_a_step_takes_few_operators_one_upload_one_download_and_one_wait(model, 
     run(model, search(model.decoder.dictionary), 4)  # tables of positions and masks are built once
     steps.clear()
     run(model, search(model.decoder.dictionary), max_rows=20, **settings)
-    print(search, settings, sorted(s["operators"] for s in steps)[len(steps) // 2 :][:: len(steps) // 2 - 1])
     assert {(step["downloads"], step["waits"]) for step in steps} == {(1, 1)}
     assert max(step["operators"] for step in steps) <= most
     assert {step["uploads"] for step in steps} == {1}
@@ -92,5 +91,4 @@ def test_small_batches_take_a_quarter_of_stocks_operators(toy, gpu, model):
     ours, stock = gpu.counts["operators"] - before, SequenceGenerator([model], words, beam_size=5, **settings)
     for sample in samples:
         stock.generate([model], sample)
-    print(ours, gpu.counts["operators"] - before - ours)
     assert gpu.counts["operators"] - before - ours >= 4 * ours

@@ -80,6 +80,7 @@ def test_every_command(t5, gpu, tmp_path):
     assert [texts[0] for texts in printed.texts("D").values()] == expected
     hub = BaseFairseqModel.from_pretrained(str(t5.folder)).to(gpu.DEVICE)
     assert hub.translate(LINES, search="beam", max_len_b=5) == expected
+    assert hub.generate([hub.encode(LINES[0])], search="beam", max_len_b=1)[0][0]["tokens"].device == gpu.DEVICE
     files = "--source", source, "--reference", source, "--out", tmp_path / "sweep"
     assert nucleus("sweep", t5.folder, *files, "--grid search=beam --max-len-b 5").status == 0
     assert outputs(tmp_path / "sweep")["beam beam=5"] == expected
