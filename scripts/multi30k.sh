@@ -8,6 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 show_help_if_asked "$@"
 
 [[ -f ${1:-}/train.de ]] || fail "the first argument must be a folder with Multi30k's train.de, got '${1:-}'"
+# shellcheck disable=SC2119  # it needs no extras
 use_python
 text=$1 work=${2:-runs/multi30k}
 data=$work/data-bin checkpoint=$work/checkpoints/checkpoint_best.pt
