@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import huggingface_hub.constants
 import pytest
+import submitit  # noqa: F401  (its import closes all log handlers, and later absl's would close pytest's stream)
 import torch
 from fairseq.data import Dictionary
 
