@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .generator import NucleusGenerator
     from .search import (
         BeamSearch,
+        ConsensusSearch,
         DynamicBeamSearch,
         Penalty,
         PenaltySearch,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BeamSearch",
+    "ConsensusSearch",
     "DynamicBeamSearch",
     "NucleusError",
     "NucleusGenerator",

@@ -27,7 +27,10 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     own = own_defaults(conventions, asked.searching.search or DEFAULT_SEARCH)
     values = ours | TextSearchSettings.read(own).explicit() | asked.explicit()
     _give_way(values, asked.searching)
-    if TextSearchSettings.pick(values).draws:
+    searching = TextSearchSettings.pick(values)
+    if searching.samples:
+        values |= {"beam": searching.samples} | asked.explicit("beam")
+    elif searching.draws:
         samples = asked.explicit().get("beam", asked.searching.generator.nbest)
         values |= {"beam": samples, "nbest": samples} | asked.explicit("nbest")
     settings = DecodeSettings.read(values)

@@ -70,7 +70,10 @@ class Engine:
         check_models(self.models, searching)
         # The trace is written with the output, in the input's order.
         untraced = replace(searching, generator=replace(searching.generator, trace=None))
-        self.generator = build_generator(self.models, self._conventions.target.dictionary, untraced, lm_model=self._lm)
+        model = self._conventions
+        self.generator = build_generator(
+            self.models, model.target.dictionary, untraced, lm_model=self._lm, text_of=model.text_of
+        )
 
     def _batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
         """The longest come first, so that a lack of memory shows early."""
@@ -122,6 +125,8 @@ class Engine:
         else:
             symbols = replace_unknowns(tokens, source_symbols, alignment, self._replacements, dictionary, ignored)
         entry = {"text": conventions.text_of(symbols), "score": float(hypothesis["score"])}
+        if "agreement" in hypothesis:
+            entry["agreement"] = hypothesis["agreement"]
         if kind := self._settings.searching.generator.print_alignment:
             number = int if kind == "hard" else float
             entry["source_symbols"], entry["symbols"] = source_symbols, [dictionary[i] for i in tokens[:-1].tolist()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,9 +19,11 @@ from ..decoders import decoder_for
 from ..errors import DecodingError, SettingsError
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
+from ..settings.option import flag
 from .alignment import add_alignments
 from .allowed import AllowedTokens
 from .batch import Batch
+from .agreement import by_agreement
 from .budget import Budget
 from .ensemble import Ensemble
 from .loop import Loop
@@ -43,6 +45,7 @@ class NucleusGenerator:
     Args:
         models: one model, or several as an ensemble.
         search_strategy: one of this package's searches; beam search by default.
+        text_of: from an output's symbols, with spaces between, to the text that consensus decoding compares.
         keywords: any field of `GeneratorSettings`, such as `beam_size` and `nbest`. They overrule `settings`.
     """
 
@@ -57,6 +60,7 @@ class NucleusGenerator:
         eos: int | None = None,
         symbols_to_strip_from_output: Iterable[int] | None = None,
         lm_model: Any = None,
+        text_of: Callable[[str], str] = str,
         normalize_scores: bool | None = None,
         settings: GeneratorSettings | None = None,
         **keywords: Any,
@@ -66,11 +70,13 @@ class NucleusGenerator:
         if lm_model is None:
             keywords["lm_weight"] = 0.0
         self.settings = replace(settings or GeneratorSettings(lm_weight=1.0), **keywords)  # fairseq's default weight
-        self.settings.check()
         self.models = list(models)
         self.tgt_dict = tgt_dict
         self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores
         self.search = _own_search(search_strategy, tgt_dict)
+        samples = self.search.cap_setting and getattr(self.search, "samples", None)
+        self.settings.check(samples, self.search.cap_setting)
+        self._text_of = text_of
         self._tokens = SpecialTokens.of(self.models[0])
         self._tokens.check()
         self.ends = (self._tokens.ends or (self.search.eos,)) if eos is None else (eos,)
@@ -78,7 +84,12 @@ class NucleusGenerator:
         self.symbols_to_strip_from_output = {self.eos, *self._tokens.hidden, *(symbols_to_strip_from_output or ())}
         self.lm_weight = self.settings.lm_weight
         self._all_models = [*self.models, lm_model] if self.lm_weight else self.models
-        self.cap = self.settings.beam_size
+        self.cap: int = samples or self.settings.beam_size
+        if self.settings.beam_size not in (self.cap, GeneratorSettings.beam_size):
+            logger.warning(
+                f"--beam {self.settings.beam_size} has no effect with --search {self.search.name}, which draws "
+                f"{flag(str(self.search.cap_setting))} {self.cap}"
+            )
         if type(self.search) is BeamSearch:
             self.cap = min(self.cap, self.vocab_size - 1)  # as fairseq's beam search does
         self.totals = Totals()
@@ -190,13 +201,23 @@ class NucleusGenerator:
                 f"no hypothesis for {batch.name(sentence)} has any probability: the model rules out a token that "
                 "--force-bos or --prefix-size forces, or all that --min-len and --no-repeat-ngram-size allow"
             )
+        agreements: list[float] = []
+        if self.search.cap_setting:
+            texts = [self._text(hypothesis.tokens[batch.tags :]) for hypothesis in outcome.hypotheses]
+            outcome.hypotheses, agreements = by_agreement(self.search, outcome.hypotheses, texts, self.settings.nbest)
         self.totals.add(outcome, self.settings.nbest, int(batch.limits[sentence]))
         device = batch.home
         results = [_as_fairseq(hypothesis, batch.tags, device) for hypothesis in outcome.hypotheses]
+        for result, agreement in zip(results, agreements):
+            result["agreement"] = agreement
         best = outcome.hypotheses[0]
         model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())
         results[0]["trace"] = trace_record(int(batch.ids[sentence]), outcome, model_score)
         return results
+
+    def _text(self, tokens: np.ndarray) -> str:
+        symbols = self.tgt_dict.string(tokens[:-1].tolist(), extra_symbols_to_ignore=self.symbols_to_strip_from_output)
+        return self._text_of(symbols)
 
 
 def _own_search(search: Any, tgt_dict: Any) -> BeamSearch:

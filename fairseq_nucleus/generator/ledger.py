@@ -51,11 +51,13 @@ class Ledger:
         passes = [self.passes[place] for place in places] + other.passes
         return replace(self, batch=Batch.joined([self.batch.pick(places), other.batch]), passes=passes, **columns)
 
+    def count(self, decoded: Rows) -> None:
+        for sentence, width in zip(decoded.sentences.tolist(), decoded.widths.tolist(), strict=True):
+            self.passes[sentence].widths.append(width)
+
     def settle(self, rows: Rows, prefixes: Prefixes, found: Extensions) -> np.ndarray:
         """Take one step: finish what ends, and say which candidates [S, K] stay live."""
         sentences, policy = rows.sentences, self.policy
-        for sentence, width in zip(sentences.tolist(), rows.widths.tolist(), strict=True):
-            self.passes[sentence].widths.append(width)
         self.steps[sentences] += 1
         length, cap = self.steps[sentences, None].astype(float), self.caps[sentences, None]
         present = found.scores > -np.inf

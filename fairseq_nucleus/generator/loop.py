@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from torch import Tensor
 
 from .. import devices
 from ..decoders import Prediction
+from ..decoders.interface import Predictor
 from ..rows import Rows
 from ..search import BeamSearch, Frontier
 from ..search.beam import is_ours
 from .allowed import AllowedTokens, Bans
 from .batch import Batch
 from .ledger import Ledger
-from .pool import Extensions, Pool
+from .pool import Distinct, Extensions, Pool
 from .selection import Selection
 
 
@@ -57,8 +59,12 @@ class Loop:
         plans = [self._plan(block, span, pool, ledger) for block, span in blocks]
         if self._reads_tokens:
             pool.stage_tokens()
-        state = pool.selected_state()
-        predict = state.advance(torch.from_numpy(prefixes.last[:, None] if self.mixes_steps else prefixes.tokens), rows)
+        state, distinct = pool.selected_state(), pool.distinct
+        read = prefixes.last[:, None] if self.mixes_steps else prefixes.tokens
+        predict = state.advance(torch.from_numpy(read[distinct.firsts]), distinct.rows)
+        if pool.has_twins:
+            predict = partial(_for_twins, predict, distinct)
+        ledger.count(distinct.rows)
         tokens = pool.tokens_on_device() if self._reads_tokens else torch.from_numpy(prefixes.tokens)
 
         widths, survivors = [], []
@@ -74,8 +80,9 @@ class Loop:
                 survivors.append(found.pick(live))
         width, kept = np.concatenate(widths), Extensions(*map(np.concatenate, zip(*survivors, strict=True)))
         rows = Rows(rows.sentences[width > 0], width[width > 0], rows.device)
-        history = tokens if self._reads_tokens and not on_host else None
-        return Pool(rows, prefixes.extend(kept, rows.ranks + 1), state, kept.parents, history=history)
+        history = tokens if self._reads_tokens and not (on_host or pool.has_twins) else None
+        parents = distinct.of_prefix[kept.parents]
+        return Pool(rows, prefixes.extend(kept, rows.ranks + 1), state, parents, pool.has_twins, history=history)
 
     def _plan(self, block: Rows, span: slice, pool: Pool, ledger: Ledger) -> list[Part]:
         steps, width = ledger.steps[block.sentences], pool.prefixes.tokens.shape[1] - 1
@@ -117,3 +124,11 @@ class Loop:
             tag=batch.tag,
             steps=part.steps,
         )
+
+
+def _for_twins(predict: Predictor, distinct: Distinct, span: slice, temperature: float, offsets: bool) -> Prediction:
+    """A prediction for each of the prefixes in `span`, from one for each distinct prefix."""
+    shared = distinct.of_prefix[span]
+    lprobs, offset = predict(slice(int(shared.min()), int(shared.max()) + 1), temperature, offsets)
+    copies = distinct.rows.tensor(shared - shared.min())
+    return Prediction(lprobs[copies], None if offset is None else offset[copies])

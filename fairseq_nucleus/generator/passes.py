@@ -60,7 +60,7 @@ class Policy:
         on_score = search.stops_on_score and settings.unnormalized
         return cls(
             cap=cap,
-            nbest=settings.nbest,
+            nbest=cap if search.cap_setting else settings.nbest,
             length_power=0.0 if settings.unnormalized else settings.len_penalty,
             stops_on_count=not on_score,
             bounds_sentences=scores_fall,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,14 @@ class Prefixes(NamedTuple):
         return Prefixes(*(stacked([a, b], True, at) for a, b, at in zip(ours, other, kept, strict=True)))
 
 
+class Distinct(NamedTuple):
+    """The rows that the decoder reads for a pool's R prefixes."""
+
+    rows: Rows
+    firsts: np.ndarray | slice  # which prefixes those are
+    of_prefix: np.ndarray  # [R] each one's row among them
+
+
 @dataclass
 class Pool:
     """Sentences that advance together. The decoder's state follows only once they fit the row budget."""
@@ -71,16 +80,31 @@ class Pool:
     prefixes: Prefixes
     state: Any  # the decoder's, of the previous step's rows
     parents: np.ndarray  # [R] among those
+    has_twins: bool = False  # samples may be equal so far, and then share a decoder row
     shares_state: bool = False
     history: Tensor | None = None  # an accelerator's copy of their tokens, if the rules read them
 
     def halves(self) -> list[Pool]:
         count = len(self.rows.sentences)
         parts = (self.rows.part(0, count // 2), self.rows.part(count // 2, count))
-        return [Pool(rows, self.prefixes.pick(span), self.state, self.parents[span], True) for rows, span in parts]
+        return [
+            Pool(rows, self.prefixes.pick(span), self.state, self.parents[span], self.has_twins, shares_state=True)
+            for rows, span in parts
+        ]
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        rows, last = self.rows, self.prefixes.last
+        if not self.has_twins:
+            return Distinct(rows, slice(None), np.arange(rows.count))
+        # A sentence's parents are adjacent, so its rows stay so in this order.
+        _, firsts, of_prefix = np.unique(self.parents * (last.max() + 1) + last, return_index=True, return_inverse=True)
+        widths = np.bincount(np.repeat(np.arange(len(rows.widths)), rows.widths)[firsts])
+        return Distinct(Rows(rows.sentences, widths, rows.device), firsts, of_prefix)
 
     def selected_state(self) -> Any:
-        return self.state.select(torch.from_numpy(self.parents), self.rows, keep_original=self.shares_state)
+        rows, firsts, _ = self.distinct
+        return self.state.select(torch.from_numpy(self.parents[firsts]), rows, keep_original=self.shares_state)
 
     def stage_tokens(self) -> None:
         self.rows.stage(*([self.prefixes.tokens] if self.history is None else [self.parents, self.prefixes.last]))

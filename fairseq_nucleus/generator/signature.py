@@ -16,7 +16,7 @@ _NOT_SHOWN = ("print_alignment",)
 
 def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, precision: str) -> str:
     common = {
-        "beam": cap,
+        "beam": None if search.cap_setting else cap,
         "nbest": settings.nbest,
         "rerank": "no" if settings.unnormalized else f"lenpen={settings.len_penalty:g}",
         **(search.penalty.signature() if search.penalty else {}),

@@ -149,13 +149,15 @@ class Stream:
             Ledger.open(self._policy, self._loop.allowed.ends, batch, passes),
         )
         state, prefixes = self._decoder.start(batch.source, rows), Prefixes.starting_with(batch.context)
+        parents = np.arange(rows.count)
         if self._pools:
             pool, places = self._pools[0], self._pools[0].rows.sentences
             width = int((self._ledger.steps + self._ledger.batch.prompt_lengths)[places].max())
             state, prefixes = pool.selected_state().join(places, state), pool.prefixes.join(width, prefixes)
+            parents = np.concatenate([pool.distinct.of_prefix, pool.distinct.rows.count + parents])
             ledger = self._ledger.join(places, ledger)
             rows = Rows(np.arange(len(ledger.passes)), np.concatenate([pool.rows.widths, rows.widths]), self._device)
-        self._ledger, self._pools = ledger, [Pool(rows, prefixes, state, np.arange(rows.count))]
+        self._ledger, self._pools = ledger, [Pool(rows, prefixes, state, parents, bool(self._loop.search.cap_setting))]
 
     def _step(self) -> None:
         if not self._pools:

@@ -105,12 +105,10 @@ def _reads_as_english(texts: Texts) -> bool:
     return others <= _FEW_ACCENTS or writing_systems.non_ascii_share(texts) <= _MOST_ACCENTS_IN_ENGLISH
 
 
-@cache
-def _rouge_scorer(variant: str, any_script: bool) -> Callable[[tuple[str, ...], str], Any]:
+def rouge_tokenizer(variant: str, any_script: bool) -> Callable[[str], list[str]]:
     if variant not in ROUGE_VARIANTS:
         raise InputError(f"the ROUGE variant must be one of {', '.join(ROUGE_VARIANTS)}, got {variant!r}")
-    library = import_extra("rouge_score.rouge_scorer", "ROUGE", "rouge-score")
-    english = library.tokenizers.DefaultTokenizer(variant == "stemmed").tokenize
+    english = _rouge_library().tokenizers.DefaultTokenizer(variant == "stemmed").tokenize
     if variant == "compare-mt":
         english = re.compile("[A-Za-z0-9]+").findall
 
@@ -118,8 +116,17 @@ def _rouge_scorer(variant: str, any_script: bool) -> Callable[[tuple[str, ...], 
         words = writing_systems.words_of_letters(text if variant == "compare-mt" else text.lower())
         return [token for word in words for token in (english(word) if word.isascii() else [word])]
 
-    tokenizer = SimpleNamespace(tokenize=of_any_script if any_script else english)
-    scorer = library.RougeScorer([f"rouge{kind}" for kind in _ROUGE_KINDS], tokenizer=tokenizer)
+    return of_any_script if any_script else english
+
+
+def _rouge_library() -> Any:
+    return import_extra("rouge_score.rouge_scorer", "ROUGE", "rouge-score")
+
+
+@cache
+def _rouge_scorer(variant: str, any_script: bool) -> Callable[[tuple[str, ...], str], Any]:
+    tokenizer = SimpleNamespace(tokenize=rouge_tokenizer(variant, any_script))
+    scorer = _rouge_library().RougeScorer([f"rouge{kind}" for kind in _ROUGE_KINDS], tokenizer=tokenizer)
 
     @lru_cache(_CACHED_PAIRS)
     def score(references: tuple[str, ...], text: str) -> Any:

@@ -14,6 +14,7 @@ from fairseq.logging import progress_bar
 from ..errors import NucleusError
 from ..generator import NucleusGenerator
 from .patching import wrap_once
+from .printed_text import of_command, printed_by
 from .read_ahead import for_progress_bar, reading_ahead
 
 _unlogged: ContextVar[list[NucleusGenerator] | None] = ContextVar("unlogged", default=None)
@@ -63,7 +64,8 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     logging.getLogger("fairseq_cli.generate").addFilter(_before_stock_closing_lines)
     try:
         with closing_lines(), reading_ahead(generation.prefix_size) if searches else nullcontext():
-            return main(cfg, *args, **kwargs)
+            with printed_by(of_command(cfg)):
+                return main(cfg, *args, **kwargs)
     except NucleusError as error:
         sys.stdout.flush()
         sys.exit(f"error: {error}")

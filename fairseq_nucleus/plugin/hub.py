@@ -21,6 +21,7 @@ from ..settings.search import SearchSettings
 from . import commands
 from .config import added_settings
 from .patching import wrap
+from .printed_text import of_hub, printed_by
 from .read_ahead import reading_ahead, through_current
 
 
@@ -62,7 +63,8 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
         write_trace(added_settings()["search_trace"].read(trace), [], append=False)
     is_plain = not (has_step_args or stock.__qualname__.startswith("BART"))
     with commands.closing_lines(), reading_ahead(device=hub.device) if is_plain else nullcontext():
-        results = stock(hub, tokenized_sentences, *args, **options)
+        with printed_by(of_hub(hub)):
+            results = stock(hub, tokenized_sentences, *args, **options)
     single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1
     records = [hypotheses[0]["trace"] for hypotheses in ([results] if single else results)]
     for place, record in enumerate(records):

@@ -16,6 +16,7 @@ from ..generator.building import build_generator, check_models
 from . import commands, read_ahead
 from .config import read_config
 from .patching import wrap, wrap_once
+from .printed_text import text_of
 from .tags import frame_stock
 
 # What a task may pass to its generator beyond the config.
@@ -59,7 +60,7 @@ def _build(
         for model in filter(None, [*models, options.get("lm_model")]):
             model.bfloat16()
     of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
-    generator = build_generator(models, task.target_dictionary, settings, **of_the_task)
+    generator = build_generator(models, task.target_dictionary, settings, text_of=text_of.get(), **of_the_task)
     commands.log_totals_at_end(generator)
     return generator
 

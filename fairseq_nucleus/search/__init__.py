@@ -1,6 +1,7 @@
 """The rules of the searches. Tensors in, tensors out: no model and no I/O."""
 
 from .beam import BeamSearch, PrefixRule
+from .consensus import ConsensusSearch
 from .dynamic_beam import DynamicBeamSearch
 from .frontier import Candidates, Frontier
 from .p_exact import PExactSearch
@@ -12,6 +13,7 @@ from .sampling import SamplingSearch
 __all__ = [
     "BeamSearch",
     "Candidates",
+    "ConsensusSearch",
     "DynamicBeamSearch",
     "Frontier",
     "PExactSearch",

@@ -54,6 +54,8 @@ class BeamSearch(Search):
     cheap_up_to_p = 0.0
     # A subclass of `NucleusGenerator`, for a search that needs a loop of its own.
     generator_class: Any = None
+    # For a search that draws `self.samples` outputs and ranks them by `agreement`: the setting in --beam's place.
+    cap_setting: str | None = None
     # It reads `frontier.row_steps`, never `step`, so its sentences need not be at one step. This is not inherited.
     mixes_steps = True
 

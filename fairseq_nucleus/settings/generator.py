@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from ..errors import SettingsError
 from .group import Settings
-from .option import FILE, Changes, Option
+from .option import FILE, Changes, Option, flag
 
 
 def fairseqs(text: str, **declared: Any) -> Option:
@@ -57,10 +57,11 @@ class GeneratorSettings(Settings):
         ),
     ] = None
 
-    def check(self) -> None:
+    def check(self, cap: int | None = None, cap_setting: str | None = None) -> None:
         """The rules between settings. They wait until the model's own defaults are in."""
-        if self.nbest > self.beam_size:
-            raise SettingsError(f"--nbest must be at most --beam ({self.beam_size}), got {self.nbest}")
+        cap = cap or self.beam_size
+        if self.nbest > cap:
+            raise SettingsError(f"--nbest must be at most {flag(cap_setting or 'beam')} ({cap}), got {self.nbest}")
         if self.max_len_a == 0 and self.min_len > self.max_len_b:
             raise SettingsError(f"--min-len must be at most --max-len-b ({self.max_len_b}), got {self.min_len}")
 

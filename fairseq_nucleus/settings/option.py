@@ -12,6 +12,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from ..errors import SettingsError
+from .limits import MAX_COUNT
 
 FILE, TEXT = "FILE", "TEXT"  # metavars: a file's name, and a string that may be empty
 REQUIRED: Any = inspect.Parameter.empty  # the default of a keyword that has none
@@ -33,6 +34,7 @@ class Option:
     Args:
         help: for --help, which adds the default.
         at_least, above, at_most, below: the range of a number.
+        limit: the largest whole number that is taken, whatever its range; by default a billion.
         flag: in place of the flag that the keyword's name gives.
         bare: what the flag means without a value, if it may have none.
         label: its name in the signature, in place of the flag's.
@@ -53,6 +55,7 @@ class Option:
     label: str | None = None
     is_fairseqs: bool = False
     repeats: bool = False
+    limit: int = MAX_COUNT
 
     @property
     def range(self) -> str:
@@ -136,6 +139,8 @@ class Setting:
         each = value if self.option.repeats and isinstance(value, tuple) else (value,)
         if not (is_default or all(map(self.allows, each))):
             raise SettingsError(f"{flag(self.name)} must be {self.rule}, got {value!r}")
+        if self.kind is int and not is_default and any(abs(one) > self.option.limit for one in each):
+            raise SettingsError(f"{flag(self.name)} is beyond its limit of {self.option.limit:,}, got {value!r}")
         return value
 
     def read(self, value: Any) -> Any:

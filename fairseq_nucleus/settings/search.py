@@ -52,6 +52,12 @@ class SearchSettings(Settings):
         """Whether the results depend on the seed."""
         return self.sampling or self.chosen.kind.draws
 
+    @property
+    def samples(self) -> int | None:
+        """The cap of a search that has a setting of its own in place of --beam."""
+        name = self.chosen.kind.cap_setting
+        return name and self.chosen.settings[name].check((self.defaults() | self.explicit())[name])
+
     def defaults(self) -> dict[str, Any]:
         """What each setting is when it is not given, under the chosen search."""
         declared = self.declared() | self.chosen.settings
@@ -60,13 +66,13 @@ class SearchSettings(Settings):
     def check(self) -> None:
         """Refuse any combination that would fail later or have no effect."""
         chosen = self.chosen
-        self.generator.check()
         self._check_keywords()
+        self.generator.check(self.samples, chosen.kind.cap_setting)
         if not chosen.settings.keys() & PenaltySettings.declared().keys():
             self.penalty.refuse_strays()
             if not chosen.takes_penalty:
                 need(f"a search whose constructor takes **common, unlike {chosen.name}", self.penalty.explicit())
-        if self.sampling and chosen.sampling == "refused" and not chosen.kind.draws:
+        if self.sampling and chosen.sampling == "refused" and (self.samples or not chosen.kind.draws):
             raise SettingsError(
                 f"--sampling needs --search {' or '.join(searches('allowed'))}, got --search {chosen.name}"
             )

@@ -98,7 +98,7 @@ def _product(words: Iterable[str], presets: Iterable[str]) -> list[Point]:
 def spelled_out(cell: Point, own_beam: int) -> Point:
     """With the defaults that a report needs, in one order, so that equal cells have one name."""
     asked = TextSearchSettings.read({"search": DEFAULT_SEARCH} | cell)
-    defaults: Point = {"beam": 1 if asked.draws else own_beam}
+    defaults: Point = {"beam": asked.samples or (1 if asked.draws else own_beam)}
     if "search_p" in asked.chosen.settings:
         defaults["search_p"] = asked.defaults()["search_p"]
     values, order = defaults | asked.explicit(), _ORDER_IN_NAMES.split()

@@ -1,0 +1,59 @@
+"""Consensus (minimum Bayes risk) decoding: of several samples, the one that agrees most with the others."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from ..metrics.utilities import utility_named
+from ..settings.generator import GeneratorSettings
+from ..settings.limits import MAX_SAMPLES
+from ..settings.option import Option
+from .nucleus import NucleusMass
+from .registration import register_search
+from .sampling import SamplingSearch
+
+Samples = Annotated[int, Option("how many outputs to draw, in place of --beam", at_least=2, limit=MAX_SAMPLES)]
+Utility = Annotated[str, Option("how agreement is measured: words, chrf, or your own MODULE:FUNCTION")]
+
+
+@register_search("consensus")
+class ConsensusSearch(SamplingSearch):
+    """Draws `samples` outputs from the nucleus of mass `p`, and ranks each by its mean utility against the others.
+
+    Cost: one decoder row for each distinct unfinished prefix. It runs in `NucleusGenerator` only.
+
+    Args:
+        seed, common: as for `SamplingSearch`.
+    """
+
+    cap_setting = "search_samples"
+
+    def __init__(
+        self,
+        tgt_dict: Any,
+        samples: Samples = 16,
+        p: NucleusMass = 0.7,
+        utility: Utility = "words",
+        seed: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(tgt_dict, seed=seed, **common)
+        self.samples, self.top_p = samples, p
+        self._utility = utility_named(utility)
+
+    @classmethod
+    def check_settings(cls, settings: GeneratorSettings) -> None:
+        """Unlike plain sampling, it may return fewer outputs than it draws."""
+
+    def agreement(self, texts: Sequence[str]) -> list[float]:
+        """A text that was drawn twice counts twice, and is measured once."""
+        drawn = Counter(texts)
+        means = {}
+        for text, utilities in zip(drawn, self._utility(list(drawn)), strict=True):
+            weights = (times - (other == text) for other, times in drawn.items())
+            total = math.fsum(weight * utility for weight, utility in zip(weights, utilities, strict=True))
+            means[text] = total / (len(texts) - 1)
+        return [means[text] for text in texts]
