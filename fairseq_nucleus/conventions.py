@@ -49,6 +49,10 @@ class Splitter(Protocol):
     @property
     def reads_specials(self) -> bool: ...
 
+    @property
+    def spells(self) -> bool:
+        """Whether it splits words."""
+
     def encode(self, text: str) -> list[str]: ...
 
     def decode(self, symbols: str) -> str: ...
@@ -92,6 +96,8 @@ class Conventions:
     max_source_tokens: int  # without tags
     defaults: Mapping[str, Any]  # its own decoding settings, by the names of their flags
     prefixes: tuple[str, ...] = ()  # with which it was trained to be told its task
+    translates: bool = False  # as far as its languages say
+    written_in: str | None = None  # the sources' language, if it names one
 
     @property
     def start(self) -> int:

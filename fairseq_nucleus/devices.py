@@ -16,9 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .errors import NucleusError
+
 HOST = torch.device("cpu")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 MEMORY_INFO = Path("/proc/meminfo")
+OWN_LIMITS, OWN_STATUS = Path("/proc/self/limits"), Path("/proc/self/status")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 # glibc reuses blocks up to 32 MB. It maps larger ones afresh, and their page faults cost as much as a softmax.
 _HOST_BLOCK_BYTES = 24 << 20
@@ -27,7 +30,7 @@ UNAVAILABLE = (AttributeError, RuntimeError, TypeError)
 _CACHED_KERNELS = 64
 _ALIGNMENT = 16
 _LEAST_BLOCK_ROWS = 128  # with fewer, a product waits for its weights
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
+_KERNEL_RESERVE = 64 << 20  # for the code and scratch space that the matrix libraries allocate
 
 
 def choose(cpu: bool | None) -> torch.device:
@@ -111,16 +114,22 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    # torch's CPU allocator and the BLAS libraries raise a plain RuntimeError.
-    return isinstance(error, MemoryError) or any(text in str(error).lower() for text in _OUT_OF_MEMORY)
+def check_room_to_pack(model: Any) -> None:
+    """Where an allocation can fail, oneDNN may crash on it, so that must not come to pass."""
+    needed = sum(weight.numel() * weight.element_size() for weight in model.parameters() if is_host(weight.device))
+    for headroom in _address_headrooms() if needed else ():
+        if headroom < needed + _KERNEL_RESERVE:
+            raise NucleusError(
+                f"out of memory: packing the model's weights needs about {(needed + _KERNEL_RESERVE) >> 20:,} MB, and "
+                f"ulimit leaves {headroom >> 20:,} MB. Raise the limit, or use a smaller model"
+            )
 
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return min([_available_bytes(), *_cgroup_headrooms()])
+    return min([_available_bytes(), *_cgroup_headrooms(), *(max(0, n - _KERNEL_RESERVE) for n in _address_headrooms())])
 
 
 def _available_bytes() -> int:
@@ -129,6 +138,16 @@ def _available_bytes() -> int:
     if found:
         return int(found[1]) * 1024
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else 4 << 30
+
+
+def _address_headrooms() -> list[int]:
+    """The room left under `ulimit -v` and `ulimit -d`."""
+    headrooms = []
+    for title, usage in (("address space", "VmSize"), ("data size", "VmData")) if OWN_LIMITS.exists() else ():
+        limit = re.search(rf"Max {title} +(\d+)", OWN_LIMITS.read_text())
+        if limit and (used := re.search(rf"{usage}:\s+(\d+) kB", OWN_STATUS.read_text())):
+            headrooms.append(max(0, int(limit[1]) - int(used[1]) * 1024))
+    return headrooms
 
 
 def _cgroup_headrooms() -> list[int]:

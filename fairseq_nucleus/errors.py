@@ -1,6 +1,12 @@
 """Errors that a user can act on. Commands print them as one line, without a traceback."""
 
 INSTALL_FAIRSEQ = "fairseq is not installed. Install it with: pip install --no-deps fairseq==0.12.2"
+OUT_OF_MEMORY = "out of memory: raise the limit on this job's memory, or use a smaller model or a lower --beam"
+# torch's allocator, the matrix libraries and the loader of libraries raise no MemoryError.
+_SIGNS_OF_NO_MEMORY = (
+    *("out of memory", "can't allocate memory", "cannot allocate memory", "not enough memory", "bad_alloc"),
+    *("alloc_failed", "could not create a primitive", "failed to map segment", "can't start new thread"),
+)
 
 
 class NucleusError(Exception):
@@ -25,3 +31,7 @@ class UnfinishedError(NucleusError):
 
 class DecodingError(NucleusError, RuntimeError):
     """A sentence cannot be decoded."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY)

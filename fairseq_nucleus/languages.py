@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -81,6 +82,22 @@ class Languages:
         if not known:
             raise SettingsError(f"this model takes no --{role}-lang, got {language!r}")
         raise SettingsError(f"this model has no --{role}-lang {language!r}: it has {_listing(known, [language])}")
+
+
+def is_translation(pair: Pair, languages: Languages | None) -> bool:
+    if all(pair):
+        return pair[0] != pair[1] and all(map(_is_code, pair))
+    return bool(languages and languages.targets)
+
+
+def source_language(pair: Pair, languages: Languages | None) -> str | None:
+    known = [pair[0]] if pair[0] else list(languages.sources if languages else ())
+    return known[0] if len(known) == 1 and _is_code(known[0]) else None
+
+
+def _is_code(name: str | None) -> bool:
+    """Such as de, deu_Latn or de_DE, but not what people call the sides of their own data."""
+    return bool(re.fullmatch(r"(?!src|tgt|trg|doc|sum)[a-z]{2,3}([_-][A-Za-z]+)*", name or ""))
 
 
 def _index(words: Any, tag: str | None) -> int:

@@ -18,8 +18,7 @@ from fairseq.data.multilingual import multilingual_utils
 from fairseq.logging import meters
 from torch.torch_version import TorchVersion
 
-from ..devices import is_out_of_memory
-from ..errors import InputError
+from ..errors import InputError, is_out_of_memory
 
 logger = logging.getLogger("fairseq_nucleus")
 

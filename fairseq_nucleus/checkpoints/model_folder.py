@@ -12,7 +12,7 @@ from fairseq.data import data_utils
 
 from ..conventions import UNNAMED_LANGUAGES, Conventions, Side, SpecialTokens
 from ..errors import InputError, SettingsError
-from ..languages import Languages, Pair
+from ..languages import Languages, Pair, is_translation, source_language
 from ..settings.model import PRESETS, ModelSettings
 from ..settings.option import as_words, need
 from . import locations, multilingual
@@ -66,6 +66,8 @@ class ModelFolder:
             max_source_tokens=limit,
             defaults=self._defaults(),
             prefixes=self._described.prefixes,
+            translates=not stored.continues and is_translation(pair, self.languages),
+            written_in=source_language(pair, self.languages),
         )
 
     @property

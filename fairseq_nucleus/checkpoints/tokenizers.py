@@ -16,7 +16,7 @@ from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
 class Tokenizer:
     def __init__(self, spec: TokenizerSpec, subwords: Words | None = None) -> None:
         self.spec, self.subwords = spec, subwords or KINDS[spec.kind](spec)
-        self.reads_specials = spec.reads_specials
+        self.reads_specials, self.spells = spec.reads_specials, spec.kind != "none"
         whole = [] if self.subwords.splits_added else [*spec.added, *spec.tags]
         self._tags = set(spec.tags)
         patterns = _any_of(t for t in whole if spec.reads_specials or not (is_control(t) or t in self._tags))

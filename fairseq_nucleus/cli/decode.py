@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import logging
 
-from ..files.text import STANDARD_STREAM
+from ..files.text import STANDARD_STREAM, TextFile
 from ..settings.decode import DecodeSettings
 from ..settings.flags import add_flags
+from ..settings.text import ReadingSettings
 from .prepare import add_model_argument
 
 
@@ -27,5 +28,6 @@ def run(args: argparse.Namespace) -> None:
     from ..decoding.text_decoder import decode
 
     logging.getLogger("fairseq_nucleus").setLevel(logging.WARNING if args.quiet else logging.INFO)
+    TextFile.of_sources(args.input, ReadingSettings.pick(vars(args)))  # a missing file shows before the model loads
     with logging_redirect_tqdm():
         decode(args.model, args.input, args.output, **DecodeSettings.pick(vars(args)).explicit())

@@ -15,7 +15,15 @@ from ..settings.registry import SearchKeywords
 from ..settings.text import ReadingSettings
 from .prepare import add_model_argument
 
-_OF_MANY_LINES = ("batch_size", "max_tokens", "quiet", "search_trace", "search_max_rows", "print_alignment")
+_OF_MANY_LINES = (
+    "batch_size",
+    "max_tokens",
+    "quiet",
+    "search_trace",
+    "search_max_rows",
+    "print_alignment",
+    "translates",
+)
 
 
 def _sections() -> Iterator[tuple[str, Setting]]:

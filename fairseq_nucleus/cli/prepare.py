@@ -25,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--user-dir", metavar="FOLDER", help="the model's own fairseq extension, for the printed command"
     )
     add_model_argument(parser)
-    add_flags(parser, [*ReadingSettings.sections(), *SourceSettings.sections(), *ModelSettings.sections()])
+    sources = (section for section in SourceSettings.sections() if section[1].name != "translates")
+    add_flags(parser, [*ReadingSettings.sections(), *sources, *ModelSettings.sections()])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,10 +36,11 @@ def run(args: argparse.Namespace) -> None:
     from .printed_commands import generate_command
 
     reading, asked = ReadingSettings.pick(vars(args)), SourceSettings.pick(vars(args))
-    sources = TextFile(args.source, reading.encoding, reading.field)
+    sources = TextFile.of_sources(args.source, reading).streamed()
     has_references = args.target or args.target_field
-    references = has_references and TextFile(
-        args.target or args.source, reading.encoding, args.target_field, "--target-field"
+    references = (
+        has_references
+        and TextFile(args.target or args.source, reading.encoding, args.target_field, "--target-field").streamed()
     )
     model = ModelFolder(locate_model(args.model), ModelSettings.pick(vars(args)))
     examples = read_pairs(sources, references) if references else zip(sources)

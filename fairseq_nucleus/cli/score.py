@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     # To a model, " boat" is not "boat".
     keeps_spaces = bool(metrics.of_models)
     files = [
-        TextFile(path, reading.encoding, reading.field, keeps_spaces=keeps_spaces)
+        TextFile(path, reading.encoding, reading.field, keeps_spaces=keeps_spaces, column=reading.column)
         for path in args.input or [STANDARD_STREAM]
     ]
     outputs = [read_hypotheses(list(file), file.name, reading.field is None) for file in files]

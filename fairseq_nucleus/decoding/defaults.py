@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from .. import devices
@@ -13,12 +14,15 @@ from ..settings.decode import DEFAULT_SEARCH, MAX_TOKENS, DecodeSettings, TextSe
 from ..settings.option import exclude, flag, need
 from ..settings.registry import REGISTRY
 
+RETRY_PENALTY = 1.3
+
 
 def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     conventions, running = model.conventions, asked.running
     conventions.tokens.check()
     if conventions.continues:
         need("a model with a source", asked.explicit("force_bos", "print_alignment", "replace_unk"))
+        need("a model with a source", asked.explicit("split_sentences", "translates"))
     else:
         need("a language model", asked.explicit("max_total_len", "min_total_len"))
     ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
@@ -74,12 +78,35 @@ def _check(settings: DecodeSettings, models: int) -> None:
     searching, running = settings.searching, settings.running
     searching.check()
     searching.check_run(models, devices.choose(running.cpu).type == "cpu", running.is_half)
+    if not settings.output.split_sentences:
+        need("--split-sentences", settings.explicit("split_language"))
+    if settings.output.retry_loops:
+        for_retrying(settings).searching.check()
     if settings.output.output_format != "jsonl":
         unprinted = searching.explicit("nbest" if searching.generator.nbest > 1 else "print_alignment")
         need("--output-format jsonl, since text has one output a line and no more", unprinted)
     for name, path in named_files(settings).items():
         if not os.path.isfile(path):
             raise InputError(f"{flag(name)} must be a file, got {path!r}")
+
+
+def for_retrying(settings: DecodeSettings) -> DecodeSettings:
+    """The same search, with a penalty that is stronger by `RETRY_PENALTY`."""
+    chosen, values = settings.searching.chosen, settings.explicit()
+    if not (chosen.takes_penalty or "repetition_penalty" in chosen.settings):
+        raise SettingsError(f"--retry-loops needs a search whose constructor takes **common, unlike {chosen.name}")
+    alpha = (settings.defaults() | values)["repetition_penalty"]
+    return DecodeSettings.read(values | {"repetition_penalty": round(alpha * RETRY_PENALTY, 6)})
+
+
+def deciding_files(model: ModelFolder, settings: DecodeSettings) -> list[Path]:
+    return [*model.files(), *map(Path, named_files(settings).values())]
+
+
+def own_code(settings: DecodeSettings) -> list[Path]:
+    """The files of a --user-dir, which may decide the results too."""
+    folder = settings.running.user_dir
+    return sorted(Path(folder).rglob("*.py")) if folder else []
 
 
 def named_files(settings: DecodeSettings) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from argparse import Namespace
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from .. import devices
 from ..checkpoints.model_folder import KNOWN_TASKS, ModelFolder
 from ..conventions import SpecialTokens
+from ..decoders.choice import promise_unchanged
 from ..errors import InputError
 from ..generator.alignment import replace_unknowns
 from ..generator.building import build_generator, check_models
@@ -61,6 +63,9 @@ class Engine:
             logger.warning(f"the model was trained for the task {model.task}, and is decoded as for translation")
         self.models = load_models(model, settings)
         self._lm = load_models(model, settings, searching.lm_path)[0] if searching.lm_path else None
+        for own in filter(None, [*self.models, self._lm]):
+            promise_unchanged(own)
+        self._lines: dict[int, int] = {}  # of the sources being decoded, by id
         self._replacements = _load_replacements(searching.replace_unk)
         self.configure(settings)
 
@@ -75,6 +80,16 @@ class Engine:
             self.models, model.target.dictionary, untraced, lm_model=self._lm, text_of=model.text_of
         )
 
+    def variant(self, settings: DecodeSettings) -> Engine:
+        """Another search on the same loaded models."""
+        other = copy.copy(self)
+        other.configure(settings)
+        return other
+
+    @property
+    def alpha(self) -> float:
+        return self._settings.searching.penalty.alpha
+
     def _batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
         """The longest come first, so that a lack of memory shows early."""
         running = self._settings.running
@@ -88,6 +103,7 @@ class Engine:
 
     def search(self, sources: list[SourceLine]) -> Iterator[tuple[list[SourceLine], list[list[dict[str, Any]]]]]:
         """Each batch, with its sources' hypotheses in fairseq's format."""
+        self._lines = {source.id: source.line_id for source in sources}
         batches = list(self._batches(sources))
         return zip(batches, self.generator.stream(map(self._call, batches)), strict=True)
 
@@ -98,7 +114,7 @@ class Engine:
         lengths = torch.tensor([len(row) for row in rows])
         sample = {
             "id": torch.tensor([source.id for source in batch]),
-            "ids_are_lines": True,
+            "lines": self._lines.get,
             "continues": conventions.continues,
             "net_input": {"src_tokens": tokens, "src_lengths": lengths},
         }

@@ -12,7 +12,6 @@ import logging
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from ..files.digests import digest_files
 from ..files.scratch import writing
 from ..settings.decode import DecodeSettings
 from ..settings.option import flag
+from .defaults import own_code
 from .sources import SourceLine
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -33,34 +33,41 @@ Record = dict[str, Any]
 class Journal:
     """Without a `path`, it keeps nothing."""
 
-    def __init__(self, path: Path | None = None, output: str = "") -> None:
-        self._path, self._output = path, output
-        self.lines = self.tokens = 0  # finished
-        self._batches: Iterator[Record] = iter(())
-        self._next: Record | None = None
+    def __init__(self, settings: DecodeSettings, path: Path | None = None, output: str = "") -> None:
+        self._settings, self._path, self._output = settings, path, output
+        self.unit = "sentences" if settings.output.split_sentences else "lines"
+        self.sources = self.tokens = 0  # finished
+        # The earlier runs' windows may have ended elsewhere, so their batches are found by their least ids.
+        self._unread: list[tuple[int, int]] = []  # that id, and where the batch begins; the least id last
+        self._read: dict[int, tuple[str, Record]] = {}  # by id: the source's digest, and its record
 
     @contextmanager
-    def open(self, model_files: Iterable[Path], settings: DecodeSettings) -> Iterator[None]:
+    def open(self, model_files: Iterable[Path]) -> Iterator[None]:
         if self._path is None:
             yield
             return
+        settings = self._settings
         defaults = settings.defaults()
         values = defaults | settings.explicit()
-        decisive = {name: values[name] for name in settings.decisive()}
-        header = {"format": FORMAT, "model": digest_files(model_files), "settings": decisive}
+        header = {
+            "format": FORMAT,
+            "model": digest_files(model_files),
+            "code": digest_files(own_code(settings)),
+            "settings": {name: values[name] for name in settings.decisive()},
+        }
         with writing(self._output):
             if settings.output.restart or not self._resume(self._path, header, defaults):
                 self._path.write_bytes(_sealed(header))
         try:
             yield
         except WriteError as error:
-            raise WriteError(f"{error}; {self._way_back()}") if self.lines else error from None
+            raise WriteError(f"{error}; {self._way_back()}") if self.sources else error from None
         except KeyboardInterrupt:
-            if self.lines:
+            if self.sources:
                 logger.warning(self._way_back())
             raise
         finally:
-            if not self.lines:
+            if not self.sources:
                 self._path.unlink()
 
     def _resume(self, path: Path, header: Record, defaults: Record) -> bool:
@@ -68,36 +75,35 @@ class Journal:
         stored, end = next(entries, (header, 0))
         if stored["format"] > FORMAT:
             raise InputError(f"{path} has format {stored['format']}, and this version reads {FORMAT}: upgrade")
-        count = 0
-        for batch, end in entries:  # noqa: B007  (the last end is needed below)
-            count, self.lines, self.tokens = count + 1, self.lines + len(batch["ids"]), self.tokens + batch["tokens"]
-        if not count:
+        for batch, batch_end in entries:
+            self._unread.append((min(batch["ids"]), end))
+            self.sources, self.tokens, end = self.sources + len(batch["ids"]), self.tokens + batch["tokens"], batch_end
+        if not self._unread:
             return False
         if stored["model"] != header["model"]:
             raise self._changed("another model")
-        # A setting that either run does not name was at its default.
-        before, now = defaults | stored["settings"], defaults | header["settings"]
-        for name in [*header["settings"], *stored["settings"]]:
-            if before[name] != now.get(name):
-                raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now.get(name))}")
+        before = defaults | stored["settings"]  # a setting that it does not name was at its default
+        for name, now in header["settings"].items():
+            if before[name] != now:
+                raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now)}")
+        if stored.get("code", header["code"]) != header["code"]:
+            logger.warning("the code of --user-dir has changed since the unfinished run: if that matters, --restart")
         with path.open("r+b") as file:
             file.truncate(end)
-        self._batches = (batch for batch, _ in islice(_intact(path), 1, 1 + count))
-        self._next = next(self._batches)
+        self._unread.sort(reverse=True)
         return True
 
     def recall(self, window: list[SourceLine]) -> dict[int, Record]:
-        """The results that an earlier run left for these lines, by id."""
-        sources, records = {source.id: source for source in window}, {}
-        while self._next is not None and self._next["ids"][0] <= window[-1].id:
-            for line, digest, record in zip(*(self._next[key] for key in ("ids", "sources", "records")), strict=True):
-                if line not in sources or digest != _digest(sources[line]):
-                    raise self._changed(f"another input (line {line + 1:,} differs)")
-                records[line] = record
-            self._next = next(self._batches, None)
-        missing = [source.id for source in window if not (source.is_blank or source.id in records)]
-        if missing and self._next is not None:
-            raise self._changed(f"another input (line {missing[0] + 1:,} differs)")
+        """The results that an earlier run left for these sources, by id."""
+        while self._path and self._unread and self._unread[-1][0] <= window[-1].id:
+            batch, _ = next(_intact(self._path, self._unread.pop()[1]))
+            self._read.update(zip(batch["ids"], zip(batch["sources"], batch["records"], strict=True), strict=True))
+        records = {}
+        for source in window:
+            if source.id in self._read:
+                digest, records[source.id] = self._read.pop(source.id)
+                if digest != _digest(source):
+                    raise self._changed(f"another input (line {source.line_id + 1:,} differs)")
         return records
 
     def add(self, batch: list[SourceLine], records: list[Record]) -> None:
@@ -106,14 +112,14 @@ class Journal:
             tokens = sum(len(source.tokens) for source in batch)
             with writing(self._output), self._path.open("ab") as file:
                 file.write(_sealed({"ids": ids, "sources": digests, "tokens": tokens, "records": records}))
-            self.lines += len(batch)
+            self.sources += len(batch)
 
     def check_all_recalled(self) -> None:
-        if self._next is not None:
+        if self._unread or self._read:
             raise self._changed("a longer input")
 
     def _way_back(self) -> str:
-        return f"the same command will resume after {self.lines:,} lines"
+        return f"the same command will resume after {self.sources:,} {self.unit}"
 
     def _changed(self, what: str) -> InputError:
         return InputError(
@@ -135,10 +141,11 @@ def _with_checksum(body: bytes) -> bytes:
     return b"%08x %s\n" % (zlib.crc32(body), body)
 
 
-def _intact(path: Path) -> Iterator[tuple[Record, int]]:
+def _intact(path: Path, start: int = 0) -> Iterator[tuple[Record, int]]:
     """The entries before the first damaged one, each with the place where it ends."""
     if path.exists():
         with path.open("rb") as file:
+            file.seek(start)
             for line in file:
                 body = line[9:-1]
                 if line != _with_checksum(body):

@@ -6,11 +6,11 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import InputError
+from ..files.arrivals import in_groups
 from ..files.text import TextFile, clean, read_pairs
 from ..importers import locate_model
 from ..settings.option import need
@@ -44,7 +44,7 @@ def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) 
     conventions, decoding = folder.conventions, with_defaults(asked.decoding, folder)
     pairs, encoder = _pairs(source, target, asked, conventions.continues), SourceEncoder(conventions, decoding.sources)
     rescorer, words, unknown = Rescorer(load_models(folder, decoding), conventions), conventions.target.dictionary, 0
-    while window := list(islice(pairs, _WINDOW)):
+    for window in in_groups(pairs, _WINDOW, may_pause=not isinstance(pairs, list)):
         sources = [encoder(text) for text, _ in window]
         targets = [
             Target.of(conventions, conventions.target.encode(text), decoding.searching.generator.force_bos)
@@ -60,13 +60,14 @@ def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) 
         logger.warning(f"{unknown:,} targets hold text that the model's vocabulary lacks, which is scored as <unk>")
 
 
-def _pairs(source: Any, target: Any, settings: RescoreSettings, keeps_spaces: bool) -> Iterator[tuple[str, str]]:
+def _pairs(source: Any, target: Any, settings: RescoreSettings, keeps_spaces: bool) -> Iterable[tuple[str, str]]:
     reading, are_files = settings.decoding.reading, {isinstance(side, (str, os.PathLike)) for side in (source, target)}
     if are_files == {True}:
-        sources = TextFile(source, reading.encoding, reading.field, keeps_spaces=keeps_spaces)
+        sources = TextFile.of_sources(source, reading, keeps_spaces)
         targets = TextFile(target, reading.encoding, settings.target_field, "--target-field", keeps_spaces)
-        pairs = read_pairs(sources, targets)
-        return iter(list(pairs)) if sources.can_reread and targets.can_reread else pairs  # unequal files show at once
+        if sources.can_reread and targets.can_reread:
+            return list(read_pairs(sources, targets))  # unequal files show at once
+        return read_pairs(sources.streamed(), targets.streamed())
     if True in are_files:
         raise InputError("the source and the target must both be names of files, or both be lists of strings")
     need("files as the input", reading.explicit() | settings.explicit("target_field"))
@@ -76,7 +77,7 @@ def _pairs(source: Any, target: Any, settings: RescoreSettings, keeps_spaces: bo
     ]
     if len(sides[0]) != len(sides[1]):
         raise InputError(f"there are {len(sides[0]):,} sources, but {len(sides[1]):,} targets")
-    return zip(*sides, strict=True)
+    return list(zip(*sides, strict=True))
 
 
 def _record(line: int, target: Target, found: Rescored, folder: ModelFolder) -> Record:

@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 import logging
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..conventions import Conventions
 from ..errors import InputError, SettingsError
+from ..metrics.suspects import Input
 from ..settings.text import SourceSettings
-from .unknown_words import explain_unknowns
+from .unknown_words import explain_unknowns, unknown_parts
 
 logger = logging.getLogger("fairseq_nucleus")
 
 _EXPLAINED_LINES, _EXPLAINED_CHARACTERS = 30, 2000
+_LEADING_TAG = re.compile(r">>\w+<<\s*")
+_TRANSLATION_TASK = re.compile(r"\s*translate\b[^:]*:", re.IGNORECASE)
 
 
 class SourceLine(NamedTuple):
-    id: int  # the line's number, from 0
+    id: int  # from 0: the line's number, or the sentence's among all
     symbols: list[str]
     tokens: list[int]  # with the special symbols around them
     is_blank: bool
+    given: Input = Input("")
+    line: int | None = None  # where a line's sentences have ids of their own
+
+    @property
+    def line_id(self) -> int:
+        return self.id if self.line is None else self.line
 
 
 @dataclass
 class SourceCounts:
     lines: int = 0
+    sources: int = 0  # lines, or their sentences
     blank: int = 0
     truncated: int = 0
     with_unknowns: int = 0
@@ -46,6 +58,7 @@ class SourceEncoder:
             raise SettingsError(
                 f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {self._limit}"
             )
+        self._translates = settings.translates
         self.counts = SourceCounts()
         self._unknown_lines: list[str] = []
         self._any_prefixed = bool(self._prefix) or not model.prefixes
@@ -59,7 +72,10 @@ class SourceEncoder:
             logger.warning(
                 f"{counts.with_unknowns:,} {of_all} hold text that the model's vocabulary lacks{self.why_unknown}"
             )
-        if counts.tokens and not self._any_prefixed:
+        self.log_missing_prefix()
+
+    def log_missing_prefix(self) -> None:
+        if self.counts.tokens and not self._any_prefixed:
             known = ", ".join(map(repr, self._model.prefixes))
             logger.warning(
                 f"no line begins with a task, and there is no --source-prefix: the model's config has {known}"
@@ -70,8 +86,31 @@ class SourceEncoder:
         return explain_unknowns(self._model.source, self._unknown_lines)
 
     def __call__(self, text: str) -> SourceLine:
-        counts = self.counts
-        counts.lines += 1
+        self.counts.lines += 1
+        return self._encode(text)
+
+    def sentences_of(self, text: str, split: Callable[[str], list[str]]) -> list[SourceLine]:
+        """A task at the line's start goes before each sentence."""
+        self.counts.lines += 1
+        task = self._task_of(text)
+        parts = [task + part for part in split(text[len(task) :])] or [text]
+        line = self.counts.lines - 1
+        return [self._encode(part)._replace(line=line) for part in parts]
+
+    def _task_of(self, text: str) -> str:
+        """One of the model's prefixes, or the tag of a target language."""
+        tag = _LEADING_TAG.match(text)
+        return next((prefix for prefix in self._model.prefixes if text.startswith(prefix)), tag[0] if tag else "")
+
+    def as_input(self, text: str) -> Input:
+        if self._translates is not None:
+            is_translated = self._translates == "yes"
+        else:
+            is_translated = self._model.translates or bool(_TRANSLATION_TASK.match(self._prefix + text))
+        return Input(text[len(self._task_of(text)) :], is_translated and not self._model.continues)
+
+    def _encode(self, text: str) -> SourceLine:
+        counts, given = self.counts, self.as_input(text)
         symbols = self._model.source.tokenizer.encode(self._prefix + text)
         # Also a line of characters that the tokenizer drops.
         is_blank = symbols == self._nothing or not text.strip(" \t")
@@ -87,12 +126,14 @@ class SourceEncoder:
                 del symbols[:excess]
             else:
                 del symbols[-excess:]
-            tokens = self._model.source.index(symbols)
+            tokens, given = self._model.source.index(symbols), given._replace(is_truncated=True)
             counts.truncated += 1
+        counts.sources += 1
         counts.blank += is_blank
         counts.tokens += 0 if is_blank else len(tokens)
         if self._model.source.dictionary.unk() in tokens:
             counts.with_unknowns += 1
+            given = given._replace(unknown=unknown_parts(self._model.source, self._prefix + text))
             if len(self._unknown_lines) < _EXPLAINED_LINES:
                 self._unknown_lines.append(text[:_EXPLAINED_CHARACTERS])
-        return SourceLine(counts.lines - 1, symbols, tokens, is_blank)
+        return SourceLine(counts.sources - 1, symbols, tokens, is_blank, given)

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import logging
 import os
+import threading
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import InputError, SettingsError
+from ..files.arrivals import in_groups
 from ..files.output_file import json_line, output_file, text_line
 from ..files.text import STANDARD_STREAM, TextFile, clean
 from ..importers import locate_model
 from ..settings.decode import DecodeSettings
 from ..settings.option import need
-from .defaults import named_files, with_defaults
+from .defaults import deciding_files, for_retrying, with_defaults
 from .engine import Engine
-from .journal import Journal
-from .sources import SourceCounts, SourceEncoder
+from .journal import Journal, Record
+from .paragraphs import sentence_splitter
+from .retrying import without_loops
+from .sources import SourceCounts, SourceEncoder, SourceLine
+from .tally import Tally
 from .user_dir import import_user_dir
-from .windows import decode_windows
+from .windows import Decode, decode_windows
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -43,11 +48,19 @@ class TextDecoder:
         asked = DecodeSettings.read(settings)
         self._model = ModelFolder(locate_model(model), asked.model)
         self._settings = with_defaults(asked, self._model)
-        self._files = [*self._model.files(), *map(Path, named_files(self._settings).values())]
+        self._files = deciding_files(self._model, self._settings)
+        self._split = None
+        if self._settings.output.split_sentences:
+            self._split = sentence_splitter(asked.output.split_language or self._model.conventions.written_in)
+        self._lock = threading.RLock()  # threads take turns, a window at a time
 
     @cached_property
     def _engine(self) -> Engine:
         return Engine(self._model, self._settings)
+
+    @cached_property
+    def _penalized(self) -> Engine:
+        return self._engine.variant(for_retrying(self._settings))
 
     def __call__(self, input: FileName | Iterable[str], output: FileName | None = None) -> Any:
         """Without an `output`, return a string for each input, or a dictionary if the format is jsonl."""
@@ -59,32 +72,66 @@ class TextDecoder:
         results: list[Any] = []
         with ExitStack() as stack:
             file = None if output is None else stack.enter_context(output_file(os.fspath(output)))
-            journal = Journal() if file is None else Journal(file.journal, file.name)
-            stack.enter_context(journal.open(self._files, settings))
+            journal = Journal(settings) if file is None else Journal(settings, file.journal, file.name)
+            stack.enter_context(journal.open(self._files))
             trace = trace_file and stack.enter_context(output_file(trace_file))
             total = self._check_ahead(lines)
-            engine, encoder = self._engine, self._encoder()
-            if journal.lines:
-                logger.info(f"resuming after {journal.lines:,} lines")
-            size = 1 if is_typed else settings.output.buffer_size
-            quiet = settings.running.quiet or is_typed
-            for records in decode_windows(map(encoder, lines), engine, journal, size, total, quiet):
+            with self._lock:
+                generator = self._engine.generator
+            if journal.sources:
+                logger.info(f"resuming after {journal.sources:,} {journal.unit}")
+            encoder, tally, quiet = self._encoder(), Tally(settings), settings.running.quiet or is_typed
+            decode_window = stack.enter_context(self._turns())
+            for records in decode_windows(self._windows(lines, encoder), decode_window, journal, total, quiet):
+                for record in records:
+                    tally.add(record)
                 if trace:
-                    trace.write(json_line(record["trace"]) for record in records if record["trace"])
+                    each = (own for record in records for own in record.get("sentences", [record]))
+                    trace.write(json_line(own["trace"]) for own in each if own["trace"])
                 if file is None:
                     results += records if as_json else [record["text"] for record in records]
                 else:
                     file.write(json_line(record) if as_json else text_line(record["text"]) for record in records)
             if total is not None and total != encoder.counts:
                 raise InputError("the input changed while it was being decoded")
-        engine.generator.log_totals()
-        encoder.log_counts()
+        tally.log(generator.search.proof_scope, encoder)
+        generator.log_widest()
         return results if output is None else None
+
+    @contextmanager
+    def _turns(self) -> Iterator[Decode]:
+        """However a call ends, its last window lets go of the lock."""
+        with ExitStack() as last:
+
+            def decode_window(sources: list[SourceLine]) -> Any:
+                last.close()
+                return last.enter_context(closing(self._decode(sources)))
+
+            yield decode_window
+
+    def _decode(self, sources: list[SourceLine]) -> Generator[tuple[list[SourceLine], list[Record]], None, None]:
+        with self._lock:
+            for batch, records in self._engine.decode(sources):
+                if self._settings.output.retry_loops:
+                    records = without_loops(lambda: self._penalized, batch, records)
+                yield batch, records
+
+    def _windows(self, lines: Iterable[str], encoder: SourceEncoder) -> Iterator[list[SourceLine]]:
+        may_pause = isinstance(lines, TextFile) and not lines.can_reread
+        for texts in in_groups(lines, self._settings.output.buffer_size, may_pause):
+            with self._lock:  # tokenizers have caches
+                if self._split is None:
+                    window = list(map(encoder, texts))
+                else:
+                    window = [source for text in texts for source in encoder.sentences_of(text, self._split)]
+            yield window
 
     def _lines(self, input: FileName | Iterable[str]) -> Iterable[str]:
         reading, are_prompts = self._settings.reading, self._model.conventions.continues
         if isinstance(input, (str, os.PathLike)):
-            return TextFile(input, reading.encoding, reading.field, keeps_spaces=are_prompts)
+            if isinstance(input, str) and input != STANDARD_STREAM and not os.path.lexists(input):
+                raise InputError(f"there is no file {input[:80]!r}: to decode a text itself, pass it in a list")
+            return TextFile.of_sources(input, reading, are_prompts).streamed()
         need("a file as the input", reading.explicit())
         lines: Iterator[str] = (clean(text, f"line {number:,}", are_prompts) for number, text in enumerate(input, 1))
         return list(lines) if isinstance(input, Collection) else lines
@@ -97,7 +144,7 @@ class TextDecoder:
         encoder = self._encoder()
         if not (lines.can_reread if isinstance(lines, TextFile) else isinstance(lines, list)):
             return None
-        deque(map(encoder, lines), maxlen=0)
+        deque(self._windows(lines, encoder), maxlen=0)
         return encoder.counts
 
 

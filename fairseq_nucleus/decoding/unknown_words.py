@@ -7,7 +7,25 @@ from dataclasses import replace
 
 from ..conventions import Side
 
+_NAMED = 8
 _ENOUGH = 0.7  # a remedy leaves at most this share of the unknown tokens
+
+
+def unknown_parts(side: Side, text: str) -> list[str]:
+    """The first few characters that the model cannot read, or whole words where no character is to blame."""
+
+    def is_unknown(part: str) -> bool:
+        return side.dictionary.unk() in side.encode(part)
+
+    parts: dict[str, None] = {}
+    for word in filter(is_unknown, dict.fromkeys(text.split())):
+        characters = list(filter(is_unknown, dict.fromkeys(word)))
+        # In a vocabulary of whole words, any letter alone is unknown.
+        is_spelling = side.tokenizer.spells and 0 < len(characters) <= _NAMED
+        parts |= dict.fromkeys(characters if is_spelling else [word])
+        if len(parts) >= _NAMED:
+            break
+    return list(parts)[:_NAMED] or [text]
 
 
 def explain_unknowns(side: Side, lines: Sequence[str]) -> str:

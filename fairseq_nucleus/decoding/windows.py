@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from tqdm import tqdm
 
-from .engine import Engine, blank_record
+from ..metrics.suspects import faults
+from .engine import blank_record
 from .journal import Journal, Record
+from .paragraphs import joined_record
 from .sources import SourceCounts, SourceLine
 
 _SECONDS_BETWEEN_LOGGED_BARS = 10
+
+Decode = Callable[[list[SourceLine]], Iterator[tuple[list[SourceLine], list[Record]]]]
 
 
 def progress_bar(quiet: bool | None, **options: Any) -> tqdm:
@@ -22,29 +26,43 @@ def progress_bar(quiet: bool | None, **options: Any) -> tqdm:
 
 
 def decode_windows(
-    sources: Iterator[SourceLine], engine: Engine, journal: Journal, size: int, total: SourceCounts | None, quiet: bool
+    windows: Iterable[list[SourceLine]], decode: Decode, journal: Journal, total: SourceCounts | None, quiet: bool
 ) -> Iterator[list[Record]]:
-    """Each window's results, in the input's order."""
-    done = journal.lines
-    of_all = "" if total is None else f"/{total.lines - total.blank:,}"
+    """Each window's results: one record for each of its lines, in the input's order."""
+    done = journal.sources
+    of_all = ("" if total is None else f"/{total.sources - total.blank:,}") + f" {journal.unit}"
     # It advances by tokens, since a window's long lines come first.
     with progress_bar(
         quiet,
-        desc=f"{done:,}{of_all} lines",
+        desc=f"{done:,}{of_all}",
         total=total and total.tokens,
         initial=journal.tokens,
         bar_format="{percentage:3.0f}%|{bar}| {desc}, {elapsed} spent, {remaining} left"
         if total and total.tokens
         else "{desc}, {elapsed} spent",
     ) as bar:
-        while window := list(islice(sources, size)):
+        for window in windows:
             records = journal.recall(window)
             missing = [source for source in window if not (source.is_blank or source.id in records)]
-            for batch, found in engine.decode(missing):
+            for batch, found in decode(missing):
                 journal.add(batch, found)
                 records.update(zip((source.id for source in batch), found, strict=True))
                 done += len(batch)
-                bar.set_description_str(f"{done:,}{of_all} lines", refresh=False)
+                bar.set_description_str(f"{done:,}{of_all}", refresh=False)
                 bar.update(sum(len(source.tokens) for source in batch))
-            yield [blank_record() if source.is_blank else records[source.id] for source in window]
+            yield list(_by_line(window, records))
     journal.check_all_recalled()
+
+
+def _by_line(window: list[SourceLine], records: dict[int, Record]) -> Iterator[Record]:
+    for _, group in groupby(window, key=lambda source: source.line_id):
+        sources = list(group)
+        own = [_judged(source, blank_record() if source.is_blank else records[source.id]) for source in sources]
+        yield own[0] if sources[0].line is None else joined_record([source.given.text for source in sources], own)
+
+
+def _judged(source: SourceLine, record: Record) -> Record:
+    trace = record["trace"]
+    if trace and source.line is not None:
+        trace = {**trace, "line": source.line}
+    return {**record, "trace": trace, "warnings": faults(source.given, record["text"], trace)}

@@ -6,16 +6,23 @@ import codecs
 import gzip
 import io
 import json
+import logging
+import math
 import os
 import re
 import stat
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from ..errors import InputError
+from ..settings.limits import MAX_HELD_LINES
+from ..settings.text import ReadingSettings
+from .kinds import Oddities, refuse_other_kinds
+
+logger = logging.getLogger("fairseq_nucleus")
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1_000_000  # as UTF-8
@@ -35,7 +42,8 @@ codecs.register_error("fairseq_nucleus.mark", lambda error: (_UNDECODABLE, getat
 class TextFile:
     """The lines of a plain or gzipped file, or of standard input, composed (NFC) and, by default, stripped.
 
-    Only a newline ends a line. A byte order mark overrules `encoding`. With a `field`, the file is JSON Lines.
+    Only a newline ends a line. A byte order mark overrules `encoding`. With a `field`, the file is JSON Lines,
+    and with a `column`, from 1, it is TSV.
     """
 
     def __init__(
@@ -45,8 +53,12 @@ class TextFile:
         field: str | None = None,
         field_flag: str = "--field",
         keeps_spaces: bool = False,
+        column: int | None = None,
     ) -> None:
-        self.keeps_spaces = keeps_spaces
+        self.keeps_spaces, self.column = keeps_spaces, column
+        self.max_lines: float = MAX_HELD_LINES  # a reader that keeps none of them lifts this
+        self._oddities: Oddities | None = None
+        self._has_warned_of_returns = False
         self.file: int | str = 0 if os.fspath(path) == STANDARD_STREAM else os.fspath(path)
         self.name = "standard input" if self.file == 0 else os.fspath(path)
         self.encoding, self.field, self._field_flag = encoding or "utf-8", field, field_flag
@@ -60,6 +72,18 @@ class TextFile:
         if field is None and self.name.endswith((".jsonl", ".jsonl.gz", ".ndjson")):
             raise InputError(f"{self.name} is JSON Lines by its name: say which key holds the text with {field_flag}")
 
+    @classmethod
+    def of_sources(cls, path: str | os.PathLike[str], reading: ReadingSettings, are_prompts: bool = False) -> TextFile:
+        """It warns, once, if its lines look like another kind of file's."""
+        file = cls(path, reading.encoding, reading.field, keeps_spaces=are_prompts, column=reading.column)
+        if reading.field is None and reading.column is None:
+            file._oddities = Oddities(file.name)
+        return file
+
+    def streamed(self) -> TextFile:
+        self.max_lines = math.inf
+        return self
+
     def __iter__(self) -> Iterator[str]:
         try:
             if self._start is not None:
@@ -67,22 +91,51 @@ class TextFile:
             with open(self.file, "rb", closefd=self.file != 0) as file:
                 stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
                 head = stream.peek(4)
+                refuse_other_kinds(head, self.name)
                 encoding = next((e for mark, e in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), self.encoding)
                 with io.TextIOWrapper(stream, encoding, errors="fairseq_nucleus.mark", newline="\n") as text:
-                    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 3), ""), 1):
-                        yield self._text_of(line, f"{self.name}, line {number:,}", encoding)
+                    yield from self._texts(iter(lambda: text.readline(MAX_LINE_BYTES + 3), ""), encoding)
         except LookupError:
             raise InputError(f"--encoding must name a text encoding, got {self.encoding!r}") from None
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise InputError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from None
 
+    def _texts(self, lines: Iterator[str], encoding: str) -> Iterator[str]:
+        first = list(islice(lines, 1))
+        if first and self._has_returns(first[0]):
+            first += islice(lines, 1)
+            if len(first) == 1 or not first[0].endswith("\n"):
+                raise InputError(
+                    f"{self.name} has carriage returns and no newline between its lines: save it with LF or CRLF"
+                )
+        for number, line in enumerate(chain(first, lines), 1):
+            place = f"{self.name}, line {number:,}"
+            if number > self.max_lines:
+                raise InputError(f"{self.name} has more lines than the limit of {self.max_lines:,}: split it")
+            if self._has_returns(line) and not self._has_warned_of_returns:
+                self._has_warned_of_returns = True
+                logger.warning(f"{place} holds a carriage return, which ends no line: only a newline does")
+            text = self._text_of(line, place, encoding)
+            if self._oddities:
+                self._oddities.see(text)
+            yield text
+        if self._oddities:
+            self._oddities.warn()
+
+    @staticmethod
+    def _has_returns(line: str) -> bool:
+        return "\r" in line.strip() and not _NOT_TEXT.search(line)
+
     def _text_of(self, line: str, place: str, encoding: str) -> str:
         if _NOT_TEXT.search(line):
             raise InputError(f"{place} is not {encoding} text: name the file's encoding with --encoding")
-        if not line.endswith("\n") and "\r" in line.strip():
-            raise InputError(f"{place} holds carriage returns and no newline: save the file with LF or CRLF line ends")
         # Files that were joined with `cat` have byte order marks at the start of later lines too.
         line = _within_limit(line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r"), place)
+        if self.column is not None and line.strip():
+            cells = line.split("\t")
+            if len(cells) < self.column:
+                raise InputError(f"{place} has no --column {self.column}: tabs divide it into {len(cells)}")
+            line = cells[self.column - 1]
         if self.field is None or not line.strip():
             return _normalized(line, self.keeps_spaces and self.field is None)
         try:

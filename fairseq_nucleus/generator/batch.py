@@ -119,8 +119,8 @@ def stacked(arrays: Sequence[np.ndarray], on_the_right: bool, kept: int = 1, fil
 
 
 def namer_for(sample: dict[str, Any]) -> Callable[[int], str]:
-    if sample.get("ids_are_lines"):
-        return lambda sentence: f"line {sentence + 1:,}"
+    if "lines" in sample:
+        return lambda sentence: f"line {sample['lines'](sentence) + 1:,}"
     return ("sentence {}" if torch.is_tensor(sample.get("id")) else "sentence {} of the batch").format
 
 

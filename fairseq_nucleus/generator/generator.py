@@ -20,10 +20,10 @@ from ..errors import DecodingError, SettingsError
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
 from ..settings.option import flag
+from .agreement import by_agreement
 from .alignment import add_alignments
 from .allowed import AllowedTokens
 from .batch import Batch
-from .agreement import by_agreement
 from .budget import Budget
 from .ensemble import Ensemble
 from .loop import Loop
@@ -93,6 +93,7 @@ class NucleusGenerator:
         if type(self.search) is BeamSearch:
             self.cap = min(self.cap, self.vocab_size - 1)  # as fairseq's beam search does
         self.totals = Totals()
+        self.sentences_done = 0  # in its whole life
         self._policy = Policy.of(self.search, self.settings, self.cap)
         self._read = BatchReader(self._all_models, tgt_dict, self.settings, self.eos, self.search.draws)
         self._budget = Budget(self.search, self.cap, self.settings.max_rows, self.vocab_size)
@@ -104,7 +105,7 @@ class NucleusGenerator:
             if model.training:
                 model.eval()
         logger.info(self.signature + self._proof_note())
-        logger.info(f"decoding on the {self._decoder().description}")
+        logger.info(f"decoding on the {self._decoder(verifies=False).description}")
         if self.settings.trace is not None:
             write_trace(self.settings.trace, [], append=False)
 
@@ -163,12 +164,16 @@ class NucleusGenerator:
     def log_totals(self) -> None:
         """Log the counts for the sentences decoded since the last call."""
         self.totals.log(self.settings, self.search.proof_scope)
+        self.totals = Totals()
+        self.log_widest()
+
+    def log_widest(self) -> None:
         if self._budget.widest_alone and self.settings.max_rows is not None:
             logger.warning(
                 f"one sentence needed {self._budget.widest_alone} rows at once, above --search-max-rows "
                 f"{self.settings.max_rows}: a sentence is never split, so only a lower --beam bounds it"
             )
-        self.totals, self._budget.widest_alone = Totals(), 0
+        self._budget.widest_alone = 0
 
     @property
     def _weight(self) -> Tensor:
@@ -181,14 +186,13 @@ class NucleusGenerator:
             return " (--unnormalized is needed for a proof of exactness)"
         return " (no proof of exactness: a negative --unkpen or --lm-weight lets scores rise)"
 
-    def _decoder(self) -> Ensemble:
+    def _decoder(self, verifies: bool = True) -> Ensemble:
         self.settings.check_precision(self._weight.device.type == "cpu", self._weight.dtype == torch.float32)
-        return Ensemble([decoder_for(model, self.settings.int8) for model in self._all_models], self.lm_weight)
+        return Ensemble([decoder_for(m, self.settings.int8, verifies) for m in self._all_models], self.lm_weight)
 
     def _results(self, request: Request) -> Results:
         batch = request.batch
         results = [self._present(batch, sentence, outcome) for sentence, outcome in enumerate(request.outcomes)]
-        self.totals.below_min_len += int((batch.limits - batch.tags < self.settings.min_len).sum())
         if kind := self.settings.print_alignment:
             add_alignments(self.models, batch, results, kind, self.eos, self._tokens)
         if self.settings.trace is not None:
@@ -205,14 +209,16 @@ class NucleusGenerator:
         if self.search.cap_setting:
             texts = [self._text(hypothesis.tokens[batch.tags :]) for hypothesis in outcome.hypotheses]
             outcome.hypotheses, agreements = by_agreement(self.search, outcome.hypotheses, texts, self.settings.nbest)
-        self.totals.add(outcome, self.settings.nbest, int(batch.limits[sentence]))
         device = batch.home
         results = [_as_fairseq(hypothesis, batch.tags, device) for hypothesis in outcome.hypotheses]
         for result, agreement in zip(results, agreements):
             result["agreement"] = agreement
         best = outcome.hypotheses[0]
         model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())
-        results[0]["trace"] = trace_record(int(batch.ids[sentence]), outcome, model_score)
+        trace = trace_record(int(batch.ids[sentence]), outcome, model_score, batch.tags, int(batch.limits[sentence]))
+        results[0]["trace"] = trace
+        self.totals.add(trace, len(results), self.settings)
+        self.sentences_done += 1
         return results
 
     def _text(self, tokens: np.ndarray) -> str:

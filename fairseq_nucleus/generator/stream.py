@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from .. import devices
-from ..errors import DecodingError
+from ..errors import DecodingError, is_out_of_memory
 from ..rows import Rows
 from .batch import Batch
 from .budget import Budget, Room
@@ -64,7 +64,7 @@ class Stream:
                         self._admit()
                         self._step()
                 except (RuntimeError, MemoryError) as error:
-                    if not devices.is_out_of_memory(error):
+                    if not is_out_of_memory(error):
                         raise
                     self._retreat()
                 self._read_ahead(batches)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
+from ..metrics.suspects import is_cut
 from ..settings.generator import GeneratorSettings
-from .passes import Outcome
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -22,14 +23,15 @@ class Totals:
     below_min_len: int = 0
     at_limit: int = 0
 
-    def add(self, outcome: Outcome, nbest: int, limit: int) -> None:
+    def add(self, trace: dict[str, Any], hypotheses: int, settings: GeneratorSettings) -> None:
         self.sentences += 1
-        self.rows += outcome.rows
-        self.steps += len(outcome.hypotheses[0].widths)
-        self.provable += outcome.exact is not None
-        self.exact += bool(outcome.exact)
-        self.short_lists += len(outcome.hypotheses) < nbest
-        self.at_limit += len(outcome.hypotheses[0].tokens) > limit
+        self.rows += trace["rows"]
+        self.steps += len(trace["widths"])
+        self.provable += trace["exact"] is not None
+        self.exact += bool(trace["exact"])
+        self.short_lists += hypotheses < settings.nbest
+        self.at_limit += is_cut(trace)
+        self.below_min_len += trace.get("limit", settings.min_len) < settings.min_len
 
     def log(self, settings: GeneratorSettings, proof_scope: str) -> None:
         of_all = f"of {self.sentences:,}"

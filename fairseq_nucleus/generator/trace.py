@@ -12,7 +12,7 @@ from .passes import Outcome
 TRACE_FORMAT = 1
 
 
-def trace_record(sentence_id: int, outcome: Outcome, model_score: float) -> dict[str, Any]:
+def trace_record(sentence_id: int, outcome: Outcome, model_score: float, tags: int, limit: int) -> dict[str, Any]:
     best = outcome.hypotheses[0]
     return {
         "id": sentence_id,
@@ -21,6 +21,8 @@ def trace_record(sentence_id: int, outcome: Outcome, model_score: float) -> dict
         "max_rank": best.max_rank,
         "exact": outcome.exact,
         "model_score": model_score,
+        "length": len(best.tokens) - 1 - tags,
+        "limit": limit - tags,
         "format": TRACE_FORMAT,
     }
 

@@ -12,6 +12,9 @@ _CHARACTER = rf"[{_UNSPACED}]\p{{M}}*"  # which counts as a word there
 _BETWEEN_SPACES = rf"{_CHARACTER}|[^\s{_UNSPACED}]+"
 _OF_LETTERS = rf"{_CHARACTER}|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _ANY_UNSPACED, _LETTER, _ASCII_LETTER = f"[{_UNSPACED}]", r"\p{L}", "[A-Za-z]"
+# How many Latin letters a character of a denser script stands for, roughly.
+_DENSITIES = {r"\p{Han}": 3.0, r"[\p{Hangul}\p{Ethiopic}]": 2.0, r"[\p{Hiragana}\p{Katakana}]": 1.5}
+_JOINS_WITHOUT_SPACE = r"[\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\uff01-\uff65]\p{P}*$"
 # A period after an initial or a short title, as in "U.S." and "Mrs.", ends no sentence.
 _SENTENCE_END = (
     r"""(?<=(?:(?<!\b\p{Lu}\p{Ll}{0,2})\.|[!?\u0964\u061f])["'\u201d\u2019)]*)\s+|(?<=[\u3002\uff01\uff1f])"""
@@ -38,6 +41,18 @@ def sentences(text: str) -> list[str]:
     """Line breaks, if it has any, and Pegasus's mark for one, say where they end."""
     lines = text.replace("<n>", "\n").strip().split("\n")
     return lines if len(lines) > 1 else _compiled(_SENTENCE_END).split(text)
+
+
+def joined(parts: Texts) -> str:
+    """Sentences as one paragraph. Chinese and Japanese put no space between them."""
+    parts = [part for part in parts if part]
+    return "".join(part + " " * (not _compiled(_JOINS_WITHOUT_SPACE).search(part)) for part in parts).rstrip(" ")
+
+
+def size(text: str) -> float:
+    """A length that compares across scripts."""
+    denser = sum((weight - 1) * len(_compiled(script).findall(text)) for script, weight in _DENSITIES.items())
+    return sum(map(len, words_of_letters(text))) + denser
 
 
 def has_unspaced(text: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -16,6 +17,7 @@ from ..errors import InputError
 from .patching import wrap
 from .tags import attach_tokens
 
+_patching = threading.Lock()
 _imported_by_path: dict[str, Imported | None] = {}
 _TABLE_MISMATCH = re.compile(
     r"size mismatch for \S*?(encoder|decoder)\S*(?:embed_tokens|output_projection|embed_out|fc_out|fc3)\S*: "
@@ -52,7 +54,8 @@ def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs
 
 def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
     trusted = bool(arg_overrides and arg_overrides.get("trust_checkpoint"))
-    with mock.patch.object(torch, "load", lambda file, **options: load_fairseq(file, str(path), trusted, **options)):
+    safely = mock.patch.object(torch, "load", lambda file, **options: load_fairseq(file, str(path), trusted, **options))
+    with _patching, safely:
         state = stock(path, arg_overrides, *args, **kwargs)
     _imported_by_path[str(path)] = Imported.in_state(state)
     return state

@@ -11,7 +11,7 @@ from typing import Any
 
 from fairseq.logging import progress_bar
 
-from ..errors import NucleusError
+from ..errors import OUT_OF_MEMORY, NucleusError, is_out_of_memory
 from ..generator import NucleusGenerator
 from .patching import wrap_once
 from .printed_text import of_command, printed_by
@@ -69,3 +69,7 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     except NucleusError as error:
         sys.stdout.flush()
         sys.exit(f"error: {error}")
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(f"error: {OUT_OF_MEMORY}")

@@ -111,8 +111,8 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
     ahead = read_ahead.current()
     if ahead is not None and (results := ahead.next_results(infer, task, generator, args[0])) is not None:
         return results
-    before = generator.totals.sentences
+    before = generator.sentences_done
     hypotheses = infer(task, generator, *args, **kwargs)
-    if generator.totals.sentences == before:
+    if generator.sentences_done == before:
         raise SettingsError(f"--search does not work with the task {type(task).__name__}, which decodes by itself")
     return hypotheses

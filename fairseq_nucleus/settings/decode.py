@@ -70,7 +70,16 @@ class OutputSettings(Settings):
         Literal["text", "jsonl"], Option("jsonl has scores, the n best and the trace", changes=Changes.NOTHING)
     ] = "text"
     restart: Annotated[bool, Option("discard an unfinished run, and do not resume it", changes=Changes.NOTHING)] = False
-    buffer_size: Annotated[int, Option("lines read and sorted by length at a time", at_least=1)] = 2000
+    buffer_size: Annotated[
+        int, Option("lines read and sorted by length at a time", at_least=1, changes=Changes.ROUNDING)
+    ] = 2000
+    split_sentences: Annotated[bool, Option("decode each line's sentences apart, and join their outputs")] = False
+    split_language: Annotated[
+        str | None, of_inputs("whose abbreviations --split-sentences knows; by default the model's source language")
+    ] = None
+    retry_loops: Annotated[
+        bool, Option("decode the lines that loop again with the penalty, and keep the new text if the loop is gone")
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from ..errors import SettingsError
 from .group import Settings
+from .limits import MAX_BEAM
 from .option import FILE, Changes, Option, flag
 
 
@@ -18,8 +19,10 @@ def fairseqs(text: str, **declared: Any) -> Option:
 class GeneratorSettings(Settings):
     """Under the argument names of fairseq's `SequenceGenerator`."""
 
-    beam_size: Annotated[int, fairseqs("the cap on each sentence's live prefixes", at_least=1, flag="--beam")] = 5
-    nbest: Annotated[int, fairseqs("how many hypotheses to give", at_least=1)] = 1
+    beam_size: Annotated[
+        int, fairseqs("the cap on each sentence's live prefixes", at_least=1, flag="--beam", limit=MAX_BEAM)
+    ] = 5
+    nbest: Annotated[int, fairseqs("how many hypotheses to give", at_least=1, limit=MAX_BEAM)] = 1
     max_len_a: Annotated[float, fairseqs("the length limit is a x the source's length + b", at_least=0)] = 0
     max_len_b: Annotated[int, fairseqs("see --max-len-a")] = 200
     min_len: Annotated[int, fairseqs("the fewest output tokens", at_least=0)] = 1

@@ -34,7 +34,7 @@ class Option:
     Args:
         help: for --help, which adds the default.
         at_least, above, at_most, below: the range of a number.
-        limit: the largest whole number that is taken, whatever its range; by default a billion.
+        limit: the largest whole number that is taken, whatever its range.
         flag: in place of the flag that the keyword's name gives.
         bare: what the flag means without a value, if it may have none.
         label: its name in the signature, in place of the flag's.

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from .decode import DecodeSettings, OutputSettings
 from .group import Settings
+from .limits import MAX_BEAM, MAX_JOBS
 from .option import FILE, Option, Setting
 
 SHARD_LINES = 1000
@@ -59,13 +60,16 @@ class SlurmSettings(Settings):
 class SweepSettings(Settings):
     title = "running"
 
-    paper_cap: Annotated[int, Option("the widest beam of the paper's tables; 160 for characters", at_least=5)] = 320
+    paper_cap: Annotated[
+        int, Option("the widest beam of the paper's tables; 160 for characters", at_least=5, limit=MAX_BEAM)
+    ] = 320
     engine: Annotated[
         Literal["loaded", "fairseq-generate"],
         Option(f"loaded reads the model once for each worker; {FAIRSEQ_GENERATE} runs that for each shard"),
     ] = "loaded"
     jobs: Annotated[
-        int | None, Option(f"how many workers; by default this process, or {SLURM_JOBS} with --slurm", at_least=1)
+        int | None,
+        Option(f"how many workers; by default this process, or {SLURM_JOBS} with --slurm", at_least=1, limit=MAX_JOBS),
     ] = None
     shard_size: Annotated[
         int | None,

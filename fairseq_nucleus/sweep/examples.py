@@ -47,7 +47,7 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if (data.prompt_tokens and tune_on[1:]) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if settings.binarized_test_set:
-        need("--source", settings.explicit(*of_sources, "field"))
+        need("--source", settings.explicit(*(of_sources.keys() - {"translates"}), "field", "column"))
         if not (data.reference or tune_on[1:]):
             need("--reference", settings.explicit("reference_field", "encoding"))
     else:
@@ -64,12 +64,12 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
     elif data.prompt_tokens:
         examples = from_documents(
             model,
-            TextFile(source, reading.encoding, reading.field),
+            TextFile.of_sources(source, reading),
             data.prompt_tokens,
             settings.decoding.searching.max_new_tokens,
         )
     else:
-        file = TextFile(source, reading.encoding, reading.field, keeps_spaces=model.continues)
+        file = TextFile.of_sources(source, reading, model.continues)
         if reference or data.reference_field:
             pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
         else:

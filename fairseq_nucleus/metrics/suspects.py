@@ -1,0 +1,103 @@
+"""Which outputs a model may have spoiled, judged from each line alone."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .writing_systems import has_unspaced, sentences, size, words, words_of_letters
+
+KINDS = ("loop", "cut", "empty", "short", "unknown", "truncated")
+UNKNOWN = "<unk>"
+
+_PHRASE = 4  # words
+_LEAST_TIMES = 3  # that a looping phrase occurs, and that it outnumbers the source's
+_LEAST_SHARE_REPEATED = 0.25  # of a looping text's phrases
+_STUTTER = re.compile(r"(\S{1,12}?)\1{11,}")  # within a word
+_LEAST_SIZE, _SHORT, _SHORT_AND_MERGED = 20, 0.5, 0.85  # letters of the source, and the output's share of them
+_LEAST_SENTENCES = 3
+_QUOTED = 40
+
+Fault = dict[str, Any]  # its kind, and a detail in words
+
+
+class Input(NamedTuple):
+    """What an output is judged against."""
+
+    text: str
+    is_translated: bool = False
+    unknown: Sequence[str] = ()  # the characters or words that the model cannot read
+    is_truncated: bool = False
+
+
+def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault]:
+    """None for a sound line, or a blank one, which has no `trace`."""
+    if trace is None:
+        return []
+    details = {
+        "loop": loop_in(text, source),
+        "cut": is_cut(trace) and f"it was ended by the limit of {trace['limit']:,} tokens",
+        "empty": not text.strip() and "it has no text",
+        "short": source.is_translated and text.strip() and _shortfall(source.text, text),
+        "unknown": _unknowns(source, text),
+        "truncated": source.is_truncated and "the model read only a part of its source",
+    }
+    return [{"kind": kind, "detail": details[kind]} for kind in KINDS if details[kind]]
+
+
+def is_cut(trace: dict[str, Any]) -> bool:
+    return "limit" in trace and trace["length"] >= trace["limit"]  # the first release stored neither
+
+
+def loop_in(text: str, source: Input) -> str:
+    """What repeats far more than in the source, if anything does."""
+    for split in (_plain_words, words):  # the second also sees punctuation alone
+        ours = _phrases(split(text))
+        for phrase, times in ours.most_common(1):
+            if times < _LEAST_TIMES or 1 - len(ours) / sum(ours.values()) < _LEAST_SHARE_REPEATED:
+                continue
+            theirs = _phrases(split(source.text))
+            if times >= _LEAST_TIMES * (max(theirs.values(), default=0) if source.is_translated else theirs[phrase]):
+                return f"{_quoted(' '.join(phrase))} occurs {times:,} times"
+    times, part = _longest_stutter(text)
+    if times and times >= _LEAST_TIMES * _longest_stutter(source.text)[0]:
+        return f"{_quoted(part)} occurs {times:,} times in a row"
+    return ""
+
+
+def _plain_words(text: str) -> list[str]:
+    return words_of_letters(text.casefold())
+
+
+def _phrases(units: list[str]) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(units[start : start + _PHRASE]) for start in range(len(units) - _PHRASE + 1))
+
+
+def _longest_stutter(text: str) -> tuple[int, str]:
+    return max(((len(found[0]) // len(found[1]), found[1]) for found in _STUTTER.finditer(text)), default=(0, ""))
+
+
+def _shortfall(source: str, text: str) -> str:
+    if size(source) < _LEAST_SIZE:
+        return ""
+    share, before, after = size(text) / size(source), *(sum(map(bool, sentences(one))) for one in (source, text))
+    if share < _SHORT:
+        return f"it is {share:.0%} as long as its source"
+    # Scripts without spaces join sentences freely, or mark no ends.
+    if before >= max(_LEAST_SENTENCES, 2 * after) and (share < _SHORT_AND_MERGED or not has_unspaced(text)):
+        return f"it has {after} for its source's {before} sentences"
+    return ""
+
+
+def _unknowns(source: Input, text: str) -> str:
+    parts = [f"the model cannot read {' '.join(map(_quoted, source.unknown))}"] if source.unknown else []
+    if UNKNOWN in text and UNKNOWN not in source.text:
+        parts.append(f"it wrote {_quoted(next(word for word in text.split() if UNKNOWN in word))}")
+    return ", and ".join(parts)
+
+
+def _quoted(text: str) -> str:
+    start = max(0, text.find(UNKNOWN) - _QUOTED // 2)
+    return repr(text[start : start + _QUOTED])
