@@ -21,6 +21,10 @@ class InputError(NucleusError, ValueError):
     """A file or folder cannot be used."""
 
 
+class DamagedError(InputError):
+    """A file of ours is not as we wrote it."""
+
+
 class WriteError(InputError):
     """A result cannot be written."""
 

@@ -8,7 +8,7 @@ extras=(experiments)
 
 # read_flags ARGUMENT... sets work, model and data. The other flags are the sweep's.
 read_flags() {
-  local argument
+  local argument given=' '
   for argument in "$@"; do show_help_if_asked "$argument"; done
   work=$ROOT/runs/$(basename "$0" .sh) model='' data='' sweep_flags=()
   while [[ $# -gt 0 ]]; do
@@ -16,6 +16,8 @@ read_flags() {
       --work=* | --model=* | --data=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
       --work | --model | --data)
         [[ -n ${2:-} && $2 != --* ]] || fail "$1 needs a value"
+        [[ $given != *" $1 "* ]] || echo "WARNING: $1 is given more than once: only $2 is used" >&2
+        given+="$1 "
         printf -v "${1#--}" %s "$2"
         shift 2
         ;;

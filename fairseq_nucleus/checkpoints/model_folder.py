@@ -14,7 +14,7 @@ from ..conventions import UNNAMED_LANGUAGES, Conventions, Side, SpecialTokens
 from ..errors import InputError, SettingsError
 from ..languages import Languages, Pair, is_translation, source_language
 from ..settings.model import PRESETS, ModelSettings
-from ..settings.option import as_words, need
+from ..settings.option import as_words, need, path_word
 from . import locations, multilingual
 from .loading import wrong_dictionary
 from .manifest import Described
@@ -207,7 +207,7 @@ class ModelFolder:
 
     def loading_flags(self) -> list[str]:
         """What `fairseq-generate` needs to load the model, with data that `prepare` wrote."""
-        words, conventions = ["--path", os.pathsep.join(map(str, self.checkpoints))], self.conventions
+        words, conventions = ["--path", os.pathsep.join(map(path_word, self.checkpoints))], self.conventions
         if conventions.max_source_tokens > FAIRSEQ_MAX_POSITIONS and not conventions.continues:
             words += ["--max-source-positions", str(conventions.max_source_tokens)]
         return words + as_words({"trust_checkpoint": True} if self.trusted else {})

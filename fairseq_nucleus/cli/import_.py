@@ -6,8 +6,6 @@ import argparse
 import shlex
 from pathlib import Path
 
-from ..version import USER_DIR
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="a name on the Hugging Face hub, or a local folder")
@@ -18,24 +16,23 @@ def run(args: argparse.Namespace) -> None:
     from ..checkpoints.model_folder import ModelFolder
     from ..importers import import_model
     from ..settings.model import ModelSettings
-    from ..settings.option import as_words
-    from .printed_commands import generate_command
+    from ..settings.option import as_words, path_word
+    from .printed_commands import fairseq_command, suggested_search
 
     import_model(args.name, args.dest)
-    model, folder = ModelFolder(args.dest), shlex.quote(str(args.dest))
+    model, folder = ModelFolder(args.dest), shlex.quote(path_word(args.dest))
     chosen = ""
     if model.languages and model.conventions.tokens.missing:
         pair = zip(("source_lang", "target_lang"), model.languages.example(), strict=True)
         languages = {name: language for name, language in pair if language}
         model = ModelFolder(args.dest, ModelSettings.read(languages))
         chosen = " " + shlex.join(as_words(languages))
-    search = "--search penalty --beam 1" if model.conventions.continues else "--search dynamic-beam"
+    search = shlex.join(suggested_search(model))
     print(f"Wrote {args.dest}. To decode with the model's own settings:")
     print(f"  fairseq-nucleus decode {folder}{chosen} -i input.txt -o output.txt {search}")
     if model.conventions.continues:
-        flags = ["--task", "language_modeling", "--user-dir", str(USER_DIR), *model.generate_flags()]
-        print(f"Or, through fairseq-interactive:\n  fairseq-interactive {folder} {shlex.join(flags)} {search}")
+        print(f"Or, through fairseq-interactive:\n  {fairseq_command(args.dest, model)}")
     else:
         print("Or, through fairseq-generate:")
         print(f"  fairseq-nucleus prepare {folder}{chosen} --source input.txt --dest data-bin")
-        print(f"  {generate_command('data-bin', model.generate_flags())}")
+        print(f"  {fairseq_command(Path('data-bin'), model)}")

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from ..checkpoints.model_folder import ModelFolder
     from ..decoding.prepare import prepare
     from ..importers import locate_model
-    from .printed_commands import generate_command
+    from .printed_commands import fairseq_command
 
     reading, asked = ReadingSettings.pick(vars(args)), SourceSettings.pick(vars(args))
     sources = TextFile.of_sources(args.source, reading).streamed()
@@ -53,4 +53,4 @@ def run(args: argparse.Namespace) -> None:
         print(f"Blank sources: {counts.blank:,}. They keep their ids, and the model will make up an output for each.")
     if counts.with_unknowns:
         print(f"Sources with text that the model's vocabulary lacks: {counts.with_unknowns:,}{encoder.why_unknown}.")
-    print(f"To decode:\n  {generate_command(str(args.dest), model.generate_flags(), args.user_dir)}")
+    print(f"To decode:\n  {fairseq_command(args.dest, model, args.user_dir)}")

@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
+from pathlib import Path
 
-from ..decoding.generate_command import user_dir_flags
+from ..checkpoints.model_folder import ModelFolder
+from ..decoding.generate_command import split_by_fairseq, user_dir_flags
+from ..settings.option import path_word
+
+logger = logging.getLogger("fairseq_nucleus")
 
 
-def generate_command(data: str, flags: list[str], user_dir: str | None = None) -> str:
-    return shlex.join(["fairseq-generate", data, *user_dir_flags(user_dir), *flags, "--search", "dynamic-beam"])
+def suggested_search(model: ModelFolder) -> list[str]:
+    return ["--search", "penalty", "--beam", "1"] if model.conventions.continues else ["--search", "dynamic-beam"]
+
+
+def fairseq_command(data: Path, model: ModelFolder, user_dir: str | None = None) -> str:
+    if problem := split_by_fairseq([data, *model.checkpoints]):
+        logger.warning(problem)
+    words = ["fairseq-generate", path_word(data)]
+    if model.conventions.continues:
+        words = ["fairseq-interactive", path_word(data), "--task", "language_modeling"]
+    return shlex.join([*words, *user_dir_flags(user_dir), *model.generate_flags(), *suggested_search(model)])

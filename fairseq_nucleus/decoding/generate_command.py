@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import NucleusError
 from ..files.hypotheses import read_hypotheses
+from ..settings.option import path_word
 from ..version import USER_DIR
 
 
@@ -20,8 +23,16 @@ class Generated(NamedTuple):
 
 def user_dir_flags(own: str | None) -> list[str]:
     """Ours comes last, since fairseq loads only that one, and we load the others."""
-    others = ["--user-dir", own] if own and own != USER_DIR.name else []
+    others = ["--user-dir", path_word(own)] if own and own != USER_DIR.name else []
     return [*others, "--user-dir", str(USER_DIR)]
+
+
+def split_by_fairseq(paths: Iterable[Path]) -> str:
+    """Why fairseq's commands cannot open one of `paths`, if they cannot."""
+    for path in paths:
+        if os.pathsep in str(path):
+            return f"fairseq's commands split {path} at its {os.pathsep!r}: rename it, or link to it"
+    return ""
 
 
 def run_python(*arguments: str, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
@@ -36,7 +47,7 @@ def generate(
     flags: Sequence[str], module: str = "fairseq_cli.generate", env: dict[str, str] | None = None
 ) -> Generated:
     done = run_python("-m", module, *flags, env=env)
-    return read_output((done.stdout + done.stderr).decode())
+    return read_output((done.stdout + done.stderr).decode(errors="replace"))
 
 
 def read_output(output: str) -> Generated:

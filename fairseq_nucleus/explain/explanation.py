@@ -36,6 +36,7 @@ class Explanation:
     score: float
     length_power: float
     rival: Rival | None
+    is_by_agreement: bool
 
     def text_of(self, tokens: Tokens) -> str:
         return self.model.text_of(
@@ -51,6 +52,8 @@ class Explanation:
         for step, token in enumerate(tokens):
             prefix = next(prefix for prefix in self.steps[step] if prefix.tokens == tokens[:step])
             candidate = next(candidate for candidate in prefix.candidates if candidate.token == token)
+            if candidate.fate == FINISHED and self.is_by_agreement:
+                return step, f"{name} was among the samples, but agrees no more with the others than the result."
             if candidate.fate == FINISHED:
                 final = candidate.score / len(tokens) ** self.length_power
                 why = "the result ranks above it" if final <= self.score else "the search had stopped taking hypotheses"
@@ -100,6 +103,7 @@ def explain(
         score=float(best["score"]),
         length_power=policy.length_power,
         rival=rival,
+        is_by_agreement="agreement" in best,
     )
 
 

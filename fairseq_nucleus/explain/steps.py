@@ -58,6 +58,7 @@ class Watcher:
     def steps(self, widths: list[int], result: Tokens) -> list[list[Prefix]]:
         """Those of the last pass that had these widths."""
         steps = next((s for s in reversed(self._passes) if list(map(len, s)) == widths), self._passes[-1])
+        steps = list(map(_merge_twins, steps))
         for step, following in zip(steps, [*steps[1:], []], strict=True):
             live = {prefix.tokens for prefix in following}
             for prefix in step:
@@ -100,7 +101,6 @@ class Watcher:
                     fate = fates.get((row, token)) or (BY_THE_CAP if is_inside and is_full else _own_reason(search))
                 total = score + float(own[token]) + shift
                 prefix.candidates.append(Candidate(token, total, float(model[token].exp()), _rank(model, token), fate))
-            prefix.candidates.sort(key=lambda candidate: (-candidate.score, candidate.token))
             prefixes.append(prefix)
         self._passes[-1].append(prefixes)
 
@@ -118,6 +118,20 @@ class Watcher:
                 stays = place < cap if ends else live <= cap
                 fates[row, token] = BY_THE_CAP if not stays else FINISHED if ends else KEPT
         return {pair for pair, fate in fates.items() if fate != BY_THE_CAP}, fates
+
+
+def _merge_twins(step: list[Prefix]) -> list[Prefix]:
+    """Samples that are equal so far are one prefix, with the tokens that any of them drew."""
+    merged: dict[Tokens, Prefix] = {}
+    for prefix in step:
+        first = merged.setdefault(prefix.tokens, prefix)
+        drawn_last = sorted(first.candidates + prefix.candidates, key=lambda own: own.fate in (KEPT, FINISHED))
+        first.candidates = sorted({own.token: own for own in drawn_last}.values(), key=_best_first)
+    return list(merged.values())
+
+
+def _best_first(candidate: Candidate) -> tuple[float, int]:
+    return -candidate.score, candidate.token
 
 
 def _rank(lprobs: torch.Tensor, token: int) -> int:

@@ -23,7 +23,7 @@ from .text import STANDARD_STREAM
 JOURNAL = "resume"
 # All that str.splitlines takes for a line's end. JSON escapes the first seven by itself.
 _BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
-_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _AS_SPACES = str.maketrans(_BREAKS, " " * len(_BREAKS))
 _AS_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in _BREAKS}
 
@@ -41,6 +41,16 @@ def json_line(record: Any) -> str:
     return json.dumps(record, ensure_ascii=False).translate(_AS_ESCAPES)
 
 
+def encoded(lines: Iterable[str]) -> bytes:
+    """A byte of a file's name that is no UTF-8 becomes an escape, which JSON reads back."""
+    return "".join(line + "\n" for line in lines).encode(errors="backslashreplace")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with output_file(str(path)) as file:
+        file.write(lines)
+
+
 def refuse_overwriting(output: str, inputs: Iterable[str]) -> None:
     if os.path.isfile(output) and any(os.path.exists(name) and os.path.samefile(output, name) for name in inputs):
         raise WriteError(f"{output} is an input: name another file to write")
@@ -53,7 +63,7 @@ class OutputFile:
     journal: Path | None = None  # where a run that can resume keeps its results
 
     def write(self, lines: Iterable[str]) -> None:
-        data = "".join(line + "\n" for line in lines).encode()
+        data = encoded(lines)
         with writing(self.name), tqdm.external_write_mode():
             self.stream.write(data)
             self.stream.flush()

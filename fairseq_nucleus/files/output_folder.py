@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import DamagedError, InputError
 from .scratch import scratch_beside, writing
 
 MANIFEST = "nucleus.json"
@@ -24,7 +24,7 @@ def read_manifest(folder: Path, name: str = MANIFEST, newest: int = FORMAT) -> d
         manifest = json.loads(path.read_bytes())
         is_newer = manifest["format"] > newest
     except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} is damaged: it must be a JSON object with a numeric format") from None
+        raise DamagedError(f"{path} is damaged: it must be a JSON object with a numeric format") from None
     if is_newer:
         raise InputError(f"{path} has format {manifest['format']}, and this version reads {newest}: upgrade")
     return manifest
@@ -54,7 +54,10 @@ def _check_replaceable(destination: Path, kind: str) -> None:
     if not destination.is_dir() or destination == Path.cwd():
         raise InputError(f"{destination} is a file or the current folder: name a new folder")
     manifest = read_manifest(destination)
-    ours = {MANIFEST, *manifest.get("files", ())} if manifest.get("kind") == kind else set()
+    files = manifest.get("files", [])
+    if not (isinstance(files, list) and all(isinstance(name, str) for name in files)):
+        raise DamagedError(f'{destination / MANIFEST} is damaged: its "files" must list names. Name a new folder')
+    ours = {MANIFEST, *files} if manifest.get("kind") == kind else set()
     foreign = sorted(path.name for path in destination.iterdir() if path.name not in ours)
     if foreign:
         raise InputError(f"{destination} holds {foreign[0]}, which this command did not make: name a new folder")

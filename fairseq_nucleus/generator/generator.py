@@ -211,7 +211,7 @@ class NucleusGenerator:
             outcome.hypotheses, agreements = by_agreement(self.search, outcome.hypotheses, texts, self.settings.nbest)
         device = batch.home
         results = [_as_fairseq(hypothesis, batch.tags, device) for hypothesis in outcome.hypotheses]
-        for result, agreement in zip(results, agreements):
+        for result, agreement in zip(results, agreements, strict=False):
             result["agreement"] = agreement
         best = outcome.hypotheses[0]
         model_score = best.model_score + self.settings.unk_penalty * int((best.tokens == self.tgt_dict.unk()).sum())

@@ -48,7 +48,7 @@ def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault
 
 
 def is_cut(trace: dict[str, Any]) -> bool:
-    return "limit" in trace and trace["length"] >= trace["limit"]  # the first release stored neither
+    return "limit" in trace and trace["length"] >= trace["limit"]  # older traces have neither
 
 
 def loop_in(text: str, source: Input) -> str:

@@ -1,10 +1,16 @@
 """All that reaches into fairseq: the flags, the hook, and fixes for its builds. Nothing else patches it."""
 
 from functools import cache
+from importlib import import_module
+
+from ..builds import check_version
 
 
 @cache
 def install() -> None:
+    for name in ("fairseq", "torch"):
+        check_version(name, import_module(name).__version__)
+
     from .. import models  # noqa: F401  (importing it registers the architectures)
     from ..builtin_searches import import_searches
     from . import bpe, checkpoints, fixes, flags, hub, rouge, tags, tasks, user_dirs  # noqa: F401  (likewise)

@@ -62,10 +62,10 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     generation = getattr(cfg, "generation", cfg)
     searches = getattr(generation, "search", None) is not None
     logging.getLogger("fairseq_cli.generate").addFilter(_before_stock_closing_lines)
+    reading = reading_ahead(generation.prefix_size) if searches else nullcontext()
     try:
-        with closing_lines(), reading_ahead(generation.prefix_size) if searches else nullcontext():
-            with printed_by(of_command(cfg)):
-                return main(cfg, *args, **kwargs)
+        with closing_lines(), reading, printed_by(of_command(cfg)):
+            return main(cfg, *args, **kwargs)
     except NucleusError as error:
         sys.stdout.flush()
         sys.exit(f"error: {error}")

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
+from fairseq.dataclass.configs import GenerationConfig
+
 from ..errors import SettingsError
+from ..settings.group import refuse_unknown
 from ..settings.model import TrustSettings
 from ..settings.option import Setting, need, shown
 from ..settings.search import SearchSettings
@@ -33,6 +38,15 @@ def added_settings() -> dict[str, Setting]:
     """Those that fairseq's commands get from us."""
     declared = SearchSettings.declared() | TrustSettings.declared()
     return {name: setting for name, setting in declared.items() if not setting.option.is_fairseqs}
+
+
+def unknown_keywords(names: Iterable[str]) -> list[str]:
+    """Those that neither we nor fairseq's generator know. One that begins like ours is a slip, and is refused."""
+    known = [*SearchSettings.declared(), *added_settings(), *(field.name for field in fields(GenerationConfig))]
+    beginnings = tuple(name.split("_")[0] for name in added_settings() if not name.startswith(("max", "min")))
+    unknown = [name for name in names if name not in known]
+    refuse_unknown((name for name in unknown if name.lstrip("-").lower().startswith(beginnings)), known)
+    return unknown
 
 
 def added_values(config: Any) -> dict[str, Any]:

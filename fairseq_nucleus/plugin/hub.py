@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -16,13 +17,15 @@ from ..checkpoints.file_names import GPT2_BPE_FILES
 from ..checkpoints.manifest import Described
 from ..errors import SettingsError
 from ..generator.trace import write_trace
-from ..settings.group import refuse_unknown
-from ..settings.search import SearchSettings
 from . import commands
-from .config import added_settings
+from .config import added_settings, unknown_keywords
 from .patching import wrap
 from .printed_text import of_hub, printed_by
 from .read_ahead import reading_ahead, through_current
+
+logger = logging.getLogger("fairseq_nucleus")
+
+_OF_THE_INTERFACE = ("verbose", "skip_invalid_size_inputs", "inference_step_args", "prefix_allowed_tokens_fn")
 
 
 def install() -> None:
@@ -45,10 +48,7 @@ def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: 
 
 
 def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any) -> Any:
-    # A keyword that begins like one of ours was meant for us.
-    beginnings = tuple(name.split("_")[0] for name in added_settings() if not name.startswith(("max", "min")))
-    ours = [name for name in options if name.startswith(beginnings)]
-    refuse_unknown(ours, [*SearchSettings.declared(), *added_settings()])
+    unknown = unknown_keywords(name for name in options if name not in _OF_THE_INTERFACE)
     if options.get("search") is None:
         return stock(hub, tokenized_sentences, *args, **options)
     has_step_args = bool(options.get("inference_step_args")) or len(args) > 3
@@ -57,14 +57,16 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
         return hub_utils.GeneratorHubInterface.generate(
             hub, tokenized_sentences, *args, **options | {"force_bos": True}
         )
+    for name in unknown:
+        logger.warning(f"{name} is no setting of fairseq's or ours, and has no effect unless the task reads it")
     # Otherwise it numbers each batch's sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:
         write_trace(added_settings()["search_trace"].read(trace), [], append=False)
     is_plain = not (has_step_args or stock.__qualname__.startswith("BART"))
-    with commands.closing_lines(), reading_ahead(device=hub.device) if is_plain else nullcontext():
-        with printed_by(of_hub(hub)):
-            results = stock(hub, tokenized_sentences, *args, **options)
+    reading = reading_ahead(device=hub.device) if is_plain else nullcontext()
+    with commands.closing_lines(), reading, printed_by(of_hub(hub)):
+        results = stock(hub, tokenized_sentences, *args, **options)
     single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1
     records = [hypotheses[0]["trace"] for hypotheses in ([results] if single else results)]
     for place, record in enumerate(records):

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation import TranslationTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
 from ..conventions import SpecialTokens
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
 from ..generator.building import build_generator, check_models
+from ..settings.group import refuse_unknown
+from ..settings.search import SearchSettings
 from . import commands, read_ahead
-from .config import read_config
+from .config import read_config, unknown_keywords
 from .patching import wrap, wrap_once
 from .printed_text import text_of
 from .tags import frame_stock
@@ -26,8 +30,23 @@ _TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
 def install() -> None:
     wrap(FairseqTask, "build_generator", _build)
     wrap(TranslationFromPretrainedBARTTask, "build_generator", _build_for_mbart)
+    wrap(TranslationTask, "build_model", _check_validation)
     _guard_family(FairseqTask)
     FairseqTask.__init_subclass__ = classmethod(_guard_new_task)
+
+
+def _check_validation(stock: Callable[..., Any], task: Any, cfg: Any, *args: Any, **options: Any) -> Any:
+    """fairseq drops a key of --eval-bleu-args that it does not know. A checkpoint opens whatever it has stored."""
+    is_stored = any(args[:1]) or options.get("from_checkpoint")
+    if getattr(task.cfg, "eval_bleu", False) and not is_stored:
+        keywords = json.loads(task.cfg.eval_bleu_args)
+        try:
+            unknown = unknown_keywords(keywords)
+            if "search" in keywords:
+                refuse_unknown(unknown, SearchSettings.declared())
+        except SettingsError as error:
+            raise SettingsError(f"in --eval-bleu-args, {error}") from None
+    return stock(task, cfg, *args, **options)
 
 
 def _searches(config: Any) -> bool:

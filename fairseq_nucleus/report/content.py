@@ -49,6 +49,7 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content
         [
             *tables.unfinished(findings.missing),
             *tables.score_tables(findings, task),
+            tables.suspects(sweep, {found.cell.name: found.results for found in cells}),
             *search_errors(findings, folder),
             *tables.rank_split(findings, task),
         ],
@@ -61,6 +62,7 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content
             {
                 "cell": f.cell.name,
                 "cost": f.cost,
+                "suspects": sweep.suspects(f.results),
                 "figures": as_records(f.scores, None if f.is_baseline else f.p_values),
             }
             for f in cells

@@ -11,8 +11,9 @@ from ..metrics import Scores
 from ..metrics.likelihood import TOP_SIZES
 from ..metrics.scores import as_records
 from ..sweep import penalty_paper
+from ..sweep.cell_folder import CellFolder, Result
 from ..sweep.grid import even_sample
-from ..sweep.store import Cell, CellFolder, Manifest, Result
+from ..sweep.store import Cell, Manifest
 from . import tables
 from .content import Content
 from .disputes import CellText, Dispute
@@ -64,13 +65,17 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
         [
             *tables.unfinished(missing),
             *(t for title, rows in by_table.items() for t in _tables(sweep, title, rows, task)),
+            tables.suspects(sweep, {name: row.results for name, row in finished.items()}),
         ],
         [*_top_mass(first), *_ablations(by_table)],
         "Some continuations",
         "An even sample of the prompts.",
         _examples(sweep, first),
         tables.signatures([row.results for row in finished.values()], scores.signature),
-        [{"cell": name, "figures": as_records(row.scores)} for name, row in finished.items()],
+        [
+            {"cell": name, "suspects": sweep.suspects(row.results), "figures": as_records(row.scores)}
+            for name, row in finished.items()
+        ],
     )
 
 

@@ -12,7 +12,8 @@ from ..errors import InputError
 from ..metrics import Scores
 from ..metrics.scores import each_of
 from ..metrics.writing_systems import words
-from ..sweep.store import Cell, CellFolder, Manifest, Result, rows_of
+from ..sweep.cell_folder import CellFolder, Result, rows_of
+from ..sweep.store import Cell, Manifest
 
 
 @dataclass

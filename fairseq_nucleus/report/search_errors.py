@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..sweep.store import CellFolder
+from ..sweep.cell_folder import ReferenceFolder
 from .findings import Finding, Findings
 from .tables import Entry, Table, table_of
 
@@ -27,7 +27,7 @@ def search_errors(findings: Findings, folder: Path) -> Iterator[Table]:
     for found in cells:
         for line, score in _scores(found).items():
             best[_kind(found), line] = max(score, best.get((_kind(found), line), score))
-    stored = CellFolder(folder / findings.sweep.references).results() if findings.sweep.references else {}
+    stored = ReferenceFolder(folder / findings.sweep.references).results() if findings.sweep.references else {}
     references = {line: result for line, result in stored.items() if result["model_score"] is not None}
     rows: list[dict[str, Entry | str]] = []
     for found in cells:

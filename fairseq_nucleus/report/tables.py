@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from ..metrics.scores import direction
 from ..metrics.significance import RESAMPLES
+from ..metrics.suspects import KINDS
+from ..sweep.cell_folder import Result, seconds_of, signature_of
 from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES, PAPERS_P
-from ..sweep.store import Manifest, Result, seconds_of, signature_of
+from ..sweep.store import Manifest
 from .findings import Finding, Findings, texts_of
 from .published import RANK_SPLIT, published_scores
 
@@ -26,6 +28,10 @@ LEGEND = (
     f"difference from beam {BASELINE_BEAM} on the same lines and with the same reranking, and its p-value by paired "
     f"bootstrap with {RESAMPLES:,} resamples. * marks p < {SIGNIFICANT}, not corrected for the number of cells. "
     f"Cost is decoder rows over beam {BASELINE_BEAM}'s, and the length ratio is words over the references'."
+)
+_SUSPECTS = (
+    "Lines that loop, were cut by the length limit, are empty, are far shorter than a translation should be, hold "
+    "unknown text, or had their source truncated."
 )
 
 
@@ -147,6 +153,15 @@ def rank_split(findings: Findings, task: str | None) -> Iterator[Table]:
     if rows:
         note = f"{metric}, split by whether dynamic beam's result went through a prefix that a cap of 5 would cut."
         yield table_of("Does a low-ranked prefix help?", note, rows)
+
+
+def suspects(sweep: Manifest, cells: Mapping[str, list[Result]]) -> Table:
+    rows: list[dict[str, Entry | str]] = []
+    for name, results in cells.items():
+        counts = sweep.suspects(results)
+        kinds = {kind: f"{counts[kind]:,}" if kind in counts else "" for kind in KINDS}
+        rows.append({"cell": Entry(name, "label"), "lines": f"{len(results):,}", **kinds})
+    return table_of("Suspect lines", _SUSPECTS, rows)
 
 
 def unfinished(missing: dict[str, str]) -> Iterator[Table]:

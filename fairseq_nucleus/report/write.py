@@ -42,7 +42,7 @@ def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str |
         )
     opening = " ".join(filter(None, sentences))
 
-    environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True)
+    environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True, finalize=_shown)
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         title=title, opening=opening, content=content, looks=looks_of(manifest)
@@ -69,8 +69,13 @@ def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str |
     return content.answer
 
 
+def _shown(value: object) -> object:
+    """A subclass of `str` is the template's own markup."""
+    return visible(re.sub(r"[\t\n]", " ", value)) if type(value) is str else value
+
+
 def _escaped(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    return _MARKDOWN.sub(r"\\\g<0>", visible(" ".join(text.split())))
 
 
 def _entry(entry: Entry) -> str:

@@ -3,13 +3,38 @@
 from __future__ import annotations
 
 import argparse
+import logging
 from collections.abc import Iterable
 from typing import Any
 
 from ..errors import SettingsError
 from .option import REQUIRED, Setting, flag
 
+logger = logging.getLogger("fairseq_nucleus")
+
 _METAVARS: dict[type, str] = {int: "N", float: "X", bool: "true|false"}
+
+
+class _Last(argparse.Action):
+    """Keeps a repeated flag's last value, as argparse does, but names the one that it drops."""
+
+    _earlier: tuple[Any, Any] = (None, None)  # a namespace and its value
+    _said: frozenset[str] = frozenset()  # fairseq parses twice
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if self._earlier[0] is namespace and self._earlier[1] != values:
+            dropped, kept = (" ".join(map(str, v)) if isinstance(v, list) else v for v in (self._earlier[1], values))
+            message = f"{option_string} is given more than once: {kept} is used, and {dropped} is not"
+            if message not in self._said:
+                logger.warning(message)
+            self._said |= {message}
+        self._earlier = namespace, values
+        setattr(namespace, self.dest, values)
+
+
+def warn_of_repeats(parser: argparse.ArgumentParser) -> None:
+    """For all flags that `parser` gets from now on."""
+    parser.register("action", None, _Last)
 
 
 def add_flags(parser: argparse.ArgumentParser, sections: Iterable[tuple[str, Setting]]) -> None:
@@ -45,4 +70,5 @@ def _parsing(setting: Setting) -> dict[str, Any]:
     if setting.option.repeats:
         return {"type": setting.parse, "metavar": metavar, "action": "append"}
     bare = True if setting.kind is bool else setting.option.bare
-    return {"type": setting.parse, "metavar": metavar, **({} if bare is None else {"nargs": "?", "const": bare})}
+    optional = {} if bare is None else {"nargs": "?", "const": bare}
+    return {"type": setting.parse, "metavar": metavar, "action": _Last, **optional}

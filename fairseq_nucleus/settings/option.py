@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -172,8 +173,17 @@ def as_words(values: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in values.items():
         for one in value if isinstance(value, tuple) else (value,):
-            words += [flag(name)] if one is True else [flag(name), str(one)]
+            if one is True:
+                words.append(flag(name))
+            else:  # a value that begins with a dash would pass for a flag
+                words += [f"{flag(name)}={one}"] if re.match(r"-(?![\d.]*$)", str(one)) else [flag(name), str(one)]
     return words
+
+
+def path_word(path: str | os.PathLike[str]) -> str:
+    """A path as a command line needs it, where a leading dash makes a flag."""
+    name = os.fspath(path)
+    return os.path.join(os.curdir, name) if name.startswith("-") else name
 
 
 def shown(name: str, value: Any) -> str:

@@ -82,7 +82,7 @@ def through_generate(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
             flags = as_words(settings.explicit(*passed_on) | {"search_trace": trace})
             done = run_python(*command, str(folder), *flags, env={**os.environ, "LOGLEVEL": "INFO", "PYTHONUTF8": "1"})
             traces = sorted(map(json.loads, trace.read_text().splitlines()), key=lambda record: record["id"])
-        printed = (done.stdout + done.stderr).decode()
+        printed = (done.stdout + done.stderr).decode(errors="replace")
         lines, seconds = read_output(printed)
         steps = {int(place): len(scores.split()) - 1 for place, scores in re.findall(r"(?m)^P-(\d+)\t(.*)", printed)}
         outputs = {}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..conventions import Conventions, Side
 from ..decoding.data_bin import read_data_bin
 from ..decoding.sources import SourceEncoder, SourceLine
 from ..errors import InputError, SettingsError
 from ..files.text import TextFile, read_pairs
+from ..metrics.suspects import UNKNOWN, Input
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
 from ..settings.sweep import SweepSettings
@@ -26,6 +27,17 @@ class Examples(NamedTuple):
     references: list[str]
     more_references: Sequence[list[str]] = ()  # one list for each further file
     reference_ids: list[list[int]] | None = None  # where the model's tokenizer cannot give them
+
+    def as_stored(self, line: int, with_tokens: bool) -> dict[str, Any]:
+        """Its `given` has what the line's outputs are judged against, where that is more than the source's text."""
+        source, plain = self.sources[line], Input(self.texts[line])
+        given = {key: value for key, value in source.given._asdict().items() if value and value != getattr(plain, key)}
+        stored = {"id": line, "source": self.texts[line], "given": given, "reference": self.references[line]}
+        if self.more_references:
+            stored["more_references"] = [more[line] for more in self.more_references]
+        if with_tokens:
+            stored["tokens"] = source.tokens
+        return stored
 
 
 def check_data_choice(settings: SweepSettings) -> None:
@@ -99,8 +111,8 @@ def from_documents(model: Conventions, file: TextFile, size: int, most_new: int 
                 f"{file.name}, line {line + 1:,} has {len(symbols)} tokens: none follows the prompt's {size}"
             )
         prompt, rest = symbols[:size], symbols[size:][: most_new or GeneratorSettings.max_len_b]
-        examples.sources.append(SourceLine(line, prompt, model.source.index(prompt), False))
         examples.texts.append(model.text_of(" ".join(prompt)))
+        examples.sources.append(SourceLine(line, prompt, model.source.index(prompt), False, Input(examples.texts[-1])))
         examples.references.append(model.text_of(" ".join(rest)))
     return examples
 
@@ -135,7 +147,8 @@ def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, refe
         references = texts(targets, model.target)
     if len(references) != len(lines):
         raise InputError(f"{name} has {len(lines):,} lines, but there are {len(references):,} references")
-    sources = [SourceLine(line, [], tokens, False) for line, tokens in enumerate(lines)]
-    return Examples(
-        f"{folder.resolve().name} ({split})", sources, texts(lines, model.source), references, reference_ids=targets
-    )
+    encoder, shown, sources = SourceEncoder(model, settings.decoding.sources), texts(lines, model.source), []
+    for line, tokens in enumerate(lines):
+        unknown = [UNKNOWN] if model.source.dictionary.unk() in tokens else []
+        sources.append(SourceLine(line, [], tokens, False, encoder.as_input(shown[line])._replace(unknown=unknown)))
+    return Examples(f"{folder.resolve().name} ({split})", sources, shown, references, reference_ids=targets)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from ..errors import SettingsError
 from ..settings.decode import DEFAULT_SEARCH, TextSearchSettings
 from ..settings.group import refuse_unknown
+from ..settings.limits import MAX_CELLS
 from ..settings.option import Setting, flag, need
 from ..settings.penalty import PenaltySettings
 from ..settings.registry import REGISTRY, SearchKeywords
@@ -54,7 +56,7 @@ def read_grids(grids: Sequence[Sequence[str]], settings: SweepSettings, continue
         if all(word in presets for word in words):
             tables |= {word: presets[word] for word in words}
         else:
-            tables[" ".join(words)] = _product(words, presets)
+            tables[" ".join(words)] = _product(words, presets, sum(map(len, tables.values())))
     if not {"plain", "reranked"} & tables.keys():
         need("--grid plain or reranked", settings.explicit("paper_cap"))
     for title, cells in tables.items():
@@ -76,7 +78,7 @@ def _paper_table(title: str, widest: int) -> list[Point]:
     return [cell | {"unnormalized": title != "reranked"} for cell in cells]
 
 
-def _product(words: Iterable[str], presets: Iterable[str]) -> list[Point]:
+def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -> list[Point]:
     chosen: dict[str, list[Any]] = {}
     for word in words:
         name, _, values = word.partition("=")
@@ -92,6 +94,8 @@ def _product(words: Iterable[str], presets: Iterable[str]) -> list[Point]:
         refuse_unknown([name], axes())
         setting = axes()[name]
         chosen[name] = [setting.check(setting.parse(text)) for text in values.split(",")]
+    if (count := earlier_cells + math.prod(map(len, chosen.values()))) > MAX_CELLS:
+        raise SettingsError(f"--grid makes {count:,} cells, beyond the limit of {MAX_CELLS:,}: list fewer values")
     return [dict(zip(chosen, values, strict=True)) for values in product(*chosen.values())]
 
 

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import getpass
 import logging
+import os
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
+from ..checkpoints.model_folder import ModelFolder
 from ..errors import NucleusError, SettingsError
 from ..extras import import_extra
+from ..files.digests import digest
+from ..files.scratch import locked, writing
 from ..settings.option import need
 from ..settings.sweep import SlurmSettings, SweepSettings
 from .worker import Job
@@ -25,6 +32,8 @@ logger = logging.getLogger("fairseq_nucleus")
 _MOST_TIMEOUTS = 20
 _NO_TIME_LIMIT_MINUTES = 10**6
 _LONGEST_PAUSE_SECONDS = 30
+_PAUSE_WHILE_ENDING_SECONDS = 2
+_OF_THE_USER = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 
 
 def check_job_flags(settings: SweepSettings) -> None:
@@ -42,11 +51,45 @@ def check_job_flags(settings: SweepSettings) -> None:
 def run_jobs(workers: Sequence[Job], settings: SweepSettings, logs: Path) -> None:
     """Wait for all of them. A job that fails is logged, and the others go on."""
     submitit = import_extra("submitit", "--slurm or --jobs")
-    executor = _slurm(submitit, settings.cluster, logs) if settings.slurm else _local(submitit, len(workers), logs)
-    try:
-        jobs = executor.submit_array(workers)
-    except submitit.core.utils.FailedJobError as error:
-        raise NucleusError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from None
+    if settings.slurm:
+        with writing(logs):
+            jobs = _submit_to_slurm(submitit, workers, settings.cluster, logs)
+        _wait(jobs, settings, logs)
+        return
+    with TemporaryDirectory(prefix="nucleus-") as name, locked(Path(name), logs):
+        with writing(logs):
+            jobs = _local(submitit, len(workers), logs).submit_array([_Tethered(job, Path(name)) for job in workers])
+        _wait(jobs, settings, logs)
+
+
+def end_earlier_jobs(logs: Path) -> None:
+    """Slurm's jobs outlive a sweep that is killed, and would race the next one."""
+    ours = ["--user", getpass.getuser(), "--name", _job_name(logs)] if any(logs.glob("*.sh")) else None
+    if ours and shutil.which("squeue") and _queue(ours):
+        logger.warning("ending the jobs of an earlier run of this sweep; their finished shards are kept")
+        subprocess.run(["scancel", *ours], check=False)
+        while _queue(ours):
+            time.sleep(_PAUSE_WHILE_ENDING_SECONDS)
+
+
+@dataclass
+class _Tethered(Job):
+    """Ends as soon as the sweep lets go of the lock in `folder`, which even kill -9 makes it do."""
+
+    job: Job
+    folder: Path
+
+    def __call__(self, model: ModelFolder | None = None) -> None:
+        threading.Thread(target=self._end_with_the_sweep, daemon=True).start()
+        self.job(model)
+
+    def _end_with_the_sweep(self) -> None:
+        with locked(self.folder, self.folder, wait=True):
+            shutil.rmtree(self.folder, ignore_errors=True)
+            os._exit(1)
+
+
+def _wait(jobs: Sequence[Any], settings: SweepSettings, logs: Path) -> None:
     if not settings.decoding.running.quiet:
         print(f"Submitted {', '.join(job.job_id for job in jobs)}. The logs are in {logs}.", flush=True)
     try:
@@ -66,21 +109,34 @@ def run_jobs(workers: Sequence[Job], settings: SweepSettings, logs: Path) -> Non
             logger.warning(f"job {job.job_id} failed: {causes[-1]} (see {job.paths.stderr})")
 
 
-def _slurm(submitit: Any, cluster: SlurmSettings, logs: Path) -> Any:
+def _job_name(logs: Path) -> str:
+    return f"nucleus-sweep-{digest(logs.resolve())}"
+
+
+def _submit_to_slurm(submitit: Any, workers: Sequence[Job], cluster: SlurmSettings, logs: Path) -> Sequence[Any]:
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
     parameters = {
         "partition": cluster.partition,
         "account": cluster.account,
         "gpus_per_node": cluster.gpus,
         "cpus_per_task": cluster.cpus,
+        # From Slurm 22.05 to 23.02, srun does not take this from its job.
+        "srun_args": ["--cpus-per-task", str(cluster.cpus)] if cluster.cpus else None,
         "mem": cluster.mem_gb and f"{cluster.mem_gb}G",
     }
     executor.update_parameters(
-        job_name="nucleus-sweep",
+        job_name=_job_name(logs),
         time=cluster.minutes,
         **{name: value for name, value in parameters.items() if value},
     )
-    return executor
+    # Within an allocation, its own variables would shape our jobs. The user's choice of a cluster and defaults stay.
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_OF_THE_USER)}
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        try:
+            return executor.submit_array(workers)
+        except submitit.core.utils.FailedJobError as error:
+            raise NucleusError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from None
 
 
 def _local(submitit: Any, count: int, logs: Path) -> Any:
@@ -93,8 +149,14 @@ def _local(submitit: Any, count: int, logs: Path) -> Any:
 
 def _are_queued(jobs: Sequence[Any]) -> bool:
     """submitit asks sacct, and would wait for ever for a killed job on a cluster without accounting."""
-    command = ["squeue", "--noheader", "--all", "--array", "--user", getpass.getuser(), "--format", "%i"]
-    queue = subprocess.run(command, capture_output=True, text=True, check=False)
-    if queue.returncode:
+    queued = _queue(["--user", getpass.getuser()])
+    if queued is None:
         return not all(job.paths.result_pickle.exists() for job in jobs)
-    return any(job.job_id in queue.stdout.split() for job in jobs)
+    return any(job.job_id in queued for job in jobs)
+
+
+def _queue(filters: list[str]) -> list[str] | None:
+    """The jobs' ids, or None if Slurm does not answer."""
+    command = ["squeue", "--noheader", "--all", "--array", *filters, "--format", "%i"]
+    queue = subprocess.run(command, capture_output=True, text=True, check=False)
+    return None if queue.returncode else queue.stdout.split()

@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..checkpoints.model_folder import ModelFolder
-from ..decoding.defaults import named_files, own_defaults, with_defaults
+from ..decoding.defaults import deciding_files, own_code, own_defaults, with_defaults
+from ..decoding.generate_command import split_by_fairseq
 from ..decoding.rescoring import Target
 from ..errors import SettingsError
 from ..files.digests import digest, digest_files
@@ -29,9 +30,11 @@ class Plan:
     """Every cell is checked here, before anything is decoded."""
 
     def __init__(self, model: ModelFolder, sweep: SweepSettings, grids: dict[str, list[Point]]) -> None:
-        continues, user_dir = model.conventions.continues, sweep.decoding.running.user_dir
+        continues = model.conventions.continues
         if continues and sweep.engine == FAIRSEQ_GENERATE:
             raise SettingsError(f"--engine {FAIRSEQ_GENERATE} reads no prompts: use --engine loaded")
+        if sweep.engine == FAIRSEQ_GENERATE and (problem := split_by_fairseq(model.checkpoints)):
+            raise SettingsError(f"{problem}, or use --engine loaded")
         self._model, self._sweep = model, sweep
         self._any_reranked = any(not cell.get("unnormalized") for cells in grids.values() for cell in cells)
         self.points: dict[str, Point] = {}
@@ -48,8 +51,7 @@ class Plan:
             need("a wide cell, and no cell is wide", sweep.explicit("wide_limit"))
         if not grids.keys() & set(ABLATIONS):
             need(f"--grid {', '.join(ABLATIONS)}", sweep.explicit("ablation_limit"))
-        own_code = sorted(Path(user_dir).rglob("*.py")) if user_dir else []
-        files = [*model.files(), *map(Path, named_files(sweep.decoding).values()), *own_code]
+        files = [*deciding_files(model, sweep.decoding), *own_code(sweep.decoding)]
         self.files, self._model_digest = stamps(files), digest_files(files)
 
     def _add(self, cell: Point, table: str = "") -> str:
@@ -87,7 +89,7 @@ class Plan:
     def shared_flags(self) -> Point:
         return grid.shared_flags(self._sweep.decoding.explicit())
 
-    def cells(self, names: list[str], examples: Examples) -> list[Cell]:
+    def cells(self, names: list[str], examples: Examples, out: Path) -> list[Cell]:
         """Those of `names` and their baselines, the cheap ones first."""
         data = self._sweep.data
         sample = even_sample(range(len(examples.sources)), data.limit)
@@ -97,8 +99,16 @@ class Plan:
         for name in dict.fromkeys([*map(self.baselines.__getitem__, names), *names]):
             point, settings = self.points[name], self.settings[name]
             stem = quote(name.replace(" ", "_"), safe="=+")  # a user's search may take any text
-            folder = f"cells/{stem}.{digest(common, settings.explicit(*settings.decisive()))}"
+            folders = [f"cells/{stem}.{digest(common, values)}" for values in _deciding(settings)]
+            folder = next((folder for folder in folders if (out / folder).is_dir()), folders[0])
             ids = even_sample(sample, data.wide_limit if grid.is_wide(point) else None)
             ids = even_sample(ids, data.ablation_limit if name.endswith(_ABLATION) else None)
             cells.append(Cell(name=name, folder=folder, settings=point, ids=ids, baseline=self.baselines[name]))
         return sorted(cells, key=lambda cell: grid.is_wide(cell.settings))
+
+
+def _deciding(settings: DecodeSettings) -> tuple[Point, Point]:
+    """What a cell's digest covers, and what it did in format 1, where a default that was spelt out counted."""
+    defaults, asked = settings.defaults(), settings.explicit(*settings.decisive())
+    changed = {name: value for name, value in asked.items() if value != defaults[name]}
+    return changed, settings.explicit(*settings.decisive(), "buffer_size")

@@ -15,17 +15,21 @@ from ..files.scratch import locked
 from ..importers import locate_model
 from ..metrics import Metrics, Scores
 from ..metrics.mismatches import mismatches
+from ..metrics.suspects import KINDS
 from ..settings.option import flag
 from ..settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, SLURM_JOBS, WIDE_SHARD_LINES, SweepSettings
 from . import grid
+from .cell_folder import CellFolder, ReferenceFolder, rows_of, seconds_of
 from .examples import Examples, check_data_choice, check_data_flags, read_examples
-from .jobs import check_job_flags, run_jobs
+from .jobs import check_job_flags, end_earlier_jobs, run_jobs
 from .plan import Plan
 from .scoring import Scoring
-from .store import DEVELOPMENT, Cell, CellFolder, Manifest, check_ours, rows_of, seconds_of
+from .store import DEVELOPMENT, Cell, Manifest, check_ours
 from .worker import Shard, Worker, open_model
 
 logger = logging.getLogger("fairseq_nucleus")
+
+_LOGS = "logs"
 
 
 class Sweep:
@@ -67,26 +71,21 @@ class Sweep:
             self._list(out / DEVELOPMENT if dev else out, dev or test)
             return
         with locked(out, out):
+            for place in (out, out / DEVELOPMENT):
+                end_earlier_jobs(place / _LOGS)
             tuned = {}
             if dev:
-                tuned = self._choose(self._complete(out / DEVELOPMENT, dev, self._manifest(dev, tables)), dev)
+                place = out / DEVELOPMENT
+                tuned = self._choose(self._complete(place, dev, self._manifest(place, dev, tables)), dev)
                 tables = {"tuned": [choice["cell"] for choice in tuned.values()]}
-            manifest = self._manifest(test, tables)
+            manifest = self._manifest(out, test, tables)
             manifest.tuned = tuned
             self._complete(out, test, manifest)
 
-    def _manifest(self, examples: Examples, tables: dict[str, list[str]]) -> Manifest:
-        cells = self._plan.cells([name for names in tables.values() for name in names], examples)
-        sample = [
-            {"id": line, "source": examples.texts[line], "reference": examples.references[line]}
-            | (
-                {"more_references": [more[line] for more in examples.more_references]}
-                if examples.more_references
-                else {}
-            )
-            | ({"tokens": examples.sources[line].tokens} if self._continues else {})
-            for line in grid.even_sample(range(len(examples.sources)), self._settings.data.limit)
-        ]
+    def _manifest(self, out: Path, examples: Examples, tables: dict[str, list[str]]) -> Manifest:
+        cells = self._plan.cells([name for names in tables.values() for name in names], examples, out)
+        lines = grid.even_sample(range(len(examples.sources)), self._settings.data.limit)
+        sample = [examples.as_stored(line, self._continues) for line in lines]
         model = self._path.resolve().name if Path(self._name).exists() else self._name
         return Manifest(
             model=model,
@@ -115,10 +114,10 @@ class Sweep:
         if (planned := self._plan.reference_targets(examples)) is None:
             return []
         manifest.references, targets = planned
-        folder, settings = CellFolder(out / manifest.references), self._plan.settings[manifest.cells[0].name]
+        folder, settings = ReferenceFolder(out / manifest.references), self._plan.settings[manifest.cells[0].name]
         missing = sorted({example["id"] for example in manifest.examples} - folder.results().keys())
         parts = [missing[at : at + SHARD_LINES] for at in range(0, len(missing), SHARD_LINES)]
-        folder.reopen(parts)
+        folder.reopen(missing, parts)
         return [
             Shard("references", folder, settings, [examples.sources[i] for i in part], [targets[i] for i in part])
             for part in parts
@@ -126,7 +125,7 @@ class Sweep:
 
     def _list(self, out: Path, examples: Examples) -> None:
         lines = []
-        for cell in self._manifest(examples, self._plan.tables).cells:
+        for cell in self._manifest(out, examples, self._plan.tables).cells:
             shards = self._shards(out, cell, examples)
             lines.append((cell.name, len(cell.ids), sum(len(shard.sources) for shard in shards), len(shards)))
         print(tabulate(lines, ("cell", "lines", "to decode", "shards"), "github"))
@@ -141,7 +140,7 @@ class Sweep:
         shards = []
         for cell in manifest.cells:
             own = self._shards(out, cell, examples)
-            CellFolder(out / cell.folder).reopen(shard.ids for shard in own)
+            CellFolder(out / cell.folder).reopen(cell.ids, (shard.ids for shard in own))
             shards += own
         self._spread(shards + references, partial(Worker, self._path, self._settings, self._plan.files), out)
         folders = {cell.name: CellFolder(out / cell.folder) for cell in manifest.cells}
@@ -155,9 +154,8 @@ class Sweep:
             found, results = folder.scores(manifest.scoring_key(cell)), folder.complete(cell.ids)
             if found and results:
                 cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
-                lines.append(
-                    {"cell": cell.name, "lines": len(results), **{title: found.shown(title) for title in found}, **cost}
-                )
+                shown = {title: found.shown(title) for title in found}
+                lines.append({"cell": cell.name, "lines": len(results), **shown, **cost, **manifest.suspects(results)})
                 scores[cell.name] = found
             else:
                 failures.append(f"{cell.name}: {folder.error or 'its job ended early'}")
@@ -167,6 +165,8 @@ class Sweep:
                     self._metrics, [r["text"] for r in results], manifest.references_of(cell.ids)
                 ):
                     logger.warning(warning)
+        absent = [kind for kind in KINDS if not any(line.get(kind) for line in lines)]
+        lines = [{title: value for title, value in line.items() if title not in absent} for line in lines]
         print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
         if failures:
             raise UnfinishedError(
@@ -179,7 +179,7 @@ class Sweep:
         settings = self._settings
         count = min(len(work), settings.jobs or (SLURM_JOBS if settings.slurm else 1))
         if work and (settings.slurm or count > 1) and not is_light:
-            run_jobs([job_for(work[first::count]) for first in range(count)], settings, out / "logs")
+            run_jobs([job_for(work[first::count]) for first in range(count)], settings, out / _LOGS)
         elif work:
             job_for(work)(self._model)
 

@@ -10,7 +10,8 @@ from ..decoding.language_model import FolderModel
 from ..errors import NucleusError
 from ..metrics.reading import Continuations
 from ..settings.sweep import SweepSettings
-from .store import Cell, CellFolder, Manifest
+from .cell_folder import CellFolder
+from .store import Cell, Manifest
 from .worker import Job, open_model
 
 
@@ -42,4 +43,4 @@ class Scoring(Job):
             except NucleusError as error:
                 folder.fail(str(error))
             else:
-                folder.merge(cell, results, scores, sweep.scoring_key(cell))
+                folder.merge(cell.settings, results, scores, sweep.scoring_key(cell))

@@ -21,7 +21,7 @@ from ..errors import InputError, NucleusError
 from ..settings.decode import DecodeSettings
 from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
 from . import engines
-from .store import CellFolder, Result
+from .cell_folder import CellFolder, Result
 
 logger = logging.getLogger("fairseq_nucleus")
 

@@ -21,6 +21,7 @@ from fairseq_nucleus.files.output_folder import read_manifest
 from fairseq_nucleus.files.text import TextFile, read_pairs
 from fairseq_nucleus.importers import locate_model
 from fairseq_nucleus.metrics import Metrics
+from fairseq_nucleus.settings.flags import warn_of_repeats
 from fairseq_nucleus.settings.option import need
 from fairseq_nucleus.settings.text import SourceSettings
 from fairseq_nucleus.sweep.examples import from_documents
@@ -49,6 +50,7 @@ def _batch_sizes(text: str) -> tuple[str, list[int]]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="benchmark.sh", description=__doc__)
+    warn_of_repeats(parser)
     add = parser.add_argument
     add("model", help="a Hugging Face name or a model folder; the peers need one that came from Hugging Face")
     add(
