@@ -14,8 +14,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
+from .backports import cache, zip
 from .errors import NucleusError
 
 HOST = torch.device("cpu")
@@ -68,6 +71,11 @@ def bucket(size: int, device: torch.device, least: int = 16) -> int:
     return size if is_host(device) else power_of_two(max(size, least))
 
 
+@cache
+def has_torch(version: str) -> bool:
+    return TorchVersion(torch.__version__) >= version
+
+
 def power_of_two(at_least: int) -> int:
     return 1 << (int(at_least) - 1).bit_length()
 
@@ -80,6 +88,18 @@ def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]
     restore.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
     torch.backends.cuda.enable_cudnn_sdp(False)
     return restore
+
+
+def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
+    """With queries that are scaled already. A `mask` is added to the scores, or says which of them count."""
+    if has_torch("2.1"):
+        return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal, scale=1.0)
+    scores = queries @ keys.mT
+    if causal:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+    if mask is not None:
+        scores = scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+    return scores.float().softmax(-1).to(values.dtype) @ values
 
 
 def to_host(*tensors: Tensor) -> list[np.ndarray]:

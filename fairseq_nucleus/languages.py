@@ -5,13 +5,14 @@ from __future__ import annotations
 import difflib
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Optional, Tuple
 
+from .backports import zip
 from .conventions import UNNAMED_LANGUAGES, SpecialTokens
 from .errors import InputError, SettingsError
 
 Role = Literal["source", "target"]
-Pair = tuple[str | None, str | None]
+Pair = Tuple[Optional[str], Optional[str]]
 _LISTED = 8
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import devices
+from .backports import zip
 
 
 class Rows:
@@ -63,7 +64,9 @@ class Rows:
                 self._uploaded[id(array)][1] if id(array) in self._uploaded else devices.to_device(array, self.device)
             )
         tensors = devices.to_device_together(self._staged, self.device)
-        self._uploaded |= {id(staged): (staged, tensor) for staged, tensor in zip(self._staged, tensors, strict=True)}
+        self._uploaded.update(
+            {id(staged): (staged, tensor) for staged, tensor in zip(self._staged, tensors, strict=True)}
+        )
         self._staged = []
         return self._uploaded[id(array)][1]
 

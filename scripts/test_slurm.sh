@@ -38,7 +38,8 @@ SlurmdSpoolDir=$folder/spool
 SlurmctldPidFile=$folder/slurmctld.pid
 SlurmdPidFile=$folder/slurmd.pid
 ProctrackType=proctrack/pgid
-TaskPlugin=task/none
+# So that a task really has only the processors that it was given.
+TaskPlugin=task/affinity
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres

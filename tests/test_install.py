@@ -29,7 +29,7 @@ def test_the_wheel_asks_for_fairseq_then_works_from_any_folder(wheel, trained, t
     command = environment / "bin/fairseq-nucleus"
     assert run(command, "import a b").refusal().endswith("pip install --no-deps fairseq==0.12.2")
     installed = Path(run(command, "path").last_line)
-    assert installed.is_relative_to(environment)
+    assert environment in installed.parents
     assert all((installed / name).exists() for name in ("py.typed", "report/page.html", "report/nucleus_paper.tsv"))
     assert not list(environment.rglob("*benchmark*"))
 
@@ -56,7 +56,10 @@ def test_the_start_up_hook_imports_nothing_heavy(tmp_path):
 
 def test_the_user_dir_needs_nothing_that_fairseq_does_not(trained):
     ours = [
+        "fastchrf",
         "huggingface_hub",
+        "langcodes",
+        "sentencex",
         "psutil",
         "rouge_score",
         "sacremoses",

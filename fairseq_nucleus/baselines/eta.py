@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 from torch import Tensor
+from typing_extensions import Annotated
 
 from ..search import Frontier, SamplingSearch
 from ..search.registration import register_search

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Annotated
 
 from ..search import Frontier, SamplingSearch
 from ..search.registration import register_search

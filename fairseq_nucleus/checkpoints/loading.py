@@ -16,14 +16,14 @@ import torch
 from fairseq.data import Dictionary
 from fairseq.data.multilingual import multilingual_utils
 from fairseq.logging import meters
-from torch.torch_version import TorchVersion
 
+from ..devices import has_torch
 from ..errors import InputError, is_out_of_memory
 
 logger = logging.getLogger("fairseq_nucleus")
 
 # Earlier releases cannot be given an allow-list, and load anything by default.
-RESTRICTS = TorchVersion(torch.__version__) >= "2.6"
+RESTRICTS = has_torch("2.6")
 _torch_load = torch.load
 _trusted = False
 

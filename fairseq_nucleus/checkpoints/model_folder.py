@@ -10,6 +10,7 @@ from typing import Any
 
 from fairseq.data import data_utils
 
+from ..backports import zip
 from ..conventions import UNNAMED_LANGUAGES, Conventions, Side, SpecialTokens
 from ..errors import InputError, SettingsError
 from ..languages import Languages, Pair, is_translation, source_language

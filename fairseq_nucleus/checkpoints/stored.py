@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ..conventions import SpecialTokens
+from ..devices import has_torch
 from ..languages import Languages
 from .loading import load_fairseq, no_settings
 
@@ -94,9 +95,8 @@ class Stored:
     @classmethod
     def read(cls, checkpoint: Path, trusted: bool) -> Stored:
         """It may be of the `args` or the `cfg` kind."""
-        state = load_fairseq(
-            str(checkpoint), str(checkpoint), trusted, map_location="cpu", mmap=zipfile.is_zipfile(checkpoint)
-        )
+        lazily = {"mmap": True} if has_torch("2.1") and zipfile.is_zipfile(checkpoint) else {}  # it needs a str
+        state = load_fairseq(str(checkpoint), str(checkpoint), trusted, map_location="cpu", **lazily)
         if not (state.get("args") or state.get("cfg")):
             raise no_settings(str(checkpoint))
         parts = [state["args"]] * 2 if state.get("args") else [state["cfg"]["task"], state["cfg"]["model"]]

@@ -11,6 +11,7 @@ from typing import Any
 
 from fairseq.data.data_utils import post_process
 
+from ..backports import removeprefix
 from ..errors import InputError
 from ..extras import import_extra
 from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
@@ -130,11 +131,11 @@ class TokenizerJSON(Words):
         return list(map(self._symbol, self.tokenizer.encode(text, add_special_tokens=False).ids))
 
     def _symbol(self, number: int) -> str:
-        token = self.tokenizer.id_to_token(number).removeprefix("\0")
+        token = removeprefix(self.tokenizer.id_to_token(number), "\0")
         return self._spec.specials.get(token) or (str(number) if self._spec.is_numbered else symbol_of(token))
 
     def decode(self, symbols: str) -> str:
-        tokens = [token.removeprefix("\0") for symbol in symbols.split(" ") if (token := self._token(symbol))]
+        tokens = [removeprefix(token, "\0") for symbol in symbols.split(" ") if (token := self._token(symbol))]
         return self.tokenizer.decoder.decode(tokens) if self.tokenizer.decoder else " ".join(tokens)
 
     def _token(self, symbol: str) -> str | None:
@@ -164,7 +165,7 @@ def _without_controls(tokenizer: dict[str, Any], tags: Iterable[str]) -> dict[st
         model["vocab"] = [[renamed(token), score] for token, score in model["vocab"]]
     if model.get("unk_token"):
         model["unk_token"] = renamed(model["unk_token"])
-    return tokenizer | {"post_processor": None}
+    return {**tokenizer, "post_processor": None}
 
 
 class ByteLevelBPE(TokenizerJSON):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import glob
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
+from ..backports import cache, zip
 from ..conventions import UNNAMED_LANGUAGES
 from ..errors import InputError, SettingsError
 from ..settings.model import ModelSettings

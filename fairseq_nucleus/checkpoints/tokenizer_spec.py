@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from ..backports import zip
+
 END_OF_TEXT = "<|endoftext|>"
 FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _CONTROL = re.compile(r"</?s>|<pad>|<(unk|mask)(_\d+)?>|<extra_id_\d+>|<\|endoftext\|>")
@@ -40,7 +42,7 @@ class TokenizerSpec:
             if not (folder / name).exists():
                 shutil.copyfile(path, folder / name)
         defaults = asdict(TokenizerSpec(""))
-        return {name: value for name, value in asdict(self).items() if value != defaults[name]} | {"files": names}
+        return {**{name: value for name, value in asdict(self).items() if value != defaults[name]}, "files": names}
 
     @classmethod
     def read(cls, folder: Path, stored: dict[str, Any]) -> TokenizerSpec:

@@ -10,6 +10,7 @@ from typing import Any
 from fairseq.data import Dictionary
 from fairseq.data.data_utils import infer_language_pair
 
+from ..backports import zip
 from ..conventions import UNNAMED_LANGUAGES
 from ..errors import InputError
 from ..languages import Pair

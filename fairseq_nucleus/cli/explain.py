@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     from ..explain.views import as_page, as_tree
     from ..files.output_file import output_file
 
-    asked = DecodeSettings.read(DecodeSettings.pick(vars(args)).explicit() | {"output_format": "jsonl"})
+    asked = DecodeSettings.read({**DecodeSettings.pick(vars(args)).explicit(), "output_format": "jsonl"})
     versus = None if args.versus is None else _second_search(args.versus, asked)
     found = explain(args.model, args.sentence, asked, args.reference, versus)
     if args.output is not None:
@@ -65,4 +65,4 @@ def _second_search(words: str, first: DecodeSettings) -> DecodeSettings:
     except ValueError as error:
         raise SettingsError(f"in --versus {words!r}, {error}") from None
     how = {"beam", "nbest", "sampling", *SearchKeywords.declared(), *PenaltySettings.declared()}
-    return DecodeSettings.read({name: value for name, value in first.explicit().items() if name not in how} | own)
+    return DecodeSettings.read({**{name: value for name, value in first.explicit().items() if name not in how}, **own})

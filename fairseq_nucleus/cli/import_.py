@@ -6,6 +6,8 @@ import argparse
 import shlex
 from pathlib import Path
 
+from ..backports import zip
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="a name on the Hugging Face hub, or a local folder")

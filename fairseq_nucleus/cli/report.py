@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..backports import zip
 from ..errors import InputError, SettingsError
 from ..files.text import TextFile
 from ..metrics import Metrics

@@ -7,6 +7,7 @@ import json
 import logging
 from typing import Any, NamedTuple
 
+from ..backports import zip
 from ..errors import InputError, SettingsError
 from ..files.hypotheses import read_hypotheses, refuse_json_lines
 from ..files.text import STANDARD_STREAM, TextFile, read_pairs

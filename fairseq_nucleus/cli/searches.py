@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -51,10 +51,8 @@ def _stand_ins() -> Iterator[None]:
         def exec_module(self, module: Any) -> None:
             """There is nothing to run."""
 
-    with (
-        mock.patch.dict(sys.modules),
-        mock.patch.dict(vars(sys.modules[__name__.partition(".")[0]])),
-        mock.patch.dict(REGISTRY),
-        mock.patch.object(sys, "meta_path", [Finder(), *sys.meta_path]),
-    ):
+    with ExitStack() as stack:
+        for changed in (sys.modules, vars(sys.modules[__name__.partition(".")[0]]), REGISTRY):
+            stack.enter_context(mock.patch.dict(changed))
+        stack.enter_context(mock.patch.object(sys, "meta_path", [Finder(), *sys.meta_path]))
         yield

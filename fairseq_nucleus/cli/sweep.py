@@ -44,7 +44,7 @@ def _metrics(args: argparse.Namespace, continues: bool, language: str) -> Metric
     """--lowercase is also the model's flag, so it is no stray without BLEU."""
     has_bleu = "bleu" in (args.metrics or ([] if continues else ["bleu"]))
     return Metrics.from_flags(
-        args if has_bleu else argparse.Namespace(**vars(args) | {"lowercase": None}), continues, language
+        args if has_bleu else argparse.Namespace(**{**vars(args), "lowercase": None}), continues, language
     )
 
 

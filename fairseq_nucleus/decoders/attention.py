@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
-from functools import cache
+from typing import Callable
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
+from ..backports import cache
 
 # (scaled queries [R, heads, head size], one layer's table) to [R, heads * head size]. One serves a whole step.
 Attend = Callable[[Tensor, Tensor], Tensor]
@@ -25,7 +25,7 @@ _MOST_BATCHED = 32768  # CUDA's attention kernels fail above 65,535
 def dense(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """All are [N, heads, ..., head size]. The `mask` is added, and has a row for each of the N."""
     if queries.shape[0] <= _MOST_BATCHED:
-        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
+        return devices.attention(queries, keys, values, mask)
     spans = (slice(start, start + _MOST_BATCHED) for start in range(0, len(queries), _MOST_BATCHED))
     return torch.cat([dense(queries[s], keys[s], values[s], None if mask is None else mask[s]) for s in spans])
 

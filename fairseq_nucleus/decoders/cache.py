@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
+from ..backports import zip
 from ..rows import Rows
 from .attention import VECTOR_SIZE, Attend, Sparse, dense, has_sparse, runs
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
@@ -79,7 +78,7 @@ def attend_within(is_real: np.ndarray, mask: Tensor | None, device: torch.device
     def attend(projected: Tensor) -> Tensor:
         grid = projected.index_select(0, spread) if padded else projected
         queries, keys, values = grid.unflatten(0, is_real.shape).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal, scale=1.0)
+        mixed = devices.attention(queries, keys, values, mask, causal)
         mixed = mixed.transpose(1, 2).reshape(is_real.size, -1)
         return mixed.index_select(0, real) if padded else mixed
 

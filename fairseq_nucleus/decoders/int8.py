@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..backports import cache
 from ..devices import UNAVAILABLE
 from .layout import Transform
 

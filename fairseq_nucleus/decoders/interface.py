@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Callable, Dict, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch import Tensor
 from ..conventions import SpecialTokens
 from ..rows import Rows
 
-Source = dict[str, Any]  # a batch's "net_input". With "is_prompt", its left-padded tokens are a language model's.
+Source = Dict[str, Any]  # a batch's "net_input". With "is_prompt", its left-padded tokens are a language model's.
 
 
 class Prediction(NamedTuple):

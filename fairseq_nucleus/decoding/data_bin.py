@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from fairseq.data import data_utils, indexed_dataset
 
+from ..backports import zip
 from ..checkpoints.manifest import save_tokenizers
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions, Side

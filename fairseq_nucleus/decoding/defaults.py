@@ -29,14 +29,14 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     if not running.batch_size:
         ours["max_tokens"] = MAX_TOKENS
     own = own_defaults(conventions, asked.searching.search or DEFAULT_SEARCH)
-    values = ours | TextSearchSettings.read(own).explicit() | asked.explicit()
+    values = {**ours, **TextSearchSettings.read(own).explicit(), **asked.explicit()}
     _give_way(values, asked.searching)
     searching = TextSearchSettings.pick(values)
     if searching.samples:
-        values |= {"beam": searching.samples} | asked.explicit("beam")
+        values.update({"beam": searching.samples, **asked.explicit("beam")})
     elif searching.draws:
         samples = asked.explicit().get("beam", asked.searching.generator.nbest)
-        values |= {"beam": samples, "nbest": samples} | asked.explicit("nbest")
+        values.update({"beam": samples, "nbest": samples, **asked.explicit("nbest")})
     settings = DecodeSettings.read(values)
     _check(settings, len(model.checkpoints))
     return settings
@@ -95,8 +95,8 @@ def for_retrying(settings: DecodeSettings) -> DecodeSettings:
     chosen, values = settings.searching.chosen, settings.explicit()
     if not (chosen.takes_penalty or "repetition_penalty" in chosen.settings):
         raise SettingsError(f"--retry-loops needs a search whose constructor takes **common, unlike {chosen.name}")
-    alpha = (settings.defaults() | values)["repetition_penalty"]
-    return DecodeSettings.read(values | {"repetition_penalty": round(alpha * RETRY_PENALTY, 6)})
+    alpha = {**settings.defaults(), **values}["repetition_penalty"]
+    return DecodeSettings.read({**values, "repetition_penalty": round(alpha * RETRY_PENALTY, 6)})
 
 
 def deciding_files(model: ModelFolder, settings: DecodeSettings) -> list[Path]:

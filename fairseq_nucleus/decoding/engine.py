@@ -15,6 +15,7 @@ from fairseq.data.data_utils import collate_tokens
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from .. import devices
+from ..backports import zip
 from ..checkpoints.model_folder import KNOWN_TASKS, ModelFolder
 from ..conventions import SpecialTokens
 from ..decoders.choice import promise_unchanged

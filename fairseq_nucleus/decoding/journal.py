@@ -13,8 +13,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict
 
+from ..backports import zip
 from ..errors import InputError, WriteError
 from ..files.digests import digest_files
 from ..files.scratch import writing
@@ -27,7 +28,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 FORMAT = 1
 
-Record = dict[str, Any]
+Record = Dict[str, Any]
 
 
 class Journal:
@@ -48,7 +49,7 @@ class Journal:
             return
         settings = self._settings
         defaults = settings.defaults()
-        values = defaults | settings.explicit()
+        values = {**defaults, **settings.explicit()}
         header = {
             "format": FORMAT,
             "model": digest_files(model_files),
@@ -82,7 +83,7 @@ class Journal:
             return False
         if stored["model"] != header["model"]:
             raise self._changed("another model")
-        before = defaults | stored["settings"]  # a setting that it does not name was at its default
+        before = {**defaults, **stored["settings"]}  # a setting that it does not name was at its default
         for name, now in header["settings"].items():
             if before[name] != now:
                 raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now)}")

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Callable
 
+from ..backports import zip
 from ..errors import SettingsError
 from ..extras import import_extra
 from ..metrics.writing_systems import joined

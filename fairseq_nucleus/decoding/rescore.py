@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import InputError
 from ..files.arrivals import in_groups
@@ -70,7 +71,7 @@ def _pairs(source: Any, target: Any, settings: RescoreSettings, keeps_spaces: bo
         return read_pairs(sources.streamed(), targets.streamed())
     if True in are_files:
         raise InputError("the source and the target must both be names of files, or both be lists of strings")
-    need("files as the input", reading.explicit() | settings.explicit("target_field"))
+    need("files as the input", {**reading.explicit(), **settings.explicit("target_field")})
     sides = [
         [clean(text, f"{name} {n:,}", keeps_spaces) for n, text in enumerate(side, 1)]
         for name, side in (("source", source), ("target", target))
@@ -84,8 +85,13 @@ def _record(line: int, target: Target, found: Rescored, folder: ModelFolder) -> 
     """A token that the model rules out has no log-probability that JSON could hold."""
     side = folder.conventions.target
     tokens = [
-        {"token": side.piece(token), "lprob": _finite(lprob), "rank": rank, "least_p": least_p}
-        | ({"forced": True} if place < target.forced else {})
+        {
+            "token": side.piece(token),
+            "lprob": _finite(lprob),
+            "rank": rank,
+            "least_p": least_p,
+            **({"forced": True} if place < target.forced else {}),
+        }
         for place, (token, lprob, rank, least_p) in enumerate(zip(target.tokens, *found, strict=True))
     ]
     return {"id": line, "model_score": _finite(sum(found.lprobs)), "tokens": tokens}

@@ -10,6 +10,7 @@ import torch
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
+from ..backports import zip
 from ..conventions import Conventions, SpecialTokens
 from ..errors import DecodingError, InputError
 from ..generator.batch import PAD

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..backports import zip
 from ..metrics.suspects import loop_in
 from .engine import Engine
 from .journal import Record

@@ -17,6 +17,7 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks.translation import TranslationTask
 
 from .. import devices
+from ..backports import removeprefix, zip
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import SpecialTokens
 from ..decoders import decoder_for
@@ -46,7 +47,7 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
     show("device", f"{device.type} ({hardware}), {platform.system()} {platform.machine()}")
     models, sources, words = _random_model(settings) if name is None else _load(name, settings)
     dtype = next(models[0].parameters()).dtype
-    show("model", f"{name or 'a random base Transformer'}, {str(dtype).removeprefix('torch.')}")
+    show("model", f"{name or 'a random base Transformer'}, {removeprefix(str(dtype), 'torch.')}")
     show("path", "; ".join(dict.fromkeys(decoder_for(model).description for model in models)))
 
     limits: dict[str, Any] = {"beam_size": _BEAM, "min_len": _OUTPUT_TOKENS, "max_len_b": _OUTPUT_TOKENS}
@@ -86,7 +87,7 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
 
 
 def _random_model(settings: CheckSettings) -> tuple[list[Any], Any, Any]:
-    need("a MODEL", settings.model.explicit() | settings.explicit("user_dir"))
+    need("a MODEL", {**settings.model.explicit(), **settings.explicit("user_dir")})
     words, args = Dictionary(), Namespace(share_all_embeddings=False)
     for number in range(_VOCABULARY - len(words)):
         words.add_symbol(str(number))

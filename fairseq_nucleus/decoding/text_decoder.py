@@ -10,7 +10,7 @@ from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import InputError, SettingsError
@@ -32,7 +32,7 @@ from .windows import Decode, decode_windows
 
 logger = logging.getLogger("fairseq_nucleus")
 
-FileName = str | os.PathLike[str]
+FileName = Union[str, "os.PathLike[str]"]
 
 
 def decode(model: FileName, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:

@@ -22,7 +22,7 @@ def unknown_parts(side: Side, text: str) -> list[str]:
         characters = list(filter(is_unknown, dict.fromkeys(word)))
         # In a vocabulary of whole words, any letter alone is unknown.
         is_spelling = side.tokenizer.spells and 0 < len(characters) <= _NAMED
-        parts |= dict.fromkeys(characters if is_spelling else [word])
+        parts.update(dict.fromkeys(characters if is_spelling else [word]))
         if len(parts) >= _NAMED:
             break
     return list(parts)[:_NAMED] or [text]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
+from typing import Any, Callable, Iterator, List, Tuple
 
 from tqdm import tqdm
 
+from ..backports import zip
 from ..metrics.suspects import faults
 from .engine import blank_record
 from .journal import Journal, Record
@@ -17,7 +18,7 @@ from .sources import SourceCounts, SourceLine
 
 _SECONDS_BETWEEN_LOGGED_BARS = 10
 
-Decode = Callable[[list[SourceLine]], Iterator[tuple[list[SourceLine], list[Record]]]]
+Decode = Callable[[List[SourceLine]], Iterator[Tuple[List[SourceLine], List[Record]]]]
 
 
 def progress_bar(quiet: bool | None, **options: Any) -> tqdm:

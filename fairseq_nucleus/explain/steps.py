@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Tuple
 
 import torch
 
+from ..backports import zip
 from ..generator.loop import Loop
 from ..generator.passes import Policy
 from ..search import BeamSearch, Frontier
 from ..search.beam import is_ours
 
-Tokens = tuple[int, ...]
+Tokens = Tuple[int, ...]
 
 KEPT, FINISHED = "kept", "finished"
 BANNED = "not allowed here, by a length limit, a forced token or n-gram blocking"

@@ -64,9 +64,11 @@ def as_tree(found: Explanation) -> Iterator[str]:
 
 def as_page(found: Explanation) -> str:
     lost, why = found.loss() if found.rival else (None, "")
-    texts = {"Source": found.source, "Result": found.text} | (
-        {found.rival.name: found.rival.text} if found.rival else {}
-    )
+    texts = {
+        "Source": found.source,
+        "Result": found.text,
+        **({found.rival.name: found.rival.text} if found.rival else {}),
+    }
     summary = "".join(f"<dt>{_text(name)}</dt><dd>{_text(text)}</dd>" for name, text in texts.items())
     link = "" if lost is None else f' <a href="#step-{lost + 1}">Go to that step.</a>'
     steps = []

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
+from ..backports import removeprefix, removesuffix
 from ..errors import InputError
 from ..settings.limits import MAX_HELD_LINES
 from ..settings.text import ReadingSettings
@@ -130,7 +131,7 @@ class TextFile:
         if _NOT_TEXT.search(line):
             raise InputError(f"{place} is not {encoding} text: name the file's encoding with --encoding")
         # Files that were joined with `cat` have byte order marks at the start of later lines too.
-        line = _within_limit(line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r"), place)
+        line = _within_limit(removesuffix(removesuffix(removeprefix(line, "\ufeff"), "\n"), "\r"), place)
         if self.column is not None and line.strip():
             cells = line.split("\t")
             if len(cells) < self.column:

@@ -9,6 +9,7 @@ from fairseq import utils
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
+from ..backports import zip
 from ..conventions import SpecialTokens
 from ..decoders.general import GeneralDecoder, encode, reorder_encoded
 from ..decoders.interface import on_device

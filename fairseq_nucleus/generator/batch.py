@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..backports import zip
 from ..decoders import Source
 
 PAD = 1  # in every fairseq dictionary

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..backports import zip
 from ..decoders import Decoder, DecoderState, Prediction, Source
 from ..decoders.interface import Footprint, Predictor
 from ..rows import Rows

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Dict, List
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from fairseq import search as fairseq_search
 from torch import Tensor
 
 from .. import devices
+from ..backports import removeprefix, zip
 from ..conventions import SpecialTokens
 from ..decoders import decoder_for
 from ..errors import DecodingError, SettingsError
@@ -36,7 +37,7 @@ from .trace import trace_record, write_trace
 
 logger = logging.getLogger("fairseq_nucleus")
 
-Results = list[list[dict[str, Any]]]
+Results = List[List[Dict[str, Any]]]
 
 
 class NucleusGenerator:
@@ -112,7 +113,7 @@ class NucleusGenerator:
     @property
     def signature(self) -> str:
         """The settings in force, the precision and the version, on one line."""
-        precision = "int8" if self.settings.int8 else str(self._weight.dtype).removeprefix("torch.")
+        precision = "int8" if self.settings.int8 else removeprefix(str(self._weight.dtype), "torch.")
         return signature(self.search, self.settings, self.cap, precision)
 
     def generate(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backports import zip
 from ..rows import Rows
 from .batch import Batch
 from .passes import Hypothesis, Pass, Policy

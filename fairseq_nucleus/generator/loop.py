@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import devices
+from ..backports import zip
 from ..decoders import Prediction
 from ..decoders.interface import Predictor
 from ..rows import Rows

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..backports import zip
 from ..rows import Rows
 from .batch import stacked
 

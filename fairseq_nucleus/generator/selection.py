@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .. import devices
+from ..backports import zip
 from ..errors import DecodingError
 from ..search import BeamSearch, Frontier, PrefixRule
 from ..search.beam import enough_tokens, is_ours
@@ -63,7 +64,7 @@ class Selection:
         if type(search).keep_per_sentence is not BeamSearch.keep_per_sentence:
             wanted["log_mass"] = penalized.log_mass
         if rule is not None:
-            wanted |= {name: part for name, part in rule._asdict().items() if part is not None}
+            wanted.update({name: part for name, part in rule._asdict().items() if part is not None})
         arrays = devices.to_host(*wanted.values(), *frontier.doubts)
         here = dict(zip(wanted, map(torch.from_numpy, arrays), strict=False))
         model = here.get("model", here["values"])

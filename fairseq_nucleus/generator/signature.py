@@ -27,7 +27,7 @@ def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, precisi
         "version": __version__,
     }
     # A search's own `signature` adds to its keywords, and hides none of them.
-    own = BeamSearch.signature(search) | search.signature()
+    own = {**BeamSearch.signature(search), **search.signature()}
     own = {f"search-{label}" if label in (*common, "search") else label: value for label, value in own.items()}
     parts = {"search": search.name, **own, **common}
     return "|".join(f"{label}:{_word(value)}" for label, value in parts.items() if value is not None)

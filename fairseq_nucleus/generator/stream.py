@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from .. import devices
+from ..backports import zip
 from ..errors import DecodingError, is_out_of_memory
 from ..rows import Rows
 from .batch import Batch

@@ -62,5 +62,5 @@ def _serves_still(origin: str, folder: Path) -> bool:
     if has_added or special_tokens(pretrained, converted).ends or now["decoding"] != manifest["decoding"]:
         return False
     with output_file(str(folder / MANIFEST)) as file:
-        file.write([json.dumps(manifest | now | {"format": FORMAT}, indent=2)])
+        file.write([json.dumps({**manifest, **now, "format": FORMAT}, indent=2)])
     return True

@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..backports import zip
 from ..checkpoints.file_names import CHECKPOINT_FILES
 from ..checkpoints.manifest import save_tokenizers
 from ..checkpoints.stored import Imported, save_checkpoint
@@ -32,9 +33,9 @@ def import_model(name: str, destination: Path) -> None:
     with output_folder(destination, manifest) as folder:
         pretrained = Pretrained(name)
         converted = convert(pretrained)
-        manifest |= described(pretrained, converted)
+        manifest.update(described(pretrained, converted))
         imported = Imported(special_tokens(pretrained, converted), converted.languages, converted.source_bos)
-        arguments = converted.settings | dict(zip(("source_lang", "target_lang"), UNNAMED_LANGUAGES, strict=True))
+        arguments = {**converted.settings, **dict(zip(("source_lang", "target_lang"), UNNAMED_LANGUAGES, strict=True))}
         save_checkpoint(folder / CHECKPOINT_FILES[0], arguments, converted.weights, imported)
         sides = converted.source, converted.target
         names = ["dict.txt"] if converted.continues else [f"dict.{language}.txt" for language in UNNAMED_LANGUAGES]

@@ -58,12 +58,12 @@ def decoding_settings(pretrained: Pretrained, converted: Converted) -> tuple[dic
     # fairseq never writes <pad>, and no search begins with the start token.
     if all(len(words) == 1 and places.get(words[0]) == PAD for words in stored.get("bad_words_ids", ())):
         stored.pop("bad_words_ids", None)
-    decoding |= {ours: stored.pop(theirs) for theirs, ours in _SAME.items() if theirs in stored}
+    decoding.update({ours: stored.pop(theirs) for theirs, ours in _SAME.items() if theirs in stored})
     lengths = {name: stored.pop(name, None) for name in _LENGTHS}
     forces_end = pretrained.generation.get("forced_eos_token_id") is not None
     if converted.continues:
-        return decoding | _prompt_lengths(lengths, forces_end), stored
-    return decoding | _lengths(lengths, forces_end, languages.in_target == "first"), stored
+        return {**decoding, **_prompt_lengths(lengths, forces_end)}, stored
+    return {**decoding, **_lengths(lengths, forces_end, languages.in_target == "first")}, stored
 
 
 def _in_force(pretrained: Pretrained) -> dict[str, Any]:

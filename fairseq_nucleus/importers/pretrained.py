@@ -73,7 +73,7 @@ class Pretrained:
 
     @cached_property
     def tokenizer_config(self) -> dict[str, Any]:
-        return self.optional_json("special_tokens_map.json") | self.optional_json("tokenizer_config.json")
+        return {**self.optional_json("special_tokens_map.json"), **self.optional_json("tokenizer_config.json")}
 
     @property
     def tokenizer_class(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ..backports import removeprefix, zip
 from ..languages import Languages
 from ..models.biased_transformer import ARCHITECTURE as BIASED
 from .converted import ACTIVATIONS, Converted
@@ -45,7 +46,7 @@ def convert(
     languages: Languages | None = None,
 ) -> Converted:
     config, languages = pretrained.config, languages or Languages()
-    original = {key.removeprefix("model."): value for key, value in pretrained.weights().items()}
+    original = {removeprefix(key, "model."): value for key, value in pretrained.weights().items()}
     tables = {stack: _first(original, *_TABLES[stack]) for stack in _STACKS}
     output = _first(original, "lm_head", "decoder.output_projection", *_TABLES["decoder"])
     tags = tuple(dict.fromkeys(filter(None, [*languages.sources.values(), *languages.targets.values()])))
@@ -90,14 +91,16 @@ def convert(
             weights[f"{stack}.embed_positions.weight"] = _positions(original, stack, shape, config)
         else:
             weights[f"{stack}.embed_positions._float_tensor"] = torch.zeros(1)
-        settings |= {
-            f"{stack}_embed_dim": config["d_model"],
-            f"{stack}_ffn_embed_dim": config[f"{stack}_ffn_dim"],
-            f"{stack}_layers": config[f"{stack}_layers"],
-            f"{stack}_attention_heads": config[f"{stack}_attention_heads"],
-            f"{stack}_normalize_before": shape.pre_norm,
-            f"{stack}_learned_pos": is_learned,
-        }
+        settings.update(
+            {
+                f"{stack}_embed_dim": config["d_model"],
+                f"{stack}_ffn_embed_dim": config[f"{stack}_ffn_dim"],
+                f"{stack}_layers": config[f"{stack}_layers"],
+                f"{stack}_attention_heads": config[f"{stack}_attention_heads"],
+                f"{stack}_normalize_before": shape.pre_norm,
+                f"{stack}_learned_pos": is_learned,
+            }
+        )
     embeddings = weights["decoder.embed_tokens.weight"]
     weights["decoder.output_projection.weight"] = embeddings if is_tied else sides["decoder"].reorder(output)
     if not starts_as_fairseq:

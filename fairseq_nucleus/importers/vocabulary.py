@@ -106,7 +106,7 @@ def _of_library(tokenizer: Any, content: Path | str) -> Vocabulary:
 def _added_tokens(pretrained: Pretrained) -> dict[int, dict[str, Any]]:
     listed = {number: {"content": token} for token, number in pretrained.optional_json("added_tokens.json").items()}
     described = pretrained.tokenizer_config.get("added_tokens_decoder") or {}
-    return listed | {int(number): token for number, token in described.items()}
+    return {**listed, **{int(number): token for number, token in described.items()}}
 
 
 def listed_specials(pretrained: Pretrained) -> list[str]:
@@ -160,10 +160,12 @@ def of_tokens(
     added, stated = dict.fromkeys(sorted(whole), True), _added_tokens(pretrained)
     # A stated number overrules the order that we assumed for the whole tokens, but no subword's.
     stated = {i: token for i, token in stated.items() if tokens.get(i, token["content"]) in (token["content"], *added)}
-    added |= {token["content"]: token.get("special", added.get(token["content"], False)) for token in stated.values()}
+    added.update(
+        {token["content"]: token.get("special", added.get(token["content"], False)) for token in stated.values()}
+    )
     moved = {token["content"] for token in stated.values()}
     tokens = {i: token for i, token in tokens.items() if token not in moved}
-    tokens |= {i: token["content"] for i, token in stated.items()}
+    tokens.update({i: token["content"] for i, token in stated.items()})
     plain = tuple(token for token in added if not is_control(token))
     return Vocabulary(tokens, _spec(kind, *files, added=plain), dict(files), added)
 

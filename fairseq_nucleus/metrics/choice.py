@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, Optional, Sequence
 
+from typing_extensions import Annotated
+
+from ..backports import zip
 from ..errors import SettingsError
 from ..settings.flags import add_flags
 from ..settings.group import Settings
@@ -47,7 +49,8 @@ class Metrics(Settings):
     ] = ""
     mauve_model: Annotated[str, Option("gives MAUVE its features", metavar="MODEL")] = MAUVE_MODEL
     tokenize: Annotated[
-        str | None, Option("sacreBLEU's tokenizer for BLEU; by default the target language's, or 13a", metavar="NAME")
+        Optional[str],
+        Option("sacreBLEU's tokenizer for BLEU; by default the target language's, or 13a", metavar="NAME"),
     ] = None
     lowercase: Annotated[bool, Option("BLEU ignores case")] = False
     chrf_lowercase: Annotated[bool, Option("chrF ignores case")] = False

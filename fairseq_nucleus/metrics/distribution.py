@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backports import zip
 from ..errors import InputError
 from ..extras import import_extra
 from .reading import HuggingFaceModel

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.metadata import version
 from itertools import zip_longest
 from types import SimpleNamespace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
+from typing_extensions import get_args
+
+from ..backports import cache, zip
 from ..errors import InputError, NucleusError, SettingsError
 from ..extras import import_extra
 from . import writing_systems

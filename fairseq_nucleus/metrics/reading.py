@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, List, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .. import devices
+from ..backports import cache, zip
 from ..errors import InputError
 from ..extras import import_extra
 from .scores import Texts
@@ -21,7 +22,7 @@ from .scores import Texts
 TOP = 10
 _BATCH_TOKENS = 1024
 
-Tokens = list[int]
+Tokens = List[int]
 
 
 class Reading(NamedTuple):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Dict, Sequence, Union
 
 Texts = Sequence[str]
-References = Sequence[str | Sequence[str]]  # for each line, one or several
+References = Sequence[Union[str, Sequence[str]]]  # for each line, one or several
 
 _LOWER_IS_BETTER = ("TER",)
 
 
-class Scores(dict[str, float]):
+class Scores(Dict[str, float]):
     """By title, with the settings to quote beside them, and any `curves` along the text.
 
     `on_sample` gives the same figures for lines that are each counted so many times, as a bootstrap needs.
@@ -66,8 +66,12 @@ def ratios(columns: dict[str, Sequence[tuple[float, float]]], signature: str) ->
 def as_records(scores: Scores, p_values: dict[str, float] | None = None) -> list[dict[str, Any]]:
     """The JSON form of each figure."""
     return [
-        {"name": title, "score": score, "signature": scores.signature}
-        | ({"interval": list(scores.intervals[title])} if title in scores.intervals else {})
-        | ({"p_value": p_values[title]} if p_values and title in p_values else {})
+        {
+            "name": title,
+            "score": score,
+            "signature": scores.signature,
+            **({"interval": list(scores.intervals[title])} if title in scores.intervals else {}),
+            **({"p_value": p_values[title]} if p_values and title in p_values else {}),
+        }
         for title, score in scores.items()
     ]

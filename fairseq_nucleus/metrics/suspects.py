@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Dict, NamedTuple
 
 from .writing_systems import has_unspaced, sentences, size, words, words_of_letters
 
@@ -20,7 +20,7 @@ _LEAST_SIZE, _SHORT, _SHORT_AND_MERGED = 20, 0.5, 0.85  # letters of the source,
 _LEAST_SENTENCES = 3
 _QUOTED = 40
 
-Fault = dict[str, Any]  # its kind, and a detail in words
+Fault = Dict[str, Any]  # its kind, and a detail in words
 
 
 class Input(NamedTuple):

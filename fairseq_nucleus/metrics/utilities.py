@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from importlib.metadata import EntryPoint
 from numbers import Real
-from typing import Any
+from typing import Any, Callable, Sequence
 
 from ..errors import DecodingError, SettingsError
 from ..extras import import_extra

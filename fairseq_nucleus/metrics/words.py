@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..backports import zip
 from .scores import Scores, Texts, ratios
 from .writing_systems import has_unspaced, words
 

@@ -1,6 +1,8 @@
 """T5 and Flan-T5 as an ordinary fairseq model, for decoding."""
 
 # No postponed annotations here: fairseq reads the config's field types.
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -124,7 +126,7 @@ class T5Decoder(FairseqIncrementalDecoder):
 @register_model(ARCHITECTURE, dataclass=T5Config)
 class T5Model(FairseqEncoderDecoderModel):
     @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> "T5Model":
+    def build_model(cls, cfg: Any, task: Any) -> T5Model:
         dictionary = task.target_dictionary
         if task.source_dictionary != dictionary:
             raise InputError("T5 needs the same source and target dictionary: use those of its model folder")

@@ -92,7 +92,7 @@ class Attention(nn.Module):
             cache = {n: t.contiguous() if cache is None else torch.cat([cache[n], t], 2) for n, t in new.items()}
             self.set_incremental_state(state, "cache", cache)
         queries = by_head(self.query, normed)
-        mixed = F.scaled_dot_product_attention(queries, cache["keys"], cache["values"], bias, scale=1.0)
+        mixed = devices.attention(queries, cache["keys"], cache["values"], bias)
         weights = (queries @ cache["keys"].mT + bias).float().softmax(-1).mean(1) if need_weights else None
         return x + self.output(mixed.transpose(1, 2).flatten(2)), weights
 

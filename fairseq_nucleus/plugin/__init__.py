@@ -1,8 +1,8 @@
 """All that reaches into fairseq: the flags, the hook, and fixes for its builds. Nothing else patches it."""
 
-from functools import cache
 from importlib import import_module
 
+from ..backports import cache
 from ..builds import check_version
 
 

@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from fairseq import checkpoint_utils
 
+from ..backports import zip
 from ..checkpoints.loading import RESTRICTS, allowed_classes, load_fairseq, no_settings, wrong_dictionary
 from ..checkpoints.stored import Imported
 from ..errors import InputError

@@ -36,7 +36,7 @@ _REFUSED: dict[str, tuple[Any, ...]] = {
 
 def added_settings() -> dict[str, Setting]:
     """Those that fairseq's commands get from us."""
-    declared = SearchSettings.declared() | TrustSettings.declared()
+    declared = {**SearchSettings.declared(), **TrustSettings.declared()}
     return {name: setting for name, setting in declared.items() if not setting.option.is_fairseqs}
 
 

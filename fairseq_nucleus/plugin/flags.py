@@ -13,6 +13,7 @@ from fairseq import options
 from fairseq.dataclass import utils as dataclass_utils
 from omegaconf import open_dict
 
+from ..backports import removeprefix
 from ..checkpoints.loading import trust_all
 from ..errors import NucleusError, SettingsError
 from ..settings.flags import add_flags
@@ -107,7 +108,7 @@ def _carry_into_config(stock: Callable[..., Any], args: argparse.Namespace) -> A
     if all(hasattr(args, name) for name in added_settings()):  # not a checkpoint's stored arguments
         values = added_values(args)
         if args.search is not None:
-            values |= {"seed": args.seed, "bf16": getattr(args, "bf16", False)}
+            values.update({"seed": args.seed, "bf16": getattr(args, "bf16", False)})
         overrides.append(_CARRIED + json.dumps(values))
     return overrides, deletes
 
@@ -118,6 +119,6 @@ def _compose(stock: Callable[..., Any], name: str, overrides: list[str], **optio
     for text in overrides:
         if text.startswith(_CARRIED):
             with open_dict(config.generation):
-                for key, value in json.loads(text.removeprefix(_CARRIED)).items():
+                for key, value in json.loads(removeprefix(text, _CARRIED)).items():
                     config.generation[key] = value
     return config

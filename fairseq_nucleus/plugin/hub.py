@@ -55,7 +55,7 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
     if isinstance(hub, BARTHubInterface) and not (has_step_args or options.get("force_bos")):
         # All that BART's own method adds is a forced <s>, with a generator for each batch.
         return hub_utils.GeneratorHubInterface.generate(
-            hub, tokenized_sentences, *args, **options | {"force_bos": True}
+            hub, tokenized_sentences, *args, **{**options, "force_bos": True}
         )
     for name in unknown:
         logger.warning(f"{name} is no setting of fairseq's or ours, and has no effect unless the task reads it")

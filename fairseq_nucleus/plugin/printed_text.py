@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 from fairseq.data import data_utils, encoders
+
+from ..backports import cache
 
 text_of: ContextVar[Callable[[str], str]] = ContextVar("text_of", default=str)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ..backports import zip
 from ..errors import InputError
 from ..metrics import Scores
 from ..metrics.likelihood import TOP_SIZES

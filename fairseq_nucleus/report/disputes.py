@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from ..backports import zip
 from ..metrics.writing_systems import words
 from ..sweep.grid import PAPERS_P
 from .findings import Finding, Findings

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ..backports import zip
 from ..errors import InputError
 from ..metrics import Scores
 from ..metrics.scores import each_of

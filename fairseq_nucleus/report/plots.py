@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
+from ..backports import zip
 from ..extras import import_extra
 from ..metrics.scores import direction
 from ..sweep.grid import BASELINE_BEAM
@@ -135,7 +136,7 @@ def _exactness(findings: Findings, provable: list[Finding]) -> str:
 def _curve(axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: Measure, **style: Any) -> None:
     axes.plot([x(found) for found in cells], [y(found) for found in cells], linewidth=1, markersize=4.5, **style)
     fewer = [found for found in cells if not findings.is_whole(found)]
-    hollow = style | {"label": None, "linestyle": "", "markerfacecolor": "white"}
+    hollow = {**style, "label": None, "linestyle": "", "markerfacecolor": "white"}
     axes.plot([x(found) for found in fewer], [y(found) for found in fewer], markersize=4.5, **hollow)
 
 

@@ -15,8 +15,9 @@ _COLUMNS = {
 }
 WEBTEXT = "webtext"
 # Each task's authors, and the titles of their metrics.
-TASKS = {task: ("Shaham and Levy (arXiv 2107.09729)", list(columns)) for task, columns in _COLUMNS.items()} | {
-    WEBTEXT: ("Zhu, Hao and Wang (EMNLP 2023)", ["diversity", "MAUVE", "coherence", "greedy ratio", "length", "SR-1"])
+TASKS = {
+    **{task: ("Shaham and Levy (arXiv 2107.09729)", list(columns)) for task, columns in _COLUMNS.items()},
+    WEBTEXT: ("Zhu, Hao and Wang (EMNLP 2023)", ["diversity", "MAUVE", "coherence", "greedy ratio", "length", "SR-1"]),
 }
 # WMT'14 at p = 0.6, without and with a prefix ranked below 5: sentences, beam 5's BLEU, dynamic beam's.
 RANK_SPLIT = {"wmt14": ((2618, 42.2, 42.3), (385, 32.9, 32.2))}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..backports import zip
 from ..metrics.scores import direction
 from ..metrics.significance import RESAMPLES
 from ..metrics.suspects import KINDS
@@ -80,7 +81,7 @@ def score_tables(findings: Findings, task: str | None) -> Iterator[Table]:
                     )
                     row[f"Δ {metric}"] = _difference(found, metric)
                     row[f"paper's {metric}"] = _marked(paper.get(metric), theirs)
-            rows = [row | _behaviour(found) for row, found in zip(rows, cells, strict=True)]
+            rows = [{**row, **_behaviour(found)} for row, found in zip(rows, cells, strict=True)]
             yield table_of(HEADINGS.get(title, title), _note(findings, title, cells), rows)
 
 

@@ -64,7 +64,7 @@ def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str |
     record = {"answer": content.answer and content.answer._asdict(), "cells": content.figures}
     files["report.json"] = json.dumps(record, indent=2) + "\n"
     with output_folder(destination, {"kind": "report"}) as folder:
-        for name, text in (files | {f"{plot.name}.svg": plot.svg for plot in content.plots}).items():
+        for name, text in {**files, **{f"{plot.name}.svg": plot.svg for plot in content.plots}}.items():
             (folder / name).write_text(text, encoding="utf-8")
     return content.answer
 

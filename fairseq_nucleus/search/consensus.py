@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
+from typing_extensions import Annotated
+
+from ..backports import zip
 from ..metrics.utilities import utility_named
 from ..settings.generator import GeneratorSettings
 from ..settings.limits import MAX_SAMPLES

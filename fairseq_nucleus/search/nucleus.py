@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated
 
 import torch
 from torch import Tensor
+from typing_extensions import Annotated
 
 from ..settings.option import Option
 from .frontier import Frontier

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
+
+from typing_extensions import Annotated
 
 from ..settings.option import Option
 from .beam import BeamSearch, PrefixRule

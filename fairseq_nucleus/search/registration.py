@@ -7,8 +7,11 @@ import inspect
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
+from typing_extensions import get_type_hints
+
+from ..backports import removeprefix
 from ..errors import SettingsError
 from ..settings.decode import DecodeSettings
 from ..settings.option import REQUIRED, Setting, flag
@@ -45,7 +48,7 @@ def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callabl
         for base in reversed(constructors):
             # A sampler's own truncation takes the place of the one that it inherits.
             if base is kind or not any(base is sampler.kind for sampler in searches("only").values()):
-                settings |= _keywords(base)
+                settings.update(_keywords(base))
         for setting in settings.values():
             _refuse_clash(name, setting)
         takes_penalty = any("penalty" in inspect.signature(base.__init__).parameters for base in constructors)
@@ -89,7 +92,7 @@ def _keywords(kind: Any) -> dict[str, Setting]:
         try:
             hints = get_type_hints(annotated, inspect.unwrap(kind.__init__).__globals__, include_extras=True)
             setting = Setting.declared_by(parameter.name, hints[parameter.name], parameter.default, _PREFIX)
-        except (NameError, SettingsError) as error:
+        except (NameError, TypeError, SettingsError) as error:
             raise SettingsError(f"{place} cannot become a flag: {error}") from None
         settings[setting.name] = setting
     return settings
@@ -99,7 +102,7 @@ def _refuse_clash(search: str, setting: Setting) -> None:
     """Searches may share a flag of one type. A flag of the penalty is shared by using its very annotation."""
     problem = f"the keyword {setting.keyword} of the search {search} would be {flag(setting.name)}"
     penalty = PenaltySettings.declared().get(setting.name)
-    taken = (SweepSettings.declared() | DecodeSettings.declared()).keys() - SearchKeywords.declared().keys()
+    taken = {**SweepSettings.declared(), **DecodeSettings.declared()}.keys() - SearchKeywords.declared().keys()
     if setting.name in taken and not (penalty and penalty.option == setting.option):
         raise SettingsError(f"{problem}, which is another setting: rename it")
     for other in REGISTRY.values():
@@ -117,14 +120,14 @@ def _checking_and_noting(constructor: Any, settings: dict[str, Setting]) -> Any:
     def construct(search: Any, *args: Any, **kwargs: Any) -> None:
         bound = signature.bind(search, *args, **kwargs)
         bound.apply_defaults()
-        values = kwargs | bound.arguments
+        values = {**kwargs, **bound.arguments}
         checked = {s: s.check(values[s.keyword]) for s in settings.values() if s.keyword in values}
         constructor(search, *args, **kwargs)
         noted = {_label(s): value for s, value in checked.items() if s.name not in in_penalty}
-        search._keywords = search._keywords | noted
+        search._keywords = {**search._keywords, **noted}
 
     return construct
 
 
 def _label(setting: Setting) -> str:
-    return setting.option.label or setting.name.removeprefix(_PREFIX).replace("_", "-")
+    return setting.option.label or removeprefix(setting.name, _PREFIX).replace("_", "-")

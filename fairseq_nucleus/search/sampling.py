@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any
+from typing import Any, Optional
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from typing_extensions import Annotated
 
 from ..errors import SettingsError
 from ..rows import Rows
@@ -19,9 +20,9 @@ from .frontier import Candidates, Frontier
 from .nucleus import row_nuclei
 from .registration import register_search
 
-TopK = Annotated[int | None, fairseqs("the k best tokens", at_least=1, flag="--sampling-topk", label="top-k")]
+TopK = Annotated[Optional[int], fairseqs("the k best tokens", at_least=1, flag="--sampling-topk", label="top-k")]
 TopP = Annotated[
-    float | None, fairseqs("the nucleus of this mass", above=0, at_most=1, flag="--sampling-topp", label="top-p")
+    Optional[float], fairseqs("the nucleus of this mass", above=0, at_most=1, flag="--sampling-topp", label="top-p")
 ]
 
 

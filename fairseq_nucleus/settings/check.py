@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Optional
+
+from typing_extensions import Annotated
 
 from .decode import DeviceSettings
 from .group import Settings
@@ -16,7 +18,8 @@ class CheckSettings(Settings):
     title = "running"
 
     sentences: Annotated[
-        int | None, Option("by default as many as fairseq's search decodes in about 20 s", at_least=1, at_most=100_000)
+        Optional[int],
+        Option("by default as many as fairseq's search decodes in about 20 s", at_least=1, at_most=100_000),
     ] = None
     device: DeviceSettings = field(default_factory=DeviceSettings)
     model: ModelSettings = field(default_factory=ModelSettings)

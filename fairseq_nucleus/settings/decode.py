@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, Optional
+
+from typing_extensions import Annotated
 
 from .generator import fairseqs
 from .group import Settings
@@ -24,7 +26,7 @@ class TextSearchSettings(SearchSettings):
     title = f"decoding (the defaults are the model's own settings, and --search {DEFAULT_SEARCH})"
 
     max_new_tokens: Annotated[
-        int | None, Option("the most output tokens, not counting EOS or a forced <s>", at_least=1)
+        Optional[int], Option("the most output tokens, not counting EOS or a forced <s>", at_least=1)
     ] = None
     no_force_bos: Annotated[bool, of_inputs("do not force <s>, although the model's own settings say so")] = False
 
@@ -36,7 +38,7 @@ class DeviceSettings(Settings):
     cpu: Annotated[bool, fairseqs("even if there is a GPU", changes=Changes.ROUNDING)] = False
     fp16: Annotated[bool, fairseqs("decode in half precision")] = False
     bf16: Annotated[bool, fairseqs("or in bfloat16, which is coarser but does not overflow")] = False
-    user_dir: Annotated[str | None, of_inputs("your own fairseq extension, with an architecture or a search")] = None
+    user_dir: Annotated[Optional[str], of_inputs("your own fairseq extension, with an architecture or a search")] = None
 
     @property
     def is_half(self) -> bool:
@@ -48,11 +50,11 @@ class DeviceSettings(Settings):
 @dataclass(frozen=True)
 class RunSettings(DeviceSettings):
     batch_size: Annotated[
-        int | None,
+        Optional[int],
         fairseqs("the most sentences that are read and saved together", at_least=1, changes=Changes.ROUNDING),
     ] = None
     max_tokens: Annotated[
-        int | None,
+        Optional[int],
         fairseqs(
             f"likewise, the most source tokens; {MAX_TOKENS} by default, without --batch-size",
             at_least=1,
@@ -75,7 +77,7 @@ class OutputSettings(Settings):
     ] = 2000
     split_sentences: Annotated[bool, Option("decode each line's sentences apart, and join their outputs")] = False
     split_language: Annotated[
-        str | None, of_inputs("whose abbreviations --split-sentences knows; by default the model's source language")
+        Optional[str], of_inputs("whose abbreviations --split-sentences knows; by default the model's source language")
     ] = None
     retry_loops: Annotated[
         bool, Option("decode the lines that loop again with the penalty, and keep the new text if the loop is gone")
@@ -99,4 +101,4 @@ class DecodeSettings(Settings):
         return [name for name in names if name not in of_others]
 
     def defaults(self) -> dict[str, Any]:
-        return {name: setting.default for name, setting in self.declared().items()} | self.searching.defaults()
+        return {**{name: setting.default for name, setting in self.declared().items()}, **self.searching.defaults()}

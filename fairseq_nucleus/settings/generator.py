@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, Optional
+
+from typing_extensions import Annotated
 
 from ..errors import SettingsError
 from .group import Settings
@@ -27,9 +29,9 @@ class GeneratorSettings(Settings):
     max_len_b: Annotated[int, fairseqs("see --max-len-a")] = 200
     min_len: Annotated[int, fairseqs("the fewest output tokens", at_least=0)] = 1
     max_total_len: Annotated[
-        int | None, Option("the most tokens of a prompt and its continuation together", at_least=1)
+        Optional[int], Option("the most tokens of a prompt and its continuation together", at_least=1)
     ] = None
-    min_total_len: Annotated[int | None, Option("and the fewest", at_least=1)] = None
+    min_total_len: Annotated[Optional[int], Option("and the fewest", at_least=1)] = None
     unnormalized: Annotated[bool, fairseqs("do not rerank by length")] = False
     len_penalty: Annotated[float, fairseqs("rerank by score / length^lenpen", flag="--lenpen")] = 1.0
     temperature: Annotated[float, fairseqs("divides the logits", above=0)] = 1.0
@@ -38,11 +40,13 @@ class GeneratorSettings(Settings):
         int, fairseqs("let no n-gram of this size repeat", at_least=0, label="no-repeat")
     ] = 0
     lm_weight: Annotated[float, fairseqs("of the fused language model; it has no default")] = 0.0
-    print_alignment: Annotated[Literal["hard", "soft"] | None, fairseqs("give source alignments", bare="hard")] = None
+    print_alignment: Annotated[Optional[Literal["hard", "soft"]], fairseqs("give source alignments", bare="hard")] = (
+        None
+    )
     force_bos: Annotated[bool, Option("make <s> the first output token, also in fairseq's own search")] = False
     int8: Annotated[bool, Option("use int8 matrix products on the CPU")] = False
     max_rows: Annotated[
-        int | None,
+        Optional[int],
         Option(
             "the most prefixes decoded at once, by default from free memory; changes memory and time, never results",
             at_least=1,
@@ -51,7 +55,7 @@ class GeneratorSettings(Settings):
         ),
     ] = None
     trace: Annotated[
-        str | None,
+        Optional[str],
         Option(
             "write one JSON line for each sentence to this file",
             flag="--search-trace",

@@ -5,9 +5,11 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
-from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar, get_origin, get_type_hints
+from typing import Any, ClassVar, FrozenSet, TypeVar
 
+from typing_extensions import Annotated, get_origin, get_type_hints
+
+from ..backports import cache
 from ..errors import SettingsError
 from .option import Changes, Setting
 
@@ -21,7 +23,7 @@ class Settings:
     """
 
     title: ClassVar[str] = ""  # of its section in --help
-    _named: frozenset[str] = frozenset()  # those that `read` was given, even at their defaults
+    _named: FrozenSet[str] = frozenset()  # those that `read` was given, even at their defaults
 
     def __post_init__(self) -> None:
         for setting in self.own():
@@ -67,7 +69,7 @@ class Settings:
             if setting.name in self._named or value != setting.default:
                 found[setting.name] = value
         for keyword in _layout(type(self))[1]:
-            found |= getattr(self, keyword).explicit()
+            found.update(getattr(self, keyword).explicit())
         return {name: value for name, value in found.items() if name in names or not names}
 
     @classmethod

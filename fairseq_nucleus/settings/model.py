@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, Optional
+
+from typing_extensions import Annotated
 
 from .group import Settings
 from .option import FILE, Changes, Option
@@ -31,57 +33,57 @@ class ModelSettings(TrustSettings):
     title = "model"
 
     path: Annotated[
-        str | None,
+        Optional[str],
         of_inputs(
             "the checkpoint, or several joined by colons (default: model.pt or checkpoint_best.pt)", metavar=FILE
         ),
     ] = None
     data_bin: Annotated[
-        str | None,
+        Optional[str],
         of_inputs(
             "binarized data, which has the dictionaries (default: the model's folder, or the data that it names)",
             metavar="FOLDER",
         ),
     ] = None
     source_lang: Annotated[
-        str | None,
+        Optional[str],
         Option("in the model's own spelling, such as en or eng_Latn (default: the checkpoint's)", short_flag="-s"),
     ] = None
-    target_lang: Annotated[str | None, Option("likewise", short_flag="-t")] = None
+    target_lang: Annotated[Optional[str], Option("likewise", short_flag="-t")] = None
     lang_dict: Annotated[
-        str | None, Option("a multilingual checkpoint's languages, in the order of their tags", metavar=FILE)
+        Optional[str], Option("a multilingual checkpoint's languages, in the order of their tags", metavar=FILE)
     ] = None
     source_bos: Annotated[
-        Literal["yes", "no"] | None,
+        Optional[Literal["yes", "no"]],
         Option("whether sources begin with <s>; by default BART's do, unless its data lacks it"),
     ] = None
     bpe: Annotated[
-        Literal["sentencepiece", "subword_nmt", "fastbpe", "gpt2", "none"] | None,
+        Optional[Literal["sentencepiece", "subword_nmt", "fastbpe", "gpt2", "none"]],
         of_inputs("how words are split, by default as the files in the folder say; none is for whole words"),
     ] = None
-    sentencepiece_model: Annotated[str | None, of_inputs("in place of sentencepiece.bpe.model", metavar=FILE)] = None
-    target_sentencepiece_model: Annotated[str | None, of_inputs("if the target has its own", metavar=FILE)] = None
-    bpe_codes: Annotated[str | None, of_inputs("in place of bpecodes", metavar=FILE)] = None
-    target_bpe_codes: Annotated[str | None, of_inputs("if the target has its own", metavar=FILE)] = None
+    sentencepiece_model: Annotated[Optional[str], of_inputs("in place of sentencepiece.bpe.model", metavar=FILE)] = None
+    target_sentencepiece_model: Annotated[Optional[str], of_inputs("if the target has its own", metavar=FILE)] = None
+    bpe_codes: Annotated[Optional[str], of_inputs("in place of bpecodes", metavar=FILE)] = None
+    target_bpe_codes: Annotated[Optional[str], of_inputs("if the target has its own", metavar=FILE)] = None
     bpe_vocabulary: Annotated[
-        str | None, of_inputs("the --vocabulary with which the BPE was applied in training", metavar=FILE)
+        Optional[str], of_inputs("the --vocabulary with which the BPE was applied in training", metavar=FILE)
     ] = None
-    target_bpe_vocabulary: Annotated[str | None, of_inputs("if the target has its own", metavar=FILE)] = None
-    bpe_vocabulary_threshold: Annotated[int | None, of_inputs("its --vocabulary-threshold", at_least=1)] = None
-    gpt2_encoder_json: Annotated[str | None, of_inputs("in place of encoder.json", metavar=FILE)] = None
-    gpt2_vocab_bpe: Annotated[str | None, of_inputs("in place of vocab.bpe", metavar=FILE)] = None
+    target_bpe_vocabulary: Annotated[Optional[str], of_inputs("if the target has its own", metavar=FILE)] = None
+    bpe_vocabulary_threshold: Annotated[Optional[int], of_inputs("its --vocabulary-threshold", at_least=1)] = None
+    gpt2_encoder_json: Annotated[Optional[str], of_inputs("in place of encoder.json", metavar=FILE)] = None
+    gpt2_vocab_bpe: Annotated[Optional[str], of_inputs("in place of vocab.bpe", metavar=FILE)] = None
     post_process: Annotated[
-        Literal["subword_nmt", "sentencepiece", "wordpiece", "letter"] | None,
+        Optional[Literal["subword_nmt", "sentencepiece", "wordpiece", "letter"]],
         Option("the input is already split into subwords: join the output's as fairseq does", bare="subword_nmt"),
     ] = None
-    tokenizer: Annotated[Literal["moses", "space"] | None, Option("before the BPE; moses by default with bpecodes")] = (
-        None
-    )
+    tokenizer: Annotated[
+        Optional[Literal["moses", "space"]], Option("before the BPE; moses by default with bpecodes")
+    ] = None
     moses_no_dash_splits: Annotated[bool, of_inputs("keep hyphenated words whole")] = False
     moses_no_escape: Annotated[bool, of_inputs("do not turn quotes and brackets into HTML entities")] = False
     normalize_punctuation: Annotated[bool, of_inputs("with Moses, before all else")] = False
     lowercase: Annotated[bool, of_inputs("for a model that was trained on lower-cased text")] = False
     special_tokens: Annotated[bool, Option("read </s>, <extra_id_0> and the like in the input as tokens")] = False
     preset: Annotated[
-        Literal["xsum", "cnndm"] | None, of_inputs("BART's published decoding settings, in place of the model's own")
+        Optional[Literal["xsum", "cnndm"]], of_inputs("BART's published decoding settings, in place of the model's own")
     ] = None

@@ -10,8 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
+from typing_extensions import Annotated, get_args, get_origin
+
+from ..backports import removeprefix
 from ..errors import SettingsError
 from .limits import MAX_COUNT
 
@@ -107,7 +110,7 @@ class Setting:
                 break
         choices = get_args(annotation) if get_origin(annotation) is Literal else ()
         kind = type(choices[0]) if choices else annotation
-        name = option.flag.removeprefix("--").replace("-", "_") if option.flag else prefix + keyword
+        name = removeprefix(option.flag, "--").replace("-", "_") if option.flag else prefix + keyword
         if kind not in (bool, int, float, str):
             raise SettingsError(f"{flag(name)} must be annotated as bool, int, float, str or a Literal, got {kind}")
         return cls(name, keyword, kind, choices, default, option)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal, Optional
+
+from typing_extensions import Annotated
 
 from ..errors import SettingsError
 from .group import Settings
@@ -23,7 +25,7 @@ Window = Annotated[
     int, Option("how many recent tokens are penalized; 0 is none, -1 is all", at_least=-1, flag="--penalty-window")
 ]
 TargetLength = Annotated[
-    int | None, Option("weaken EOS until this many tokens are generated", at_least=1, flag="--penalty-target-len")
+    Optional[int], Option("weaken EOS until this many tokens are generated", at_least=1, flag="--penalty-target-len")
 ]
 Space = Annotated[
     Literal["centered", "logits", "logprobs"], Option("the values that the penalty scales", flag="--penalty-space")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Mapping
 
+from ..backports import removesuffix
 from .flags import help_of
 from .group import Settings
 from .option import Option, Setting
@@ -64,7 +64,7 @@ def _for_any_of(takers: dict[str, Setting]) -> Setting:
     for search, setting in takers.items():
         by_help.setdefault(help_of(setting), []).append(search)
     first, *others = takers.values()
-    text = "; ".join(f"for {' and '.join(names)}: {text}".removesuffix(": ") for text, names in by_help.items())
+    text = "; ".join(removesuffix(f"for {' and '.join(names)}: {text}", ": ") for text, names in by_help.items())
     if all(other == first for other in others):
         return replace(first, option=replace(first.option, help=f"for {' and '.join(takers)}: {first.option.help}"))
     return replace(first, choices=(), default=None, option=Option(text, metavar=first.option.metavar))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Optional
+
+from typing_extensions import Annotated
 
 from .decode import DecodeSettings, DeviceSettings
 from .group import Settings
@@ -17,7 +19,7 @@ from .text import ReadingSettings, SourceSettings
 class RescoreSettings(Settings):
     title = "input"
 
-    target_field: Annotated[str | None, Option("the targets are JSON Lines, and this key holds the text")] = None
+    target_field: Annotated[Optional[str], Option("the targets are JSON Lines, and this key holds the text")] = None
     decoding: DecodeSettings = field(default_factory=DecodeSettings)
 
     @classmethod

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Any, Optional
+
+from typing_extensions import Annotated
 
 from ..errors import SettingsError
 from .generator import GeneratorSettings, fairseqs
@@ -15,15 +17,15 @@ from .registry import REGISTRY, Registration, SearchKeywords, searches
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
-    search: Annotated[str | None, Option("how to search; --beam then caps each sentence's live prefixes")] = None
+    search: Annotated[Optional[str], Option("how to search; --beam then caps each sentence's live prefixes")] = None
     sampling: Annotated[bool, fairseqs("draw --beam samples, which is --nbest; decode defaults both to 1")] = False
-    seed: Annotated[int | None, fairseqs("for sampling")] = None
+    seed: Annotated[Optional[int], fairseqs("for sampling")] = None
     lm_path: Annotated[
-        str | None,
+        Optional[str],
         fairseqs("a language model to fuse, with the target dictionary", metavar=FILE, changes=Changes.INPUTS),
     ] = None
     replace_unk: Annotated[
-        str | None, fairseqs("copy the source word for <unk>, or its entry in this file", metavar=FILE, bare="")
+        Optional[str], fairseqs("copy the source word for <unk>, or its entry in this file", metavar=FILE, bare="")
     ] = None
     keywords: SearchKeywords = field(default_factory=SearchKeywords)
     penalty: PenaltySettings = field(default_factory=PenaltySettings)
@@ -56,11 +58,11 @@ class SearchSettings(Settings):
     def samples(self) -> int | None:
         """The cap of a search that has a setting of its own in place of --beam."""
         name = self.chosen.kind.cap_setting
-        return name and self.chosen.settings[name].check((self.defaults() | self.explicit())[name])
+        return name and self.chosen.settings[name].check({**self.defaults(), **self.explicit()}[name])
 
     def defaults(self) -> dict[str, Any]:
         """What each setting is when it is not given, under the chosen search."""
-        declared = self.declared() | self.chosen.settings
+        declared = {**self.declared(), **self.chosen.settings}
         return {name: None if setting.default is REQUIRED else setting.default for name, setting in declared.items()}
 
     def check(self) -> None:

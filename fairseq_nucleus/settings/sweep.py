@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Literal, Optional, Tuple
+
+from typing_extensions import Annotated
 
 from .decode import DecodeSettings, OutputSettings
 from .group import Settings
@@ -23,36 +25,36 @@ NOT_IN_A_SWEEP = ("search_trace", "print_alignment", "replace_unk", "nbest", *Ou
 class DataSettings(Settings):
     title = "test set"
 
-    source: Annotated[str | None, Option("one input a line", metavar=FILE)] = None
+    source: Annotated[Optional[str], Option("one input a line", metavar=FILE)] = None
     reference: Annotated[
-        tuple[str, ...], Option("one raw reference a line; it may be repeated", metavar=FILE, repeats=True)
+        Tuple[str, ...], Option("one raw reference a line; it may be repeated", metavar=FILE, repeats=True)
     ] = ()
-    reference_field: Annotated[str | None, Option("the key of the references, in --reference or else in --source")] = (
-        None
-    )
+    reference_field: Annotated[
+        Optional[str], Option("the key of the references, in --reference or else in --source")
+    ] = None
     gen_subset: Annotated[str, Option("the split of --data-bin, which is the test set if there is no --source")] = (
         "test"
     )
     prompt_tokens: Annotated[
-        int | None,
+        Optional[int],
         Option(
             "--source holds documents: this many tokens of each are a prompt, and the rest its reference", at_least=1
         ),
     ] = None
-    limit: Annotated[int | None, Option("decode an even sample of this many lines", at_least=1)] = None
-    wide_limit: Annotated[int | None, Option("and only this many of those in the widest cells", at_least=1)] = None
-    ablation_limit: Annotated[int | None, Option("or in the tables alpha, window and eos", at_least=1)] = None
+    limit: Annotated[Optional[int], Option("decode an even sample of this many lines", at_least=1)] = None
+    wide_limit: Annotated[Optional[int], Option("and only this many of those in the widest cells", at_least=1)] = None
+    ablation_limit: Annotated[Optional[int], Option("or in the tables alpha, window and eos", at_least=1)] = None
 
 
 @dataclass(frozen=True)
 class SlurmSettings(Settings):
     title = "with --slurm"
 
-    partition: Annotated[str | None, Option("default: the cluster's")] = None
-    account: Annotated[str | None, Option("default: yours")] = None
+    partition: Annotated[Optional[str], Option("default: the cluster's")] = None
+    account: Annotated[Optional[str], Option("default: yours")] = None
     gpus: Annotated[int, Option("for each job, which uses one", at_least=0)] = 0
-    cpus: Annotated[int | None, Option("for each job; the cluster's by default", at_least=1)] = None
-    mem_gb: Annotated[int | None, Option("for each job; the cluster's by default", at_least=1)] = None
+    cpus: Annotated[Optional[int], Option("for each job; the cluster's by default", at_least=1)] = None
+    mem_gb: Annotated[Optional[int], Option("for each job; the cluster's by default", at_least=1)] = None
     minutes: Annotated[int, Option("a job's time limit, after which it is requeued", at_least=3)] = 240
 
 
@@ -68,11 +70,11 @@ class SweepSettings(Settings):
         Option(f"loaded reads the model once for each worker; {FAIRSEQ_GENERATE} runs that for each shard"),
     ] = "loaded"
     jobs: Annotated[
-        int | None,
+        Optional[int],
         Option(f"how many workers; by default this process, or {SLURM_JOBS} with --slurm", at_least=1, limit=MAX_JOBS),
     ] = None
     shard_size: Annotated[
-        int | None,
+        Optional[int],
         Option(
             f"lines decoded and saved together; {SHARD_LINES} by default, or {WIDE_SHARD_LINES} in wide loaded cells",
             at_least=1,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal, Optional
+
+from typing_extensions import Annotated
 
 from .group import Settings
 from .model import of_inputs
@@ -15,8 +17,8 @@ class ReadingSettings(Settings):
     title = "input"
 
     encoding: Annotated[str, of_inputs("of files without a byte order mark")] = "utf-8"
-    field: Annotated[str | None, of_inputs("the input is JSON Lines, and this key holds the text")] = None
-    column: Annotated[int | None, of_inputs("the input is TSV, and this column holds the text", at_least=1)] = None
+    field: Annotated[Optional[str], of_inputs("the input is JSON Lines, and this key holds the text")] = None
+    column: Annotated[Optional[int], of_inputs("the input is TSV, and this column holds the text", at_least=1)] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -30,9 +32,9 @@ class SourceSettings(Settings):
 
     source_prefix: Annotated[str, Option("put before each source line, such as T5's task", metavar=TEXT)] = ""
     truncate: Annotated[bool, of_inputs("cut sources that are too long, and count them")] = False
-    max_source_tokens: Annotated[int | None, of_inputs("a lower limit than the model's own", at_least=1)] = None
+    max_source_tokens: Annotated[Optional[int], of_inputs("a lower limit than the model's own", at_least=1)] = None
     translates: Annotated[
-        Literal["yes", "no"] | None,
+        Optional[Literal["yes", "no"]],
         Option(
             "whether an output far shorter than its source is suspect; by default as the languages or the prefix say",
             changes=Changes.NOTHING,

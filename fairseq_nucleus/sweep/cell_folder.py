@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict
 
 from ..files.digests import digest
 from ..files.output_file import encoded, json_line, text_line, write_lines
@@ -23,7 +23,7 @@ _SUMMARY = "cell.json"
 _OF_A_TRACE = {"rows": int, "widths": list, "max_rank": int, "exact": (bool, type(None))}
 _NUMBER_OR_NONE = (int, float, type(None))
 
-Result = dict[str, Any]  # of one line: id, text, pieces, trace, seconds, signature; a language model's tokens
+Result = Dict[str, Any]  # of one line: id, text, pieces, trace, seconds, signature; a language model's tokens
 
 
 def _has(record: Result, kinds: dict[str, Any]) -> bool:

@@ -7,10 +7,10 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, List, NamedTuple
 
+from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
 from ..decoding.data_bin import write_data_bin
 from ..decoding.engine import Engine
@@ -33,7 +33,7 @@ class Decoded(NamedTuple):
     signature: str
 
 
-ShardDecoder = Callable[[DecodeSettings, list[SourceLine]], Decoded]
+ShardDecoder = Callable[[DecodeSettings, List[SourceLine]], Decoded]
 
 
 def loaded(model: ModelFolder, engine: Engine) -> ShardDecoder:
@@ -79,7 +79,7 @@ def through_generate(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
             write_data_bin(model, ([source.tokens] for source in sources), folder)
             model.vocabularies[1].save(folder / "dict.txt")  # where --lm-path looks
             trace = folder / "trace.jsonl"
-            flags = as_words(settings.explicit(*passed_on) | {"search_trace": trace})
+            flags = as_words({**settings.explicit(*passed_on), "search_trace": trace})
             done = run_python(*command, str(folder), *flags, env={**os.environ, "LOGLEVEL": "INFO", "PYTHONUTF8": "1"})
             traces = sorted(map(json.loads, trace.read_text().splitlines()), key=lambda record: record["id"])
         printed = (done.stdout + done.stderr).decode(errors="replace")
@@ -89,7 +89,7 @@ def through_generate(model: ModelFolder, first: DecodeSettings) -> ShardDecoder:
         for place, (source, line, record) in enumerate(zip(sources, lines, traces, strict=True)):
             shown = line.split(" ") if line else []
             symbols = _tag_step(model) + [dictionary.bos_word] * (steps[place] - len(shown)) + shown  # it prints no <s>
-            outputs[source.id] = DecodedLine(conventions.text_of(line), symbols, record | {"id": source.id})
+            outputs[source.id] = DecodedLine(conventions.text_of(line), symbols, {**record, "id": source.id})
         return Decoded(outputs, seconds, re.findall(r"search:.+\|version:\S+", printed)[0])
 
     return decode

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..backports import zip
 from ..conventions import Conventions, Side
 from ..decoding.data_bin import read_data_bin
 from ..decoding.sources import SourceEncoder, SourceLine

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, Dict, TypeVar
 
+from ..backports import removeprefix, zip
 from ..errors import SettingsError
 from ..settings.decode import DEFAULT_SEARCH, TextSearchSettings
 from ..settings.group import refuse_unknown
@@ -17,7 +18,7 @@ from ..settings.registry import REGISTRY, SearchKeywords
 from ..settings.sweep import NOT_IN_A_SWEEP, SweepSettings
 from . import penalty_paper
 
-Point = dict[str, Any]  # of a grid: values by the names of their flags, as sweep.json stores them
+Point = Dict[str, Any]  # of a grid: values by the names of their flags, as sweep.json stores them
 Item = TypeVar("Item")
 
 BASELINE_BEAM = 5
@@ -54,7 +55,7 @@ def read_grids(grids: Sequence[Sequence[str]], settings: SweepSettings, continue
         presets = {title: list(cells.values()) for title, cells in penalty_paper.TABLES.items()}
     for words in grids or [list(presets)]:
         if all(word in presets for word in words):
-            tables |= {word: presets[word] for word in words}
+            tables.update({word: presets[word] for word in words})
         else:
             tables[" ".join(words)] = _product(words, presets, sum(map(len, tables.values())))
     if not {"plain", "reranked"} & tables.keys():
@@ -63,7 +64,7 @@ def read_grids(grids: Sequence[Sequence[str]], settings: SweepSettings, continue
         for name in {name for cell in cells for name in cell} & flags.keys():
             raise SettingsError(f"{flag(name)} is also set by the grid '{title}': leave it out of one of them")
     own = {name: value for name, value in flags.items() if name in _of_the_search()}
-    return {title: [own | cell for cell in cells] for title, cells in tables.items()}
+    return {title: [{**own, **cell} for cell in cells] for title, cells in tables.items()}
 
 
 def shared_flags(flags: Point) -> Point:
@@ -75,7 +76,7 @@ def _paper_table(title: str, widest: int) -> list[Point]:
     cap = BASELINE_BEAM if title == "cap5" else widest
     cells: list[Point] = [{"search": "beam", "beam": beam} for beam in _BEAMS if beam <= cap]
     cells += [{"search": search, "search_p": p, "beam": cap} for search in _PAPERS_SEARCHES for p in _MASSES]
-    return [cell | {"unnormalized": title != "reranked"} for cell in cells]
+    return [{**cell, "unnormalized": title != "reranked"} for cell in cells]
 
 
 def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -> list[Point]:
@@ -101,11 +102,11 @@ def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -
 
 def spelled_out(cell: Point, own_beam: int) -> Point:
     """With the defaults that a report needs, in one order, so that equal cells have one name."""
-    asked = TextSearchSettings.read({"search": DEFAULT_SEARCH} | cell)
+    asked = TextSearchSettings.read({"search": DEFAULT_SEARCH, **cell})
     defaults: Point = {"beam": asked.samples or (1 if asked.draws else own_beam)}
     if "search_p" in asked.chosen.settings:
         defaults["search_p"] = asked.defaults()["search_p"]
-    values, order = defaults | asked.explicit(), _ORDER_IN_NAMES.split()
+    values, order = {**defaults, **asked.explicit()}, _ORDER_IN_NAMES.split()
     names = ["search", *sorted(values.keys() - order), *(name for name in order if name in values)]
     return {name: values[name] for name in names}
 
@@ -118,7 +119,7 @@ def baseline_of(cell: Point) -> Point:
 def name_of(cell: Point) -> str:
     words = [cell["search"]]
     for name, value in cell.items():
-        short = name.removeprefix("search_")
+        short = removeprefix(name, "search_")
         label = (name if short in axes() else short).replace("_", "-")
         if name != "search":
             words.append(label if value is True else f"{label}={value}")

@@ -46,7 +46,7 @@ class Plan:
         for name, cell in list(self.points.items()):
             # Open-ended text has no reference to beat beam 5 at.
             baseline = name if continues else self._add(grid.baseline_of(cell))
-            self.baselines |= {name: baseline, baseline: baseline}
+            self.baselines.update({name: baseline, baseline: baseline})
         if not any(map(grid.is_wide, self.points.values())):
             need("a wide cell, and no cell is wide", sweep.explicit("wide_limit"))
         if not grids.keys() & set(ABLATIONS):
@@ -58,7 +58,7 @@ class Plan:
         own = own_defaults(self._model.conventions, cell.get("search", DEFAULT_SEARCH))
         point = grid.spelled_out(cell, own.get("beam", GeneratorSettings.beam_size))
         name = grid.name_of(point) + _ABLATION * bool(self._sweep.data.ablation_limit and table in ABLATIONS)
-        asked = self.shared_flags | point | {"output_format": "jsonl"}
+        asked = {**self.shared_flags, **point, "output_format": "jsonl"}
         draws = DecodeSettings.read(asked).searching.draws
         if point.get("unnormalized") and self._any_reranked and "lenpen" not in point:
             asked.pop("lenpen", None)  # it was meant for the others

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
 from ..decoding.language_model import FolderModel
 from ..errors import NucleusError

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..backports import zip
 from ..errors import DamagedError, InputError
 from ..files.digests import digest
 from ..files.output_file import json_line, write_lines

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, List, NamedTuple
 
+from ..backports import cache, zip
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
 from ..decoding.engine import Engine
@@ -27,7 +28,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 _NEVER = -1e30  # JSON has no minus infinity
 
-Parts = Callable[[list[str]], Result]
+Parts = Callable[[List[str]], Result]
 
 
 class Shard(NamedTuple):
@@ -123,7 +124,7 @@ def _score_references(shard: Shard, engine: Callable[[], Engine], model: Convent
             "model_score": max(sum(found.lprobs), _NEVER),
             "least_p": max(found.least_p[target.forced :]),
         }
-        results[line] |= figures
+        results[line].update(figures)
     return list(results.values())
 
 

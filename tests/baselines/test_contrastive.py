@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.baselines import ContrastiveGenerator, ContrastiveSearch
 from tests.support import tiny
 from tests.support.prompts import PROMPTS, continued, tokenizer_of

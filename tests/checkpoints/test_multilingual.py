@@ -8,6 +8,7 @@ from fairseq.data import Dictionary, indexed_dataset
 from sentencepiece import SentencePieceProcessor
 
 from fairseq_nucleus import NucleusError, decode
+from fairseq_nucleus.backports import removeprefix, removesuffix
 from fairseq_nucleus.version import USER_DIR
 from tests.support import tiny
 from tests.support.commands import generate, nucleus, python
@@ -90,7 +91,7 @@ def test_a_users_own_multilingual_checkpoint(pieces, tmp_path, flags, tag):
     printed = nucleus(
         "prepare", path, "-s en -t fr --data-bin", data, "--source", tmp_path / "in", "--dest", tmp_path / "bin"
     )
-    command = printed.last_line.removeprefix("  fairseq-generate").removesuffix("--search dynamic-beam")
+    command = removesuffix(removeprefix(printed.last_line, "  fairseq-generate"), "--search dynamic-beam")
     for search in ("--search beam", ""):
         found = generate(command, "--min-len 3 --max-len-b 6", search).texts("D")
         assert [texts[0] for texts in found.values()] == [text for _, text in expected]

@@ -10,6 +10,7 @@ from sacremoses import MosesTokenizer
 from subword_nmt import apply_bpe, learn_bpe
 
 from fairseq_nucleus import NucleusError, decode
+from fairseq_nucleus.backports import removeprefix, zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.decoding.data_bin import read_data_bin
 from fairseq_nucleus.settings.model import ModelSettings
@@ -39,7 +40,7 @@ def prepared_reference(folder, tmp_path, text, flags=""):
     (tmp_path / "source").write_text("a\n")
     (tmp_path / "target").write_text(text + "\n", "utf-8")
     files = "--source", tmp_path / "source", "--target", tmp_path / "target", "--dest", tmp_path / "bin"
-    command = nucleus("prepare", folder, *files, flags).last_line.removeprefix("  fairseq-generate")
+    command = removeprefix(nucleus("prepare", folder, *files, flags).last_line, "  fairseq-generate")
     model = ModelFolder(folder, ModelSettings.read({"bpe": "none"})).conventions
     (ids,) = read_data_bin(model, tmp_path / "bin", "test", model.target)
     return generate(command, "--max-len-b 1").texts("T")[0][0], model.target.dictionary.string(ids)

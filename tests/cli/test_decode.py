@@ -108,7 +108,7 @@ def test_a_line_break_in_an_output_adds_no_line(bart, decode, monkeypatch):
 def test_a_line_of_nothing_stays_blank_despite_a_prefix(t5, decode):
     lines = decode(t5.folder, ["", "\u200b", "the"], "--source-prefix 'the ' --max-new-tokens 3 --output-format jsonl")
     records = [json.loads(line) for line in lines.output]
-    assert records[0] == records[1] == {"text": "", "score": None, "nbest": [], "trace": None}
+    assert records[0] == records[1] == {"text": "", "score": None, "nbest": [], "trace": None, "warnings": []}
     alone = fairseq_nucleus.decode(t5.folder, ["the the"], max_new_tokens=3, output_format="jsonl")
     assert records[2]["score"] == pytest.approx(alone[0]["score"], abs=1e-5)
 
@@ -116,7 +116,7 @@ def test_a_line_of_nothing_stays_blank_despite_a_prefix(t5, decode):
 def test_a_long_line_is_found_before_decoding_or_cut_and_counted(bart, decode, monkeypatch, tmp_path):
     lines = ["short"] * 3 + ["x" * 200]
     result = decode(bart.folder, lines, "--truncate")
-    assert "truncated 1 of 4 lines" in result.text
+    assert "1 of 4 lines were truncated: line 4" in result.text
     assert result.output[3] == decode(bart.folder, ["x" * 126]).output[0]
     earlier = (tmp_path / "out").read_text()
     monkeypatch.delattr(Engine, "decode")
@@ -156,7 +156,7 @@ def test_max_new_tokens_counts_the_text_alone(bart, decode):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--search-p 0.7", "--search-p 0.7 needs --search dynamic-beam or p-exact, got --search beam"),
+        ("--search-p 0.7", "--search-p 0.7 needs --search consensus or dynamic-beam or p-exact, got --search beam"),
         ("--search p-exact --search-p 2", "--search-p must be in (0, 1], got 2.0"),
         ("--nbest 2", "--nbest 2 needs --output-format jsonl"),
         ("--print-alignment", "--print-alignment hard needs --output-format jsonl"),
@@ -222,7 +222,7 @@ def test_python(download, tmp_path):
     assert decoder([]) == []
     with pytest.raises(NucleusError, match="line 2 must be a string, got NoneType"):
         decoder(["one", None])
-    with pytest.raises(NucleusError, match="cannot read one two: No such file"):
+    with pytest.raises(NucleusError, match="there is no file 'one two': to decode a text itself, pass it in a list"):
         decoder("one two")
     with pytest.raises(NucleusError, match="unknown setting searchp: did you mean search_p"):
         TextDecoder(download, searchp=0.5)

@@ -3,6 +3,7 @@ import torch
 from fairseq import utils
 
 from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, PenaltySearch, PExactSearch
+from fairseq_nucleus.backports import zip
 from tests.support import tiny
 from tests.support.tables import assert_same, random_sources, sample_of
 

@@ -4,6 +4,7 @@ import math
 import pytest
 
 from fairseq_nucleus import NucleusError, decode, rescore
+from fairseq_nucleus.backports import zip
 from tests.support.commands import generate, nucleus
 from tests.support.families import ENGLISH, save_family
 from tests.support.prompts import PROMPTS, continued

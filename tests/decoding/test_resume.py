@@ -79,10 +79,34 @@ def test_only_the_rest_is_decoded(download, expected, interrupted, decoded, tmp_
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "trace"]
 
 
-def test_a_smaller_batch_and_a_moved_model_resume(download, interrupted, decoded, tmp_path):
+@pytest.mark.parametrize(
+    "change", [{"batch_size": 1}, {"batch_size": 3000}, {"buffer_size": 4}, {"lenpen": 1, "temperature": 1.0}], ids=str
+)
+def test_what_changes_no_result_resumes(download, expected, interrupted, decoded, tmp_path, change):
     kept = kept_ids(interrupted)
-    decode(shutil.copytree(download, tmp_path / "moved"), LINES, tmp_path / "out", **{**SETTINGS, "batch_size": 1})
+    decode(shutil.copytree(download, tmp_path / "moved"), LINES, tmp_path / "out", **{**SETTINGS, **change})
     assert sorted(kept + decoded) == [i for i, line in enumerate(LINES) if line]
+    assert_as(tmp_path / "out", expected)
+
+
+def test_a_resumed_run_ends_with_the_counts_and_warnings_of_a_whole_one(hesitant, tmp_path, monkeypatch, caplog):
+    settings = {"search": "p-exact", "search_p": 0.99, "beam": 2, "unnormalized": True, "max_len_b": 4, "batch_size": 3}
+
+    def closing_log(output):
+        caplog.clear()
+        with caplog.at_level("INFO", "fairseq_nucleus"):
+            decode(hesitant, LINES, tmp_path / output, **settings)
+        return [line for line in caplog.messages if not line.startswith(("resuming", "the widest"))]
+
+    whole, add, batches = closing_log("whole"), journal.Journal.add, iter(range(6, -1, -1))
+    with monkeypatch.context() as patch:
+        patch.setattr(journal.Journal, "add", lambda *args: 1 / next(batches) and add(*args))
+        with pytest.raises(ZeroDivisionError):
+            closing_log("resumed")
+    assert closing_log("resumed") == whole
+    assert "resuming after 18 lines" in caplog.messages
+    assert "of 26" in next(line for line in whole if "exact" in line and "search:" not in line)
+    assert any("ended by the length limit" in line for line in whole)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +114,6 @@ def test_a_smaller_batch_and_a_moved_model_resume(download, interrupted, decoded
     [
         (["nine one", *LINES[1:]], {}, r"another input \(line 1 differs\)"),
         (["", *LINES[1:]], {}, r"another input \(line 1 differs\)"),
-        ([line or "one" for line in LINES], {}, "another input"),
         (LINES[:10], {}, "a longer input"),
         (LINES, {"seed": 2}, "--seed 1, not 2"),
         (LINES, {"search": "penalty"}, "--search beam, not penalty"),

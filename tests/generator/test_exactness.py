@@ -1,6 +1,7 @@
 import pytest
 
 from fairseq_nucleus import DynamicBeamSearch, PExactSearch
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.generator import passes
 from tests.support.reference import Reference
 from tests.support.tables import TableModel, assert_same, decode, random_sources

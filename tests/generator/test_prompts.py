@@ -5,6 +5,7 @@ import torch
 
 import fairseq_nucleus
 from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, Penalty, PExactSearch
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.decoders.layers import Layer
 from tests.support import tiny
 from tests.support.commands import interactive
@@ -69,7 +70,7 @@ def test_samples_with_the_penalty_follow_the_seed_and_not_the_batch(gpt2, trunca
     first = continued(gpt2, seed=7, **settings)
     assert continued(gpt2, seed=7, batch_size=1, **settings) == first
     assert continued(gpt2, seed=8, **settings) != first
-    assert continued(gpt2, seed=7, **settings | {"search": "beam"}) != first
+    assert continued(gpt2, seed=7, **{**settings, "search": "beam"}) != first
     assert len(first) == len(PROMPTS)
 
 

@@ -16,6 +16,7 @@ from fairseq_nucleus import (
     SamplingSearch,
     decode,
 )
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.baselines import MirostatSampling
 from fairseq_nucleus.decoders import attention
 from fairseq_nucleus.decoders.fast import FastState
@@ -78,8 +79,9 @@ def test_results_are_those_of_each_sentence_alone(model, steps, case, either_dev
     found = [hypotheses for results in batches for hypotheses in results]
     assert_same(found, expected, 1e-3)
     for ours, theirs in zip(found, expected, strict=True):
-        assert ours[0]["trace"] == theirs[0]["trace"] | {
-            "model_score": pytest.approx(theirs[0]["trace"]["model_score"], abs=1e-3)
+        assert ours[0]["trace"] == {
+            **theirs[0]["trace"],
+            "model_score": pytest.approx(theirs[0]["trace"]["model_score"], abs=1e-3),
         }
     assert max(map(len, steps)) <= 16
     assert any(len(set(positions)) > 1 for positions in steps)

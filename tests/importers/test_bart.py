@@ -8,6 +8,7 @@ import transformers
 from fairseq import checkpoint_utils
 from fairseq.models.bart import BARTModel
 
+from fairseq_nucleus.backports import removeprefix
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from tests.support.commands import generate, nucleus
 from tests.support.hugging_face import PAIRS, save_bart
@@ -75,7 +76,7 @@ def test_a_folder_laid_out_like_fairseqs_download(bart, documents, tmp_path):
         assert ModelFolder(model).conventions.source.encode("the")[0] == BOS
         prepared = nucleus("prepare", model, "--source", documents, "--target", documents, "--dest", tmp_path / "bin")
         flags = "--beam 3 --lenpen 1 --min-len 4 --max-len-b 9 --no-repeat-ngram-size 3 --force-bos --scoring rouge"
-        result = generate(prepared.last_line.removeprefix("  fairseq-generate"), flags)
+        result = generate(removeprefix(prepared.last_line, "  fairseq-generate"), flags)
         assert "ROUGE-1 = " in result.last_line
         outputs.append(result.texts("D"))
     assert outputs[0] == outputs[1] != {}

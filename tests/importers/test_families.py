@@ -9,6 +9,7 @@ import torch
 from fairseq.models import BaseFairseqModel
 
 from fairseq_nucleus import NucleusError, TextDecoder
+from fairseq_nucleus.backports import removeprefix, removesuffix, zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.generator.framing import tagged
 from fairseq_nucleus.importers.convert import convert
@@ -90,7 +91,7 @@ def decoder(family, **settings):
 
 
 def our_ids(folder, family, text, **settings):
-    model = ModelFolder(folder, ModelSettings.read(family.languages | settings)).conventions
+    model = ModelFolder(folder, ModelSettings.read({**family.languages, **settings})).conventions
     return tagged(model.source.encode(text), model.tokens)
 
 
@@ -166,7 +167,7 @@ def test_the_printed_commands_and_a_sweep_give_decodes_text(built, name, tmp_pat
     prepared = nucleus(
         "prepare", family.folder, languages, "--source", source, "--target", source, "--dest", tmp_path / "bin"
     )
-    command = prepared.last_line.removeprefix("  fairseq-generate").removesuffix("--search dynamic-beam")
+    command = removesuffix(removeprefix(prepared.last_line, "  fairseq-generate"), "--search dynamic-beam")
     for search in ("--search beam", ""):
         found = generate(command, f"--beam 3 --max-len-b {STEPS}", search).texts("D")
         assert [texts[0].strip() for texts in found.values()] == expected
@@ -218,7 +219,7 @@ def test_a_fine_tuned_models_stored_target_is_the_default(built, tmp_path):
     family = built("mbart-50")
     family.model.save_pretrained(tmp_path)
     family.tokenizer.save_pretrained(tmp_path)
-    (tmp_path / "generation_config.json").write_text(json.dumps(family.generation | {"max_length": 12}))
+    (tmp_path / "generation_config.json").write_text(json.dumps({**family.generation, "max_length": 12}))
     assert TextDecoder(tmp_path, source_lang="en_XX")(LINES) == decoder(family)(LINES)
 
 

@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import load_file
 
 from fairseq_nucleus import NucleusError, decode
+from fairseq_nucleus.backports import removeprefix, removesuffix
 from fairseq_nucleus.checkpoints import hugging_face
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.importers import cache, locate_model, pretrained
@@ -132,7 +133,7 @@ def test_a_missing_prefix_gets_a_warning_that_lists_the_models(t5, tmp_path, cap
     folder = shutil.copytree(t5.origin, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
     tasks = {"summarization": {"prefix": "summarize: "}, "translation": {"prefix": "translate: "}}
-    (folder / "config.json").write_text(json.dumps(config | {"task_specific_params": tasks}))
+    (folder / "config.json").write_text(json.dumps({**config, "task_specific_params": tasks}))
     decode(folder, ["the"], source_prefix="summarize: ", max_new_tokens=1)
     decode(folder, ["translate: the"], max_new_tokens=1)
     assert "--source-prefix" not in caplog.text
@@ -162,7 +163,7 @@ def test_adapters_and_quantized_models_are_refused_with_the_remedy(t5, tmp_path)
     assert "merge it into its base model first" in nucleus("decode", tmp_path).refusal()
     folder = shutil.copytree(t5.origin, tmp_path / "small")
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": {"load_in_8bit": True}}))
+    (folder / "config.json").write_text(json.dumps({**config, "quantization_config": {"load_in_8bit": True}}))
     assert "it is quantized" in nucleus("decode", folder).refusal()
 
 
@@ -205,6 +206,6 @@ def test_fairseqs_own_search_and_scorer_refuse_what_they_cannot_honour(t5, tmp_p
     printed = nucleus(
         "prepare", folder, "--source", tmp_path / "in", "--target", tmp_path / "in", "--dest", tmp_path / "bin"
     )
-    command = printed.last_line.removeprefix("  fairseq-generate").removesuffix("--search dynamic-beam")
+    command = removesuffix(removeprefix(printed.last_line, "  fairseq-generate"), "--search dynamic-beam")
     assert "several end tokens" in generate(command).refusal()
     assert "do not work with SequenceScorer" in generate(command, "--score-reference").refusal()

@@ -92,7 +92,7 @@ def test_what_does_not_fit_is_refused(gpt2, tmp_path):
     assert "fairseq-generate reads no prompts" in nucleus(*prepare).refusal()
     other = shutil.copytree(gpt2.origin, tmp_path / "other")
     config = json.loads((other / "config.json").read_text())
-    (other / "config.json").write_text(json.dumps(config | {"scale_attn_by_inverse_layer_idx": True}))
+    (other / "config.json").write_text(json.dumps({**config, "scale_attn_by_inverse_layer_idx": True}))
     assert "it scales attention in another way" in nucleus("import", other, tmp_path / "model").refusal()
 
 

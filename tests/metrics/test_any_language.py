@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.metrics import Metrics, rouge
 from tests.support.commands import nucleus, python
 from tests.support.hugging_face import PAIRS

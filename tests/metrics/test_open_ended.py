@@ -6,6 +6,7 @@ import pytest
 import torch
 from mauve.utils import featurize_tokens_from_model
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.metrics import distribution, likelihood, words
 from fairseq_nucleus.metrics.reading import Reading, hugging_face_model
 from tests.support.commands import nucleus

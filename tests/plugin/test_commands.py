@@ -104,7 +104,7 @@ def test_sampling_repeats_for_a_seed_whatever_the_batch(trained):
 def test_shards_split_the_data(trained):
     shards = [generate(*trained, f"--search beam --batch-size 3 --num-shards 2 --shard-id {i}").texts() for i in (0, 1)]
     assert not shards[0].keys() & shards[1].keys()
-    assert shards[0] | shards[1] == generate(*trained, "--search beam").texts()
+    assert {**shards[0], **shards[1]} == generate(*trained, "--search beam").texts()
 
 
 def test_the_last_batch_is_kept(trained):

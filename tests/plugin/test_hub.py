@@ -9,6 +9,7 @@ from fairseq.models.transformer import TransformerModel
 from fairseq_nucleus import NucleusError
 from fairseq_nucleus.importers.pretrained import Pretrained
 from fairseq_nucleus.settings.registry import REGISTRY
+from tests.support import tiny
 from tests.support.commands import ROOT, generate
 from tests.support.tables import BOS
 
@@ -42,6 +43,33 @@ def test_translate_takes_the_flags_as_keywords(toy, trained, hub, tmp_path):
 def test_no_keyword_is_ignored(hub, options, message):
     with pytest.raises(NucleusError, match=message):
         hub.translate(["one"], **options)
+
+
+def test_a_keyword_of_another_library_is_named(hub, caplog):
+    hub.translate(["one"], search="beam", num_beams=4, lenpen=2)
+    assert [line.split()[0] for line in caplog.messages if "no setting" in line] == ["num_beams"]
+
+
+def test_packed_weights_follow_any_change_of_the_model(trained):
+    hub = TransformerModel.from_pretrained(str(trained[0]), "checkpoint_best.pt")
+    sentences = ["one two three four five six"] * 40
+    first = hub.translate(sentences, search="beam")
+    hub.models[0].decoder.output_projection.weight.data[hub.tgt_dict.index(first[0].split()[2])] = 0
+    assert hub.translate(sentences, search="beam") == hub.translate(sentences) != first
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"search": "dynamic-beam", "search-p": 0.3}, "unknown setting search-p: did you mean search_p?"),
+        ({"search": "dynamic-beam", "lenpenalty": 2}, "unknown setting lenpenalty: did you mean lenpen?"),
+        ({"Search": "dynamic-beam"}, "unknown setting Search"),
+    ],
+)
+def test_validation_drops_no_setting(toy, keywords, message):
+    flags = f"{tiny.TRANSFORMER} --eval-bleu --eval-bleu-args '{json.dumps(keywords)}'"
+    with pytest.raises(NucleusError, match=re.escape(f"in --eval-bleu-args, {message}")):
+        tiny.build(toy.data, flags)
 
 
 def test_settings_are_refused_where_fairseq_would_drop_them(trained):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from fairseq_nucleus.backports import zip
 from tests.support import tiny
 from tests.support.commands import generate
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from fairseq_nucleus.backports import zip
 from tests.release import cases, record, surface
 from tests.support.commands import ROOT, nucleus
 from tests.support.sweeps import cell_folders, outputs, summary
@@ -122,4 +123,6 @@ def test_its_unfinished_sweep_decodes_only_the_rest():
     assert record.sweep(unfinished).status == 0
     assert outputs(unfinished) == outputs(whole)
     for name in outputs(whole):
-        assert_kept(summary(unfinished, name), summary(whole, name) | {"seconds": summary(unfinished, name)["seconds"]})
+        assert_kept(
+            summary(unfinished, name), {**summary(whole, name), "seconds": summary(unfinished, name)["seconds"]}
+        )

@@ -7,6 +7,7 @@ import pytest
 import sacrebleu
 
 from fairseq_nucleus import decode, rescore
+from fairseq_nucleus.backports import zip
 from tests.report.test_report import section
 from tests.support import tiny
 from tests.support.commands import nucleus

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
+from fairseq_nucleus.backports import removeprefix, zip
 from fairseq_nucleus.report.findings import Finding
 from fairseq_nucleus.report.tables import _marked
 from tests.support.commands import nucleus
@@ -92,7 +93,7 @@ def test_the_page_stands_alone_and_escapes_text(stored):
     page = Page(stored / "report.html")
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
     images = [
-        attributes["src"].removeprefix("data:image/svg+xml;base64,") for tag, attributes in page.tags if tag == "img"
+        removeprefix(attributes["src"], "data:image/svg+xml;base64,") for tag, attributes in page.tags if tag == "img"
     ]
     plots = re.findall(r"\]\((\w+\.svg)\)", (stored / "report.md").read_text())
     assert plots == ["quality.svg", "length.svg", "empty.svg", "exact.svg"]

@@ -1,7 +1,10 @@
-from typing import Annotated, Literal
+from __future__ import annotations
+
+from typing import Literal
 
 import pytest
 from fairseq.models.transformer import TransformerModel
+from typing_extensions import Annotated
 
 import fairseq_nucleus
 from fairseq_nucleus import BeamSearch, NucleusError, Option, PExactSearch, SamplingSearch, register_search
@@ -98,7 +101,7 @@ def test_each_kind_of_keyword_arrives_and_shows(trained):
             tgt_dict,
             depth: int,
             mode: Literal["a", "b"] = "a",
-            note: "str | None" = None,
+            note: str | None = None,
             strict: bool = False,
             careful: bool = True,
             alpha: float = 0.25,

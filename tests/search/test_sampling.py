@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from fairseq_nucleus import NucleusGenerator, Penalty, SamplingSearch
+from fairseq_nucleus.backports import zip
 from tests.support.tables import EOS, TableModel, decode, random_sources, sample_of, tokens_of
 
 PROBABILITIES = [0, 0, 0.05, 0, 0.5, 0.3, 0.1, 0.05]
@@ -25,7 +26,7 @@ def test_draws_follow_the_truncated_distribution(options, shares):
     assert len(samples) == 6000
     for step in (0, 1):
         counts = Counter(tokens[step] for tokens in samples if len(tokens) > step)
-        assert {token: n / counts.total() for token, n in counts.items()} == pytest.approx(shares, abs=0.02)
+        assert {token: n / sum(counts.values()) for token, n in counts.items()} == pytest.approx(shares, abs=0.02)
 
 
 def test_draws_come_from_the_penalized_distribution():
@@ -47,7 +48,7 @@ def test_samples_depend_on_the_seed_and_not_on_the_batch(with_ids):
         for ids in batches:
             sample = sample_of([sources[i] for i in ids], ids=ids)
             sample = sample if with_ids else {"net_input": sample["net_input"]}
-            found |= dict(zip(ids, tokens_of(generator.generate([model], sample)), strict=True))
+            found.update(dict(zip(ids, tokens_of(generator.generate([model], sample)), strict=True)))
         return found
 
     together = draw(1, [[0, 1, 2, 3, 4, 5]])

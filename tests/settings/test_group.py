@@ -2,9 +2,10 @@ import argparse
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Optional
 
 import pytest
+from typing_extensions import Annotated
 
 from fairseq_nucleus import NucleusError, NucleusGenerator, Option
 from fairseq_nucleus.settings.flags import add_flags
@@ -21,7 +22,7 @@ class Inner(Settings):
 
 @dataclass(frozen=True)
 class Outer(Settings):
-    log: Annotated[str | None, Option("a log", changes=Changes.NOTHING)] = None
+    log: Annotated[Optional[str], Option("a log", changes=Changes.NOTHING)] = None
     inner: Inner = field(default_factory=Inner)
 
 

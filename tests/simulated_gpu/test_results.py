@@ -7,6 +7,7 @@ import torch
 from fairseq.models import BaseFairseqModel
 
 from fairseq_nucleus import BeamSearch, NucleusGenerator, decode
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.settings.registry import searches
 from fairseq_nucleus.version import USER_DIR
 from tests.support import tiny
@@ -18,6 +19,7 @@ from tests.support.tables import assert_same, random_sources, sample_of
 LINES = ENGLISH[:4]
 SEARCHES = [
     *({"search": name} for name in searches()),
+    {"search": "consensus", "search_samples": 6, "search_p": 0.2, "search_utility": "chrf"},
     {"search": "p-exact", "beam": 8, "unnormalized": True, "repetition_penalty": 1.2, "penalty_target_len": 3},
     *(
         {"sampling": True, "beam": 2, f"sampling_{name}": value}

@@ -12,6 +12,7 @@ import sys
 from dataclasses import dataclass
 from unittest import mock
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.version import USER_DIR
 
 ROOT = USER_DIR.parent
@@ -63,12 +64,9 @@ def call(module, function, *arguments):
     stream, root = io.StringIO(), logging.getLogger()
     main = getattr(importlib.import_module(module), function)
     level, status = root.level, 0
-    with (
-        mock.patch.object(sys, "argv", [module, *words(arguments)]),
-        mock.patch.object(root, "handlers", [logging.StreamHandler(stream)]),
-        contextlib.redirect_stdout(stream),
-        contextlib.redirect_stderr(stream),
-    ):
+    as_typed = mock.patch.object(sys, "argv", [module, *words(arguments)])
+    logged = mock.patch.object(root, "handlers", [logging.StreamHandler(stream)])
+    with as_typed, logged, contextlib.redirect_stdout(stream), contextlib.redirect_stderr(stream):
         root.setLevel(logging.INFO)
         try:
             main()
@@ -93,7 +91,7 @@ def nucleus(*arguments):
 
 
 def run(*arguments, env=None, **options):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | (env or {})
+    environment = {**{name: value for name, value in os.environ.items() if name != "PYTHONPATH"}, **(env or {})}
     done = subprocess.run(
         words(arguments),
         stdout=subprocess.PIPE,

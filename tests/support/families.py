@@ -17,11 +17,13 @@ NLLB_CODES = ["deu_Latn", "fra_Latn", "eng_Latn", "rus_Cyrl", "zho_Hans"]
 OTHERS = ["Привет, мир и добрый день.", "你好，世界。", "Größe: 5 – „ja“"]  # noqa: RUF001
 ENGLISH, FRENCH = ([pair[side] for pair in PAIRS] + OTHERS for side in (0, 1))
 SIZES = {"d_model": 32, "max_position_embeddings": 96}
-SIZES |= {
-    f"{stack}_{name}": size
-    for stack in ("encoder", "decoder")
-    for name, size in {"layers": 2, "ffn_dim": 48, "attention_heads": 4}.items()
-}
+SIZES.update(
+    {
+        f"{stack}_{name}": size
+        for stack in ("encoder", "decoder")
+        for name, size in {"layers": 2, "ffn_dim": 48, "attention_heads": 4}.items()
+    }
+)
 
 
 class Family(NamedTuple):

@@ -1,5 +1,7 @@
 """The searches for one sentence, in plain Python, written to be read. It shares no code with the package."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 

@@ -6,6 +6,7 @@ from fairseq.data.data_utils import collate_tokens
 from fairseq.models import FairseqDecoder, FairseqEncoder, FairseqEncoderDecoderModel
 
 from fairseq_nucleus import NucleusGenerator
+from fairseq_nucleus.backports import zip
 
 BOS, PAD, EOS, UNK = range(4)
 STATES = 1009

@@ -6,6 +6,8 @@ import torch
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
+from fairseq_nucleus.backports import zip
+
 from .commands import words
 
 NUMBERS = dict(

@@ -1,10 +1,14 @@
 import os
+import re
 import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 
 from tests.support import tiny
-from tests.support.commands import ROOT, nucleus, python
+from tests.support.commands import ROOT, nucleus, python, run, start_nucleus
 from tests.support.sweeps import outputs, traces
 
 GRID = "--grid search=dynamic-beam search-p=0.9 --shard-size 4"
@@ -89,6 +93,45 @@ def test_what_slurm_refuses_or_kills_is_reported(sweep, download, toy, tmp_path)
     assert "failed: it was killed" in result.text
 
 
+def noting(folder, action):
+    """Flags for a sweep of one job, which runs `action` when it starts."""
+    folder.mkdir()
+    (folder / "__init__.py").write_text(
+        f"import os, pathlib, time\nnote = pathlib.Path({str(folder / 'note')!r})\n"
+        f"if 'SUBMITIT_EXECUTOR' in os.environ: {action}\n"
+    )
+    return f"--slurm --jobs 1 --partition {os.environ['NUCLEUS_TEST_PARTITION']} --user-dir {folder}"
+
+
+@pytest.mark.slurm
+def test_a_job_has_the_processors_that_were_asked_for(sweep, tmp_path):
+    flags = noting(tmp_path / "counting", "note.write_text(str(len(os.sched_getaffinity(0))))")
+    assert sweep(GRID, flags, "--cpus 2").status == 0
+    assert (tmp_path / "counting/note").read_text() == "2"
+
+
+@pytest.mark.slurm
+def test_a_sweep_submits_from_inside_an_allocation(download, toy, tmp_path):
+    files = "--source", toy.text / "test.en", "--reference", toy.text / "test.fr", "--out", tmp_path / "out"
+    inner = f"--slurm --jobs 1 --cpus 1 --mem-gb 1 --partition {os.environ['NUCLEUS_TEST_PARTITION']}"
+    outer = "srun --cpus-per-task 1 --mem-per-cpu 1500"
+    result = run(outer, Path(sys.executable), "-m fairseq_nucleus sweep", download, *files, GRID, inner, cwd=ROOT)
+    assert len(result.table()) == 2
+
+
+@pytest.mark.slurm
+def test_a_rerun_ends_the_jobs_of_a_killed_sweep(sweep, download, toy, tmp_path):
+    flags = noting(tmp_path / "stuck", "note.exists() or note.touch() or time.sleep(600)")
+    files = "--source", toy.text / "test.en", "--reference", toy.text / "test.fr", "--out", tmp_path / "out"
+    with start_nucleus("sweep", download, *files, GRID, flags) as process:
+        while not (tmp_path / "stuck/note").exists() and process.poll() is None:
+            time.sleep(0.2)
+        process.kill()
+    result = sweep(GRID, flags)
+    assert ("ending the jobs of an earlier run" in result.text, len(result.table())) == (True, 2)
+    assert not subprocess.check_output(["squeue", "--noheader"])
+
+
 def test_the_users_slurm_settings_reach_sbatch(sweep, tmp_path, monkeypatch):
     """This sbatch keeps the script and refuses it."""
     tools = tmp_path / "tools"
@@ -102,3 +145,4 @@ def test_the_users_slurm_settings_reach_sbatch(sweep, tmp_path, monkeypatch):
     assert "Slurm refused the jobs: over quota" in sweep(GRID, flags).refusal()
     wanted = "array=0-2%3 partition=long account=lab gpus-per-node=1 cpus-per-task=4 mem=20G time=90"
     assert {f"#SBATCH --{line}" for line in wanted.split()} <= set((tmp_path / "script").read_text().splitlines())
+    assert re.search(r"(?m)^srun .*--cpus-per-task 4", (tmp_path / "script").read_text())

@@ -193,6 +193,12 @@ def test_fairseq_generate_as_the_engine_gives_the_same(sweep, bart, tmp_path):
         ("--grid unnormalized=yes", "--unnormalized must be true or false, got 'yes'"),
         ("--grid beam=1 beam=2", "names --beam once"),
         ("--grid search=beam,p-exact search-p=0.5", "in the cell 'beam p=0.5 beam=5', --search-p 0.5 needs"),
+        (
+            "--dry-run --grid "
+            + " ".join(f"{name}={','.join(map(str, range(1, 1001)))}" for name in ("beam", "min-len", "seed")),
+            "1,000,000,000 cells, beyond the limit of 10,000",
+        ),
+        ("--jobs 5000", "--jobs is beyond its limit of 1,000"),
         ("--beam 7", "--beam is also set by the grid 'plain'"),
         ("--grid cap5 --paper-cap 160", "--paper-cap 160 needs --grid plain or reranked"),
         ("--grid cap5 --wide-limit 2", "no cell is wide"),
@@ -206,6 +212,7 @@ def test_fairseq_generate_as_the_engine_gives_the_same(sweep, bart, tmp_path):
         ("--grid sampling=true --engine fairseq-generate", "use --engine loaded"),
         ("--post-process --bpe gpt2", "--post-process is for input that is already split"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_bad_settings_are_refused_before_anything_is_written(sweep, tmp_path, flags, message):
     assert message in sweep(flags).refusal()

@@ -14,4 +14,4 @@ SHAPE = Shape(embedding_norm=True, positions="learned", architecture="bart_large
 
 def convert(pretrained: Pretrained) -> Converted:
     converted = transformer.convert(pretrained, SHAPE, vocabulary.byte_level(pretrained))
-    return replace(converted, settings=converted.settings | {"bpe": "gpt2"}, source_bos=True)
+    return replace(converted, settings={**converted.settings, "bpe": "gpt2"}, source_bos=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...backports import removesuffix
 from ...checkpoints.tokenizer_spec import FAIRSEQ_SPECIALS
 from ...languages import Languages
 from .. import transformer, vocabulary
@@ -30,4 +31,4 @@ def _as_fairseq(token: str) -> str:
     """fairseq marks the subwords that go on, and transformers those that end a word."""
     if token in FAIRSEQ_SPECIALS:
         return token
-    return token.removesuffix("</w>") if token.endswith("</w>") else token + "@@"
+    return removesuffix(token, "</w>") if token.endswith("</w>") else token + "@@"

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...backports import removeprefix, zip
 from ...checkpoints.tokenizer_spec import END_OF_TEXT
 from .. import vocabulary
 from ..converted import ACTIVATIONS, Converted
@@ -25,7 +26,7 @@ _LINEAR = {
 
 def convert(pretrained: Pretrained) -> Converted:
     config = pretrained.config
-    original = {key.removeprefix("transformer."): value for key, value in pretrained.weights().items()}
+    original = {removeprefix(key, "transformer."): value for key, value in pretrained.weights().items()}
     embeddings, words = original["wte.weight"], vocabulary.byte_level(pretrained)
     # Its end of text becomes fairseq's </s>, and it has none of fairseq's other three symbols.
     ends: Any = config.get("eos_token_id")

@@ -32,6 +32,6 @@ def convert(pretrained: Pretrained) -> Converted:
 def _m2m_vocabulary(pretrained: Pretrained) -> Vocabulary:
     tokens = vocabulary.read_numbers(pretrained, "vocab.json")
     tags = [token for token in vocabulary.listed_specials(pretrained) if token.startswith("__")]
-    tokens |= dict(enumerate(tags, len(tokens)))
+    tokens.update(enumerate(tags, len(tokens)))
     files = {SENTENCEPIECE_FILE: pretrained.require(SENTENCEPIECE_FILE)}
     return vocabulary.of_tokens(pretrained, tokens, "sentencepiece", files, tags)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from ...backports import removeprefix
 from ...checkpoints.file_names import SENTENCEPIECE_FILE
 from ...models.t5 import ARCHITECTURE
 from ...models.t5_modules import ACTIVATIONS
@@ -23,7 +24,7 @@ def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
         words.files[SENTENCEPIECE_FILE] = pieces_file
 
     kind = config.get("feed_forward_proj", "relu")
-    activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+    activation = "gelu_new" if kind == "gated-gelu" else removeprefix(kind, "gated-")
     gated = kind.startswith("gated-")
     layers = {
         "encoder": config["num_layers"],
@@ -87,5 +88,7 @@ def _names(stack: str, layers: int, gated: bool) -> dict[str, str]:
         for place, (block, their_block, parts) in enumerate(blocks):
             ours, theirs = f"layers.{layer}.{block}", f"block.{layer}.layer.{place}"
             names[f"{ours}.norm"] = f"{theirs}.layer_norm"
-            names |= {f"{ours}.{part}": f"{theirs}.{their_block}.{their_part}" for part, their_part in parts.items()}
+            names.update(
+                {f"{ours}.{part}": f"{theirs}.{their_block}.{their_part}" for part, their_part in parts.items()}
+            )
     return names

@@ -209,7 +209,7 @@ def main() -> None:
         path = locate_model(args.model)
         pairs = _read(args, ModelFolder(path))[:: args.every]
         bench = _set_up(args, path, pairs)
-        results = _run(bench, _names(args.only, bench), BATCH_SIZES | dict(args.batch_sizes), args.repeats)
+        results = _run(bench, _names(args.only, bench), {**BATCH_SIZES, **dict(args.batch_sizes)}, args.repeats)
         metric = "diversity" if bench.model.conventions.continues else args.metric or "bleu"
         print(_table(results, [reference for _, reference in pairs], metric))
     except NucleusError as error:

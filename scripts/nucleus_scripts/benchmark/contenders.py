@@ -59,6 +59,6 @@ CONTINUING = {
     ),
     "penalty-centered": Contender("ours", _GREEDY_PENALTY, ("greedy",)),
 }
-CONTENDERS |= CONTINUING
+CONTENDERS.update(CONTINUING)
 PROMPT_TOKENS, NEW_TOKENS = 32, 128
 DEFAULT = [*_FLOAT32, "ctranslate2-int8", "beam", "dynamic", "dynamic-int8"]

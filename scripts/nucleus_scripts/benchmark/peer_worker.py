@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from fairseq_nucleus.backports import zip
+
 
 def peak_bytes() -> int:
     """On Linux, getrusage would count the parent's peak too."""

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.decoders.products import Product
 from fairseq_nucleus.decoding.defaults import with_defaults
@@ -35,7 +36,7 @@ def main() -> None:
     texts: dict[int, str] = {}
     start = time.perf_counter()
     for batch, records in engine.decode(sources):
-        texts |= {source.id: record["text"].strip() for source, record in zip(batch, records, strict=True)}
+        texts.update({source.id: record["text"].strip() for source, record in zip(batch, records, strict=True)})
     counts.update(seconds=time.perf_counter() - start, rows=engine.generator.totals.rows, peak_bytes=peak_bytes())
     path.write_text(json.dumps({"texts": [texts[source.id] for source in sources], **counts}))
 

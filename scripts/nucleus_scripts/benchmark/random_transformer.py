@@ -12,6 +12,7 @@ from fairseq.data import Dictionary
 from fairseq.models.transformer import TransformerModel, base_architecture
 from fairseq.tasks.translation import TranslationTask
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.checkpoints.file_names import CHECKPOINT_FILES
 from fairseq_nucleus.checkpoints.manifest import save_tokenizers
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
@@ -51,10 +52,10 @@ def write_random_transformer(vocabulary: ModelFolder, length: int, shape: Shape,
         settings: dict[str, Any] = {"arch": "transformer", "share_decoder_input_output_embed": True}
         sizes = {"embed_dim": shape.width, "ffn_embed_dim": 4 * shape.width, "attention_heads": shape.heads}
         for stack in ("encoder", "decoder"):
-            settings |= {f"{stack}_{name}": size for name, size in {**sizes, "layers": shape.layers}.items()}
+            settings.update({f"{stack}_{name}": size for name, size in {**sizes, "layers": shape.layers}.items()})
         args = Namespace(**settings)
         base_architecture(args)
         torch.manual_seed(0)
         model = TransformerModel.build_model(args, TranslationTask(None, *(Dictionary.load(str(p)) for p in paths)))
         languages = dict(zip(("source_lang", "target_lang"), UNNAMED_LANGUAGES, strict=True))
-        save_checkpoint(folder / CHECKPOINT_FILES[0], settings | languages, model.state_dict())
+        save_checkpoint(folder / CHECKPOINT_FILES[0], {**settings, **languages}, model.state_dict())

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Tuple
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.errors import InputError
 from fairseq_nucleus.files.output_file import text_line
 from fairseq_nucleus.files.text import TextFile, read_pairs
 
-Pair = tuple[str, str]
+Pair = Tuple[str, str]
 
 # These files are not well-formed XML: they hold bare ampersands.
 _SEGMENT = re.compile(r"<seg\b[^>]*>(.*)</seg>", re.DOTALL)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sized
 from pathlib import Path
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.errors import InputError
 from fairseq_nucleus.extras import import_extra
 from fairseq_nucleus.files.text import TextFile, clean, read_pairs

@@ -1,0 +1,55 @@
+import pytest
+
+from fairseq_nucleus.metrics.suspects import Input, faults
+
+TRACE = {"length": 5, "limit": 200}
+PARAGRAPH = "The museum is closed today. It opens again on Friday. Tickets stay valid. We are sorry for the trouble."
+
+
+def kinds(source, text, trace=TRACE, **given):
+    return [fault["kind"] for fault in faults(Input(source, **{"is_translated": True, **given}), text, trace)]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("We walked home.", "Nous sommes rentrés " + "à la maison " * 8),
+        ("no no no no no", "non " * 60),
+        ("We walked home.", "Мы шли домой, " + "и мы шли, " * 7),
+        ("We walked home.", "我们走回" + "家里的" * 20),
+        ("We walked home.", "Wir gingen nach Haus" + "en" * 40),
+        ("Wait.", "Attendez " + ". " * 40),
+    ],
+)
+def test_a_loop_in_any_script(source, text):
+    assert kinds(source, text) == ["loop"]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("no " * 10, "non " * 12),
+        ("Row the boat, row the boat, row the boat, row the boat.", "Rame donc plus fort, " * 4),
+        ("-" * 40, "-" * 44),
+        ("The committee will meet again next Thursday.", "委员会将于下周四再次开会。"),
+        ("委员会将于下周四再次开会。", "The committee will meet again next Thursday."),
+        ("Thank you very much.", "Merci."),
+        (PARAGRAPH, "Das Museum ist heute zu. Freitag öffnet es wieder. Die Karten bleiben gültig. Es tut uns leid."),
+    ],
+)
+def test_sound_lines_get_no_warning(source, text):
+    assert kinds(source, text) == []
+
+
+def test_only_a_translation_can_be_short():
+    assert kinds(PARAGRAPH, "Le musée est fermé.") == kinds(PARAGRAPH, "博物馆今天闭馆。") == ["short"]
+    assert kinds(PARAGRAPH, "The museum is closed.", is_translated=False) == []
+
+
+def test_the_other_kinds():
+    assert kinds("Yes.", " ") == ["empty"]
+    assert kinds("Yes.", "Oui", {"length": 200, "limit": 200}) == ["cut"]
+    assert kinds("Yes.", "Oui", is_truncated=True) == ["truncated"]
+    assert kinds("", "", None) == []
+    (fault,) = faults(Input("a {b}", unknown=["{", "}"]), "un <unk>b", TRACE)
+    assert fault == {"kind": "unknown", "detail": "the model cannot read '{' '}', and it wrote '<unk>b'"}
