@@ -24,7 +24,7 @@ if sys.version_info >= (3, 10):
     zip = builtins.zip
 else:
 
-    def zip(*iterables: Iterable[Any], strict: bool) -> Iterator[tuple[Any, ...]]:
+    def zip(*iterables: Iterable[Any], strict: bool = False) -> Iterator[tuple[Any, ...]]:
         missing = object()
         for items in zip_longest(*iterables, fillvalue=missing) if strict else builtins.zip(*iterables):
             if any(item is missing for item in items):

@@ -17,6 +17,7 @@ from .. import devices
 from ..backports import removeprefix, zip
 from ..conventions import SpecialTokens
 from ..decoders import decoder_for
+from ..devices import has_torch, is_host
 from ..errors import DecodingError, SettingsError
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
@@ -99,6 +100,8 @@ class NucleusGenerator:
         self._read = BatchReader(self._all_models, tgt_dict, self.settings, self.eos, self.search.draws)
         self._budget = Budget(self.search, self.cap, self.settings.max_rows, self.vocab_size)
 
+        if self._weight.dtype == torch.float16 and is_host(self._weight.device) and not has_torch("2.2"):
+            raise SettingsError(f"--fp16 on a CPU needs torch 2.2, and this is {torch.__version__}: leave it out")
         self.search.check_settings(self.settings)
         if self.search.penalty is not None:
             self.search.penalty.check_models(len(self.models), bool(self.lm_weight))

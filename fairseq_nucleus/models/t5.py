@@ -1,11 +1,9 @@
 """T5 and Flan-T5 as an ordinary fairseq model, for decoding."""
 
 # No postponed annotations here: fairseq reads the config's field types.
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Dict, List, Tuple
 
 import torch
 from fairseq.dataclass import FairseqDataclass
@@ -64,7 +62,7 @@ class T5Encoder(FairseqEncoder):
         """The layers add up in float32, whatever their own precision."""
         return self.embed_tokens(tokens).float()
 
-    def forward(self, src_tokens: Tensor, src_lengths: Any = None, **_: Any) -> dict[str, list[Tensor]]:
+    def forward(self, src_tokens: Tensor, src_lengths: Any = None, **_: Any) -> Dict[str, List[Tensor]]:
         x = self.embed(src_tokens)
         padding = src_tokens == self.dictionary.pad()
         positions = torch.arange(x.shape[1], device=x.device)
@@ -75,7 +73,7 @@ class T5Encoder(FairseqEncoder):
             x = layer.feed_forward(layer.self_attention(x, bias)[0])
         return {"encoder_out": [self.norm(x)], "encoder_padding_mask": [padding]}  # both batch first
 
-    def reorder_encoder_out(self, encoder_out: dict[str, list[Tensor]], new_order: Tensor) -> dict[str, list[Tensor]]:
+    def reorder_encoder_out(self, encoder_out: Dict[str, List[Tensor]], new_order: Tensor) -> Dict[str, List[Tensor]]:
         return {name: [value.index_select(0, new_order)] for name, (value,) in encoder_out.items()}
 
 
@@ -101,7 +99,7 @@ class T5Decoder(FairseqIncrementalDecoder):
 
     def forward(
         self, prev_output_tokens: Tensor, encoder_out: Any = None, incremental_state: Any = None, **_: Any
-    ) -> tuple[Tensor, dict[str, Any]]:
+    ) -> Tuple[Tensor, Dict[str, Any]]:
         length = prev_output_tokens.shape[1]
         start = 0 if incremental_state is None else length - 1
         positions = torch.arange(length, device=prev_output_tokens.device)
@@ -126,7 +124,7 @@ class T5Decoder(FairseqIncrementalDecoder):
 @register_model(ARCHITECTURE, dataclass=T5Config)
 class T5Model(FairseqEncoderDecoderModel):
     @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> T5Model:
+    def build_model(cls, cfg: Any, task: Any) -> "T5Model":
         dictionary = task.target_dictionary
         if task.source_dictionary != dictionary:
             raise InputError("T5 needs the same source and target dictionary: use those of its model folder")

@@ -1,9 +1,7 @@
 """`--scoring rouge`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Dict
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.scoring import SCORER_REGISTRY, BaseScorer, register_scorer
@@ -21,7 +19,7 @@ class RougeScorer(BaseScorer):
         super().__init__(cfg)
         rouge([""], [""])  # a missing library must show before decoding, not after
 
-    def _scores(self) -> dict[str, float]:
+    def _scores(self) -> Dict[str, float]:
         return rouge(self.pred, self.ref, "unstemmed" if self.cfg.rouge_no_stem else "stemmed")
 
     def score(self) -> float:

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from ..checkpoints.model_folder import ModelFolder
-from ..errors import NucleusError, SettingsError
+from ..errors import NucleusError, SettingsError, WriteError
 from ..extras import import_extra
 from ..files.digests import digest
 from ..files.scratch import locked, writing
@@ -84,9 +84,10 @@ class _Tethered(Job):
         self.job(model)
 
     def _end_with_the_sweep(self) -> None:
-        with locked(self.folder, self.folder, wait=True):
+        # The first to get the lock removes the folder, under the others.
+        with suppress(WriteError), locked(self.folder, self.folder, wait=True):
             shutil.rmtree(self.folder, ignore_errors=True)
-            os._exit(1)
+        os._exit(1)
 
 
 def _wait(jobs: Sequence[Any], settings: SweepSettings, logs: Path) -> None:

@@ -2,8 +2,9 @@ import pytest
 import torch
 from fairseq import utils
 
-from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, PenaltySearch, PExactSearch
+from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusError, NucleusGenerator, PenaltySearch, PExactSearch
 from fairseq_nucleus.backports import zip
+from fairseq_nucleus.devices import has_torch
 from tests.support import tiny
 from tests.support.tables import assert_same, random_sources, sample_of
 
@@ -20,6 +21,10 @@ def run(model, search, device="cpu", length=8, **settings):
 @pytest.mark.parametrize("search", SEARCHES)
 def test_fp16_scores_are_float32_and_close_to_the_models(toy, search, device):
     model = tiny.build(toy.data, tiny.TRANSFORMER)[0]
+    if device == "cpu" and not has_torch("2.2"):
+        with pytest.raises(NucleusError, match="--fp16 on a CPU needs torch"):
+            run(model.half(), search)
+        return
     found = run(tiny.build(toy.data, tiny.TRANSFORMER)[0].half().to(device), search, device)
     for source, (best,) in zip(random_sources(0, size=24), found, strict=True):
         assert best["score"].dtype == best["positional_scores"].dtype == torch.float32

@@ -31,7 +31,7 @@ OPTIONS = [
 ]
 
 
-def general(model, int8):
+def general(model, *_):
     return GeneralDecoder(model, "this test")
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import sacrebleu
 
 from fairseq_nucleus.backports import zip
 from tests.release import cases, record, surface
@@ -123,6 +124,6 @@ def test_its_unfinished_sweep_decodes_only_the_rest():
     assert record.sweep(unfinished).status == 0
     assert outputs(unfinished) == outputs(whole)
     for name in outputs(whole):
-        assert_kept(
-            summary(unfinished, name), {**summary(whole, name), "seconds": summary(unfinished, name)["seconds"]}
-        )
+        now, before = summary(unfinished, name), summary(whole, name)
+        metrics = re.sub(r"version:[\d.]+", f"version:{sacrebleu.__version__}", before["metrics"])
+        assert_kept(now, {**before, "seconds": now["seconds"], "metrics": metrics})

@@ -31,7 +31,7 @@ def test_the_utilities_are_those_of_rouge_score_and_sacrebleu():
     scorer = RougeScorer(["rouge1"], use_stemmer=True)
     for text, row in zip(texts, utility_named("words")(texts), strict=True):
         assert row == pytest.approx([100 * scorer.score(other, text)["rouge1"].fmeasure for other in texts])
-    texts += ["Кошка спит на окне.", "Кошки спят у окна.", "猫在窗台上睡觉。", "猫在窗边睡着了。"]
+    texts += ["Кошка спит на окне.", "Кошки спят возле окна.", "猫在窗台上睡觉。", "猫在窗边睡着了。"]
     for text, row in zip(texts, utility_named("chrf")(texts), strict=True):
         assert row == pytest.approx([sacrebleu.sentence_chrf(text, [other]).score for other in texts], abs=1e-3)
 

@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 def install():
     compose, parse, parsed = dataclass_utils.compose, OverridesParser.parse_rule, {}
 
-    @functools.cache
+    @functools.lru_cache(None)
     def composed(name, overrides, strict):
         return compose(name, overrides=list(overrides), strict=strict)  # fairseq copies it
 

@@ -82,7 +82,7 @@ def _unpack(archive: Path, destination: Path) -> None:
             with tarfile.open(archive) as members:
                 for member in members:
                     target = (folder / member.name).resolve()
-                    if not (target.is_relative_to(folder) and (member.isfile() or member.isdir())):
+                    if not (folder in (target, *target.parents) and (member.isfile() or member.isdir())):
                         raise InputError(f"{archive} holds {member.name!r}, a link or a path outside its folder")
                     if (content := members.extractfile(member)) is not None:
                         target.parent.mkdir(parents=True, exist_ok=True)
