@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -83,7 +84,7 @@ class _NamedOutput:
 @contextmanager
 def _checked_output() -> Iterator[None]:
     stream: Any = sys.stdout
-    if stream is sys.__stdout__:
+    if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # a file's name is printed as its own bytes
     output: Any = _NamedOutput(stream)
     with redirect_stdout(output):

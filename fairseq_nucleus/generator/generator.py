@@ -17,7 +17,6 @@ from .. import devices
 from ..backports import removeprefix, zip
 from ..conventions import SpecialTokens
 from ..decoders import decoder_for
-from ..devices import has_torch, is_host
 from ..errors import DecodingError, SettingsError
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
@@ -76,7 +75,7 @@ class NucleusGenerator:
         self.tgt_dict = tgt_dict
         self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores
         self.search = _own_search(search_strategy, tgt_dict)
-        samples = self.search.cap_setting and getattr(self.search, "samples", None)
+        samples = getattr(self.search, "samples", None) if self.search.cap_setting else None
         self.settings.check(samples, self.search.cap_setting)
         self._text_of = text_of
         self._tokens = SpecialTokens.of(self.models[0])
@@ -100,7 +99,11 @@ class NucleusGenerator:
         self._read = BatchReader(self._all_models, tgt_dict, self.settings, self.eos, self.search.draws)
         self._budget = Budget(self.search, self.cap, self.settings.max_rows, self.vocab_size)
 
-        if self._weight.dtype == torch.float16 and is_host(self._weight.device) and not has_torch("2.2"):
+        if (
+            self._weight.dtype == torch.float16
+            and devices.is_host(self._weight.device)
+            and not devices.has_torch("2.2")
+        ):
             raise SettingsError(f"--fp16 on a CPU needs torch 2.2, and this is {torch.__version__}: leave it out")
         self.search.check_settings(self.settings)
         if self.search.penalty is not None:

@@ -94,7 +94,8 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
 def _read_layout(group: Any) -> tuple[list[Setting], dict[str, type[Settings]]]:
     """Its settings, and its parts by their fields' names."""
     hints = get_type_hints(group, include_extras=True)
-    settings, parts = [], {}
+    settings: list[Setting] = []
+    parts = {}
     for field in fields(group):
         hint = hints[field.name]
         if get_origin(hint) is Annotated:

@@ -5,8 +5,9 @@ from unittest import mock
 import pytest
 from fairseq.models.bart import BARTModel
 from fairseq.models.transformer import TransformerModel
+from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_nucleus import NucleusError
+from fairseq_nucleus import NucleusError, NucleusGenerator, decode
 from fairseq_nucleus.importers.pretrained import Pretrained
 from fairseq_nucleus.settings.registry import REGISTRY
 from tests.support import tiny
@@ -85,30 +86,36 @@ def test_barts_sample_still_forces_bos(bart):
     assert [(int(best[0]["tokens"][0]), best[0]["trace"]["id"]) for best in found] == [(BOS, 0), (BOS, 1)]
 
 
+def run_examples(page):
+    names = {"__name__": __name__}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        exec(example, names)
+    return names
+
+
 def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "t5").symlink_to(t5.folder)
     (tmp_path / "bart").symlink_to(bart.folder)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    names = {}
-    with mock.patch.dict(REGISTRY):
-        for example in examples:
-            exec(example, names)
+    names = run_examples("python.md")
     assert len(names["translations"]) == len(names["sentences"])
     assert len(names["french"]) == 2
     assert len(names["summaries"]) == 1
     assert len(names["batches"]) == 2
     assert names["best"]["trace"]["exact"] is not None
-    assert [h[0]["tokens"].tolist() for h in names["ours"]] == [h[0]["tokens"].tolist() for h in names["theirs"]]
-
-
-def test_the_examples_of_the_design_page_run(t5, bart, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "t5").symlink_to(t5.folder)
-    names = {"__name__": __name__}
     with mock.patch.dict(REGISTRY):
-        for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/design.md").read_text(), re.DOTALL):
-            exec(example, names)
-    assert names["french"] != [""]
+        margin = run_examples("own-search.md")["MarginSearch"]
+        assert decode("t5", ["the cat"], search="margin", search_margin=3, max_len_b=4) != [""]
+    hub, sample = names["model"], names["sample"]
+    settings = {"search_strategy": margin(hub.tgt_dict), "beam_size": 5, "max_len_b": 30}
+    ours, theirs = (
+        kind(hub.models, hub.tgt_dict, **settings).generate(hub.models, sample)[0][0]["tokens"].tolist()
+        for kind in (NucleusGenerator, SequenceGenerator)
+    )
+    assert ours == theirs
+
+
+def test_the_examples_of_the_design_page_run(bart):
+    names = run_examples("design.md")
     assert names["patient"].explicit() == {"beam": 4, "patience": 2}
     assert names["convert"](Pretrained(str(bart.origin))).settings["decoder_normalize_before"]

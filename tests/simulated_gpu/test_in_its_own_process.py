@@ -1,13 +1,14 @@
 import re
 
 import pytest
-import torch.utils.backend_registration
 
 from tests.support.commands import ROOT, python
 
+registration = pytest.importorskip("torch.utils.backend_registration")
+
 
 @pytest.mark.skipif(
-    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    not hasattr(registration, "_setup_privateuseone_for_python_backend"),
     reason="this torch cannot have a device written in Python",
 )
 def test_the_gpu_path_on_a_simulated_device():
