@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: scripts/test_builds.sh [conda] [hydra1.0] [python3.10] [python3.12]
-# Runs pytest on other builds, by default conda, hydra1.0 and python3.12. Each environment stays in .venv-NAME.
+# Usage: scripts/test_builds.sh [oldest] [conda] [hydra1.0] [python3.10] [python3.12] [-- PYTEST ARGUMENT...]
+# Runs pytest on other builds, by default oldest, conda, hydra1.0 and python3.12. Each stays in .venv-NAME.
+#   oldest      Python 3.8 and torch 1.13.1, with fairseq 0.12.2 and all that it pins; needs python3.8
 #   conda       conda-forge's fairseq 0.12.3 on Python 3.10; needs micromamba, mamba or conda
 #   hydra1.0    Meta's fairseq 0.12.2 with the hydra and omegaconf that it pins, as most of its users have it
 #   python3.N   Meta's fairseq 0.12.2 on the interpreter of that name
@@ -8,13 +9,27 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 show_help_if_asked "$@"
-[[ $# -gt 0 ]] || set -- conda hydra1.0 python3.12
+builds=()
+while [[ $# -gt 0 && $1 != -- ]]; do
+  builds+=("$1")
+  shift
+done
+[[ $# -eq 0 ]] || shift
+[[ ${#builds[@]} -gt 0 ]] || builds=(oldest conda hydra1.0 python3.12)
 
 cd "$ROOT"
-for build in "$@"; do
+for build in "${builds[@]}"; do
   prefix=$ROOT/.venv-$build
-  options=(-q --numprocesses 2)
+  options=(-q --numprocesses 2 --dist worksteal -m "not slow")
   case $build in
+    oldest)
+      [[ -x $prefix/bin/pip ]] || python3.8 -m venv "$prefix" || fail "python3.8 is needed"
+      "$prefix/bin/python" -m pip install --quiet torch==1.13.1 torchaudio==0.13.1 'numpy<1.24' fairseq==0.12.2 \
+        "${ROOT}[experiments]" build protobuf psutil pytest pytest-xdist transformers
+      # These compare with transformers 5, CTranslate2 or mauve-text, which need a later Python.
+      options+=(--ignore tests/scripts --ignore tests/metrics/test_open_ended.py
+        --ignore tests/importers/test_families.py --ignore tests/importers/test_folders_as_users_have_them.py)
+      ;;
     conda)
       manager=$(command -v micromamba || command -v mamba || command -v conda) || fail "micromamba, mamba or conda is needed"
       [[ -x $prefix/bin/fairseq-generate ]] ||
@@ -22,8 +37,8 @@ for build in "$@"; do
           python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
       # The package itself is not installed, which tests the use of --user-dir alone. No pins: conda has chosen.
       "$prefix/bin/python" -m pip install --quiet \
-        build matplotlib mauve-text psutil pyarrow pytest pytest-xdist rouge-score sacremoses sentencepiece submitit \
-        subword-nmt transformers
+        build fastchrf langcodes matplotlib mauve-text psutil pyarrow pytest pytest-xdist rouge-score sacremoses \
+        sentencepiece sentencex submitit subword-nmt transformers
       ;;
     hydra1.0)
       VENV=$prefix scripts/setup.sh dev bench experiments mauve
@@ -32,8 +47,8 @@ for build in "$@"; do
       options+=(--assert=plain) # or pytest imports hydra by itself, past our start-up hook
       ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench experiments mauve ;;
-    *) fail "a build is conda, hydra1.0 or python3.N, got '$build'" ;;
+    *) fail "a build is oldest, conda, hydra1.0 or python3.N, got '$build'" ;;
   esac
   echo "== $build"
-  "$prefix/bin/python" -m pytest "${options[@]}"
+  "$prefix/bin/python" -m pytest "${options[@]}" "$@"
 done

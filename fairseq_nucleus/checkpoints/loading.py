@@ -17,6 +17,7 @@ from fairseq.data import Dictionary
 from fairseq.data.multilingual import multilingual_utils
 from fairseq.logging import meters
 
+from ..backports import cache
 from ..devices import has_torch
 from ..errors import InputError, is_out_of_memory
 
@@ -38,7 +39,7 @@ def load(file: Any, name: str, trusted: bool = False, **options: Any) -> Any:
     # torch's own switch serves the commands that do not have our flag, such as fairseq-train.
     trusted = trusted or _trusted or os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD") == "1"
     if not (RESTRICTS or trusted):
-        logger.warning(f"torch {torch.__version__} cannot stop {name} from running code: that needs torch 2.6")
+        _warn_once(name)
     try:
         return _torch_load(file, **{**options, "weights_only": RESTRICTS and not trusted})
     except Exception as error:  # an unpickler fed other bytes can raise anything
@@ -53,6 +54,11 @@ def load(file: Any, name: str, trusted: bool = False, **options: Any) -> Any:
                 "if you trust the file, add --trust-checkpoint"
             ) from None
         raise InputError(f"{name} is not a checkpoint, or is cut short ({type(error).__name__})") from error
+
+
+@cache
+def _warn_once(name: str) -> None:
+    logger.warning(f"torch {torch.__version__} cannot stop {name} from running code: that needs torch 2.6")
 
 
 def load_fairseq(file: Any, name: str, trusted: bool = False, **options: Any) -> dict[str, Any]:

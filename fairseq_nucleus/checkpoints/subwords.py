@@ -67,7 +67,7 @@ def load_sentencepiece(path: Path) -> Any:
     try:
         processor = library.SentencePieceProcessor(model_proto=path.read_bytes())
         processor.encode("a")
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError, IndexError):
         raise InputError(f"{path} is not a sentencepiece model") from None
     return processor
 

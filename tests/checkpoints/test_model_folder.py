@@ -14,6 +14,7 @@ from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.importers import cache
 from fairseq_nucleus.settings.model import ModelSettings
 from tests.support import tiny
+from tests.support.builds import needs_torch
 from tests.support.commands import ROOT, python, start_nucleus
 from tests.support.tables import EOS, PAD
 
@@ -100,6 +101,7 @@ def test_a_task_with_a_model_for_each_pair_is_refused(toy, folder):
         decode(folder, ["one"])
 
 
+@needs_torch("2.6")
 def test_a_checkpoint_with_other_objects_needs_trust(folder):
     torch.save({**torch.load(folder / "model.pt"), "note": Path("a")}, folder / "model.pt")
     with pytest.raises(NucleusError, match=r"holds pathlib\S*Path, .* add --trust-checkpoint"):
@@ -131,6 +133,7 @@ def test_a_hugging_face_folder_is_imported_once_until_it_changes(bart, tmp_path,
     assert ModelFolder(cache.locate_model(origin)).conventions.defaults == {"beam": 2}
 
 
+@needs_torch("2.0")  # an earlier one aborts
 def test_an_import_onto_a_full_disk_leaves_nothing(bart, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))

@@ -155,7 +155,7 @@ def test_a_vocabulary_threshold_gives_the_splits_of_training(tmp_path, caplog):
     [
         ("two Three", {}, "such as 'Three': try --lowercase"),
         ("two, three", {"bpe": "none"}, "such as 'two,': try --tokenizer moses"),
-        ("two ☃", {}, "such as '☃'\n"),
+        ("two ☃", {}, "cannot read '☃'). Replace such text"),
     ],
 )
 def test_the_warning_shows_an_unknown_word_and_the_likely_flag(download, tmp_path, caplog, line, settings, warning):

@@ -3,6 +3,7 @@ import torch
 
 from fairseq_nucleus import decode
 from fairseq_nucleus.decoders.layers import Layer
+from tests.support.builds import needs_torch
 from tests.support.commands import generate, nucleus
 
 
@@ -35,6 +36,7 @@ def test_bf16_in_decode_and_fairseq_generate(download, trained):
 
 
 @pytest.mark.hub
+@needs_torch("2.2")
 def test_t5_stays_finite_in_float16():
     lines, settings = ["translate English to German: Thank you."], {"beam": 1, "max_new_tokens": 3}
     assert decode("google/flan-t5-small", lines, fp16=True, **settings) == decode(

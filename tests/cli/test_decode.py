@@ -14,6 +14,7 @@ from fairseq_nucleus import NucleusError, TextDecoder
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.decoding.engine import Engine
 from tests.support import tiny
+from tests.support.builds import without_notice
 from tests.support.commands import generate, nucleus, start_nucleus
 from tests.support.hugging_face import PAIRS
 
@@ -93,7 +94,7 @@ def test_a_typed_line_is_answered_at_once_and_a_closed_pipe_ends_quietly(downloa
         assert process.stdout.readline() == b"un deux\n"
         process.stdout.close()
         typed.write(b"ten\n")
-        assert process.stderr.read() == b""
+        assert without_notice(process.stderr.read().decode()) == ""
     assert process.returncode == 141
     os.close(terminal)
 

@@ -5,7 +5,7 @@ import resource
 import shlex
 import shutil
 import signal
-import sysconfig
+import sys
 
 import pytest
 
@@ -104,6 +104,7 @@ def test_printed_commands_work_or_say_why_not(t5, download, tmp_path):
     )
 
 
+@pytest.mark.skipif("_fairseq_nucleus_startup" not in sys.modules, reason="this takes the installed start-up hook")
 def test_our_user_dir_before_another(trained, tmp_path):
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs/__init__.py").write_text("print('theirs is loaded')")
@@ -111,8 +112,6 @@ def test_our_user_dir_before_another(trained, tmp_path):
     result = python(
         "-m fairseq_cli.generate", *trained, flags, "--user-dir", USER_DIR, "--user-dir", tmp_path / "theirs"
     )
-    if not shutil.which("fairseq-nucleus", path=sysconfig.get_path("scripts")):
-        pytest.skip("this takes the start-up hook of an installed package")
     assert "theirs is loaded" in result.text
     assert result.texts() == generate(*trained, flags).texts()
 

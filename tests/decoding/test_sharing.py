@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fairseq_nucleus import TextDecoder
 from tests.support import tiny
+from tests.support.builds import without_notice
 from tests.support.commands import start_nucleus
 
 
@@ -21,4 +22,5 @@ def test_a_piped_line_is_answered_before_the_next_one_comes(download):
             process.stdin.write(line)
             process.stdin.flush()
             assert process.stdout.readline() == answer
-        assert process.communicate() == (b"", b"")
+        rest, log = process.communicate()
+    assert (rest, without_notice(log.decode())) == (b"", "")

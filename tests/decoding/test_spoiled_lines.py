@@ -9,6 +9,7 @@ from fairseq_nucleus.decoding import journal
 from fairseq_nucleus.decoding.paragraphs import sentence_splitter
 from fairseq_nucleus.metrics.writing_systems import joined
 from tests.release.test_promises import assert_kept
+from tests.support.builds import without_notice
 from tests.support.commands import nucleus
 
 T5 = "google-t5/t5-small"
@@ -105,7 +106,7 @@ def test_the_closing_log_has_counts_lines_and_remedies(download, run):
     assert "outputs were ended by the length limit: line" in log
     assert "raise --max-new-tokens" in log
     assert "Add --retry-loops" in run(download, "one\n", "--min-len 30 --max-len-b 30").text
-    assert "WARNING" not in run(download, "one\n").text
+    assert "WARNING" not in without_notice(run(download, "one\n").text)
 
 
 def test_a_retry_that_still_loops_keeps_the_first_text(download):

@@ -47,7 +47,7 @@ def test_unreadable_files_are_named(tmp_path, saved, message):
 
 
 def test_a_line_at_the_limit_stays_one_line(tmp_path):
-    (tmp_path / "file").write_text("a" * MAX_LINE_BYTES + "\r\nb", "utf-8-sig", newline="")
+    (tmp_path / "file").write_bytes(("a" * MAX_LINE_BYTES + "\r\nb").encode("utf-8-sig"))
     assert [len(line) for line in TextFile(tmp_path / "file")] == [MAX_LINE_BYTES, 1]
 
 

@@ -14,7 +14,7 @@ AS_TRANSFORMERS = {"search": "penalty", "beam": 1, "penalty_space": "logits", "p
 WITHOUT_US = """
 import argparse, sys, torch
 from fairseq import checkpoint_utils
-torch.serialization.add_safe_globals([argparse.Namespace])
+getattr(torch.serialization, "add_safe_globals", list)([argparse.Namespace])
 (model,), _ = checkpoint_utils.load_model_ensemble([sys.argv[1] + "/model.pt"], {"data": sys.argv[1]})
 assert "fairseq_nucleus" not in sys.modules
 torch.save((type(model).__name__, model.eval()(torch.load("ids"))[0].log_softmax(2).detach()), "found")
