@@ -32,7 +32,7 @@ def test_each_search_translates(toy, trained, search, tmp_path):
     records = read_trace(trace)
     assert sorted(records) == list(range(tiny.TEST_LINES))
     for i, record in records.items():
-        assert record.keys() == {"id", "rows", "widths", "max_rank", "exact", "model_score", "format"}
+        assert record.keys() == {"id", "rows", "widths", "max_rank", "exact", "model_score", "length", "limit", "format"}
         assert record["rows"] == sum(record["widths"]) >= len(result.texts()[i][0].split()) + 1
         steps = [float(score) for score in result.lines("P")[i][0][0].split()]
         assert float(result.lines("H")[i][0][0]) == pytest.approx(sum(steps) / len(steps), abs=1e-3)
