@@ -67,4 +67,9 @@ def _for_any_of(takers: dict[str, Setting]) -> Setting:
     text = "; ".join(removesuffix(f"for {' and '.join(names)}: {text}", ": ") for text, names in by_help.items())
     if all(other == first for other in others):
         return replace(first, option=replace(first.option, help=f"for {' and '.join(takers)}: {first.option.help}"))
+    if all(replace(other, default=first.default) == first for other in others):
+        defaults = ", ".join(f"{setting.default} for {search}" for search, setting in takers.items())
+        return replace(
+            first, default=None, option=replace(first.option, help=f"{first.option.help}; default: {defaults}")
+        )
     return replace(first, choices=(), default=None, option=Option(text, metavar=first.option.metavar))

@@ -11,6 +11,7 @@ from fairseq_nucleus.plugin.config import added_settings
 from fairseq_nucleus.settings.option import flag
 from fairseq_nucleus.version import USER_DIR, __version__
 from tests.support import tiny
+from tests.support.builds import needs_torch
 from tests.support.commands import ROOT, generate, interactive, python
 
 SEARCHES = ["beam", "p-exact", "dynamic-beam", "penalty"]
@@ -32,7 +33,17 @@ def test_each_search_translates(toy, trained, search, tmp_path):
     records = read_trace(trace)
     assert sorted(records) == list(range(tiny.TEST_LINES))
     for i, record in records.items():
-        assert record.keys() == {"id", "rows", "widths", "max_rank", "exact", "model_score", "length", "limit", "format"}
+        assert record.keys() == {
+            "id",
+            "rows",
+            "widths",
+            "max_rank",
+            "exact",
+            "model_score",
+            "length",
+            "limit",
+            "format",
+        }
         assert record["rows"] == sum(record["widths"]) >= len(result.texts()[i][0].split()) + 1
         steps = [float(score) for score in result.lines("P")[i][0][0].split()]
         assert float(result.lines("H")[i][0][0]) == pytest.approx(sum(steps) / len(steps), abs=1e-3)
@@ -85,7 +96,7 @@ def test_the_default_penalty_warns_on_an_encoder_decoder_model(trained):
             "beam --repetition-penalty 2 --penalty-window 0 --int8",
             "alpha:2.0|window:0|space:centered|min-len:1|max-len:0x+200|precision:int8",
         ),
-        ("beam --fp16", "precision:float16"),
+        pytest.param("beam --fp16", "precision:float16", marks=needs_torch("2.2")),
     ],
 )
 def test_flags_reach_the_search(trained, flags, shown):

@@ -11,7 +11,10 @@ NOTHING = "no-data --path no-model.pt"
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--search exact", "--search must be one of beam, contrastive, dynamic-beam, p-exact, penalty, got 'exact'"),
+        (
+            "--search exact",
+            "--search must be one of beam, consensus, contrastive, dynamic-beam, p-exact, penalty, got 'exact'",
+        ),
         ("--search p-exact --search-p 0", "--search-p must be in (0, 1], got 0.0"),
         ("--search p-exact --search-p 1.5", "--search-p must be in (0, 1], got 1.5"),
         ("--search p-exact --search-p 0,6", "--search-p must be in (0, 1], got '0,6'"),
@@ -37,7 +40,7 @@ NOTHING = "no-data --path no-model.pt"
         ("--int8", "--int8 needs --search"),
         (
             "--search beam --search-p 0.6",
-            "--search-p 0.6 needs --search dynamic-beam or p-exact, got --search beam",
+            "--search-p 0.6 needs --search consensus or dynamic-beam or p-exact, got --search beam",
         ),
         ("--search dynamic-beam --search-scores original", "--search-scores original needs --search p-exact"),
         (
