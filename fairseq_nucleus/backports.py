@@ -9,6 +9,13 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
+if sys.version_info >= (3, 9):
+    from typing import Annotated, get_args, get_origin, get_type_hints
+else:
+    from typing_extensions import Annotated, get_args, get_origin, get_type_hints
+
+__all__ = ["Annotated", "cache", "get_args", "get_origin", "get_type_hints", "removeprefix", "removesuffix", "zip"]
+
 cache = lru_cache(maxsize=None)
 
 

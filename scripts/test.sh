@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/test.sh [PYTEST ARGUMENT...]
 # Runs ruff, mypy, import-linter, shellcheck and pytest. PYTHON names your own environment.
-# The tests that run whole scripts take as long again, and need -m slow.
+# The slowest tests, such as those of whole scripts, take as long again, and need -m slow.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"

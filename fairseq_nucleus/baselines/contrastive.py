@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from typing_extensions import Annotated
 
 from .. import devices
+from ..backports import Annotated
 from ..decoders.fast import FastDecoder
 from ..errors import SettingsError
 from ..generator import NucleusGenerator

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from typing_extensions import Annotated
 
+from ..backports import Annotated
 from ..search import Frontier, SamplingSearch
 from ..search.registration import register_search
 from ..settings.option import Option

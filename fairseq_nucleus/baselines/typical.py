@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from torch import Tensor
-from typing_extensions import Annotated
 
+from ..backports import Annotated
 from ..search import Frontier, SamplingSearch
 from ..search.nucleus import nucleus_size
 from ..search.registration import register_search

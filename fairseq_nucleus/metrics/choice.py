@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Optional, Sequence
 
-from typing_extensions import Annotated
-
-from ..backports import zip
+from ..backports import Annotated, zip
 from ..errors import SettingsError
 from ..settings.flags import add_flags
 from ..settings.group import Settings

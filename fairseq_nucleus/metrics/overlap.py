@@ -10,9 +10,7 @@ from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from typing_extensions import get_args
-
-from ..backports import cache, zip
+from ..backports import cache, get_args, zip
 from ..errors import InputError, NucleusError, SettingsError
 from ..extras import import_extra
 from . import writing_systems

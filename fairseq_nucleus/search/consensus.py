@@ -7,9 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from typing_extensions import Annotated
-
-from ..backports import zip
+from ..backports import Annotated, zip
 from ..metrics.utilities import utility_named
 from ..settings.generator import GeneratorSettings
 from ..settings.limits import MAX_SAMPLES

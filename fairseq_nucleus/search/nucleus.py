@@ -6,8 +6,8 @@ import math
 
 import torch
 from torch import Tensor
-from typing_extensions import Annotated
 
+from ..backports import Annotated
 from ..settings.option import Option
 from .frontier import Frontier
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from ..settings.option import Option
 from .beam import BeamSearch, PrefixRule
 from .frontier import Frontier

@@ -9,9 +9,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from typing_extensions import get_type_hints
-
-from ..backports import removeprefix
+from ..backports import get_type_hints, removeprefix
 from ..errors import SettingsError
 from ..settings.decode import DecodeSettings
 from ..settings.option import REQUIRED, Setting, flag

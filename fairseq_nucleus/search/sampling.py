@@ -9,8 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from typing_extensions import Annotated
 
+from ..backports import Annotated
 from ..errors import SettingsError
 from ..rows import Rows
 from ..settings.generator import GeneratorSettings, fairseqs

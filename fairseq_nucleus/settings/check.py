@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Optional
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from .decode import DeviceSettings
 from .group import Settings
 from .model import ModelSettings

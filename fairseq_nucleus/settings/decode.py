@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, Optional
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from .generator import fairseqs
 from .group import Settings
 from .model import ModelSettings, of_inputs

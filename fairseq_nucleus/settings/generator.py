@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, Optional
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from ..errors import SettingsError
 from .group import Settings
 from .limits import MAX_BEAM

@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any, ClassVar, FrozenSet, TypeVar
 
-from typing_extensions import Annotated, get_origin, get_type_hints
-
-from ..backports import cache
+from ..backports import Annotated, cache, get_origin, get_type_hints
 from ..errors import SettingsError
 from .option import Changes, Setting
 

@@ -12,9 +12,7 @@ from enum import Enum, auto
 from numbers import Integral, Real
 from typing import Any, Literal
 
-from typing_extensions import Annotated, get_args, get_origin
-
-from ..backports import removeprefix
+from ..backports import Annotated, get_args, get_origin, removeprefix
 from ..errors import SettingsError
 from .limits import MAX_COUNT
 

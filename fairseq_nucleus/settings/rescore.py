@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Optional
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from .decode import DecodeSettings, DeviceSettings
 from .group import Settings
 from .model import ModelSettings

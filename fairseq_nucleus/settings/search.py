@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, Optional
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from ..errors import SettingsError
 from .generator import GeneratorSettings, fairseqs
 from .group import Settings

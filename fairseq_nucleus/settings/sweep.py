@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Optional, Tuple
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from .decode import DecodeSettings, OutputSettings
 from .group import Settings
 from .limits import MAX_BEAM, MAX_JOBS

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, Optional
 
-from typing_extensions import Annotated
-
+from ..backports import Annotated
 from .group import Settings
 from .model import of_inputs
 from .option import TEXT, Changes, Option, exclude

@@ -57,6 +57,7 @@ def test_mirostat_against_a_plain_reference():
 
 
 @pytest.mark.parametrize("tau", [3, 5])
+@pytest.mark.slow
 def test_mirostat_reaches_its_surprise(tau):
     zipf = [0, 0, 1e-9, 0, *(1 / rank**1.2 for rank in range(1, 297))]
     search = MirostatSampling(WORDS, tau, seed=0)

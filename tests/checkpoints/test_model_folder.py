@@ -148,6 +148,7 @@ class EmptyHub(http.server.BaseHTTPRequestHandler):
         self.send_error(404)
 
 
+@pytest.mark.slow
 def test_an_unknown_name_and_an_unreachable_hub_get_one_sentence(tmp_path):
     def refusal(port):
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "NO_PROXY": "127.0.0.1"}

@@ -149,6 +149,7 @@ def test_nllb_with_the_three_rows_that_released_fairseq_lacks(pieces, tmp_path):
         ours(folder, source_lang="eng_Latn", target_lang="fra_Latn")
 
 
+@pytest.mark.slow
 def test_indictrans_with_its_own_user_dir_beside_ours(pieces, tmp_path):
     tags = pieces[0], pieces[1] + "eng_Latn 1\nhin_Deva 1\ntam_Taml 1\n"
     data = stock_data(tmp_path / "final_bin", tags, "SRC", "TGT", "eng_Latn hin_Deva ")

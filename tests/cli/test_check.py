@@ -37,6 +37,7 @@ def test_bf16_in_decode_and_fairseq_generate(download, trained):
 
 @pytest.mark.hub
 @needs_torch("2.2")
+@pytest.mark.slow
 def test_t5_stays_finite_in_float16():
     lines, settings = ["translate English to German: Thank you."], {"beam": 1, "max_new_tokens": 3}
     assert decode("google/flan-t5-small", lines, fp16=True, **settings) == decode(

@@ -87,6 +87,7 @@ def test_results_are_those_of_each_sentence_alone(model, steps, case, either_dev
     assert any(len(set(positions)) > 1 for positions in steps)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_at_ten_times_the_input(model, monkeypatch):
     def most_held(repeats):
         sizes, samples, advance = [], [], FastState.advance

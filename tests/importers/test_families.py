@@ -100,6 +100,7 @@ def test_awkward_text_has_equal_ids(family):
         assert our_ids(family.folder, family, text) == [family.source_places[i] for i in their_ids(family, text)]
 
 
+@pytest.mark.slow
 def test_the_older_tokenizer_files_give_the_same_model(family, tmp_path):
     assert nucleus("import", family.folder.with_name("older"), tmp_path / "model").status == 0
     for text in (*LINES, AWKWARD[-1]):
@@ -146,6 +147,7 @@ def test_the_whole_distribution_is_equal_in_fairseqs_own_forward(family):
     )
 
 
+@pytest.mark.slow
 def test_every_search_and_int8_run_and_show_no_tag(family):
     greedy = decoder(family, beam=1, output_format="jsonl", max_new_tokens=1)(LINES)
     coarse = decoder(family, beam=1, output_format="jsonl", max_new_tokens=1, int8=True)(LINES)
@@ -160,6 +162,7 @@ def test_every_search_and_int8_run_and_show_no_tag(family):
 @pytest.mark.parametrize(
     "name", ["marian with tags", "marian with two vocabularies", "nllb", "mbart-25", "fsmt", "mt5"]
 )
+@pytest.mark.slow
 def test_the_printed_commands_and_a_sweep_give_decodes_text(built, name, tmp_path):
     family, source = built(name), tmp_path / "source"
     source.write_text("\n".join(LINES), "utf-8")

@@ -97,6 +97,7 @@ def test_what_does_not_fit_is_refused(gpt2, tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_real_distilgpt2(tmp_path):
     name, prompts = "distilbert/distilgpt2", ["The ferry left the harbour at dawn, and", "Onions"]
     original, tokenizer = (

@@ -32,6 +32,7 @@ def assert_searches_work(command, *arguments):
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.slow
 def test_translation_tasks_and_architectures(toy, name, tmp_path):
     task, architecture = TASKS[name]
     languages = "" if name == "multilingual" else "-s en -t fr"  # there, they mean that it is not training

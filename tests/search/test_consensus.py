@@ -66,9 +66,11 @@ def test_it_follows_the_seed_and_not_the_batch(hesitant, lines):
 
 def test_every_way_in_gives_the_same(toy, trained, lines, tmp_path):
     expected = [texts[0] for texts in generate(*trained, FLAGS).texts("D").values()]
-    assert decode(trained[2], lines, **SETTINGS) == expected
+    assert decode(trained[2], lines, bpe="none", **SETTINGS) == expected
     files = "--source", toy.text / "test.en", "--reference", toy.text / "test.fr", "--out", tmp_path
-    assert nucleus("sweep", trained[2], *files, "--grid search=consensus", FLAGS.split(" ", 2)[2]).status == 0
+    assert (
+        nucleus("sweep", trained[2], *files, "--bpe none --grid search=consensus", FLAGS.split(" ", 2)[2]).status == 0
+    )
     assert [texts for name, texts in outputs(tmp_path).items() if "consensus" in name] == [expected]
     assert nucleus("report", tmp_path).status == 0
     hub = TransformerModel.from_pretrained(str(trained[0]), "checkpoint_best.pt")

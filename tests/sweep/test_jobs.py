@@ -69,6 +69,7 @@ def check_jobs(sweep, download, toy, tmp_path, flags):
     return result
 
 
+@pytest.mark.slow
 def test_jobs_merge_to_the_same_results_and_a_requeued_one_resumes(sweep, download, toy, tmp_path):
     check_jobs(sweep, download, toy, tmp_path, "")
 

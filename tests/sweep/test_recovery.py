@@ -89,6 +89,7 @@ def test_a_default_that_is_spelt_out_reuses_the_cells(sweep):
     assert sweep(GRID, "--lenpen 1 --temperature 1 --batch-size 3000 --dry-run").table()[CELL]["to decode"] == "0"
 
 
+@pytest.mark.slow
 def test_the_workers_end_with_a_sweep_that_is_killed(download, toy, tmp_path):
     (tmp_path / "slow").mkdir()
     (tmp_path / "slow/__init__.py").write_text(
