@@ -121,7 +121,7 @@ def _submit_to_slurm(submitit: Any, workers: Sequence[Job], cluster: SlurmSettin
         "account": cluster.account,
         "gpus_per_node": cluster.gpus,
         "cpus_per_task": cluster.cpus,
-        # From Slurm 22.05 to 23.02, srun does not take this from its job.
+        # In some releases from Slurm 22.05 on, srun does not take this from its job.
         "srun_args": ["--cpus-per-task", str(cluster.cpus)] if cluster.cpus else None,
         "mem": cluster.mem_gb and f"{cluster.mem_gb}G",
     }

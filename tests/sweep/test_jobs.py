@@ -114,8 +114,9 @@ def test_a_job_has_the_processors_that_were_asked_for(sweep, tmp_path):
 @pytest.mark.slurm
 def test_a_sweep_submits_from_inside_an_allocation(download, toy, tmp_path):
     files = "--source", toy.text / "test.en", "--reference", toy.text / "test.fr", "--out", tmp_path / "out"
-    inner = f"--slurm --jobs 1 --cpus 1 --mem-gb 1 --partition {os.environ['NUCLEUS_TEST_PARTITION']}"
-    outer = "srun --cpus-per-task 1 --mem-per-cpu 1500"
+    partition = f"--partition {os.environ['NUCLEUS_TEST_PARTITION']}"
+    inner = f"--slurm --jobs 1 --cpus 1 --mem-gb 1 {partition}"
+    outer = f"srun --cpus-per-task 1 --mem-per-cpu 1500 {partition}"
     result = run(outer, Path(sys.executable), "-m fairseq_nucleus sweep", download, *files, GRID, inner, cwd=ROOT)
     assert len(result.table()) == 2
 
