@@ -40,6 +40,7 @@ SlurmdPidFile=$folder/slurmd.pid
 ProctrackType=proctrack/pgid
 # So that a task really has only the processors that it was given.
 TaskPlugin=task/affinity
+TaskPluginParam=Threads
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
