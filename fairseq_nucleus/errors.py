@@ -1,5 +1,10 @@
 """Errors that a user can act on. Commands print them as one line, without a traceback."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 INSTALL_FAIRSEQ = "fairseq is not installed. Install it with: pip install --no-deps fairseq==0.12.2"
 OUT_OF_MEMORY = "out of memory: raise the limit on this job's memory, or use a smaller model or a lower --beam"
 # torch's allocator, the matrix libraries and the loader of libraries raise no MemoryError.
@@ -35,6 +40,17 @@ class UnfinishedError(NucleusError):
 
 class DecodingError(NucleusError, RuntimeError):
     """A sentence cannot be decoded."""
+
+
+@contextmanager
+def writing(name: object) -> Iterator[None]:
+    """Turn a failed write into one sentence."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise WriteError(f"cannot write {name}: {error.strerror or error}") from None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

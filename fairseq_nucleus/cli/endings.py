@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from ..errors import OUT_OF_MEMORY, NucleusError, UnfinishedError, is_out_of_memory
-from ..files.scratch import writing
+from ..errors import OUT_OF_MEMORY, NucleusError, UnfinishedError, is_out_of_memory, writing
 
 _UNFINISHED = 3
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals

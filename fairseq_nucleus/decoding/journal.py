@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any, Dict
 
 from ..backports import zip
-from ..errors import InputError, WriteError
+from ..errors import InputError, WriteError, writing
 from ..files.digests import digest_files
-from ..files.scratch import writing
 from ..settings.decode import DecodeSettings
 from ..settings.option import flag
 from .defaults import own_code

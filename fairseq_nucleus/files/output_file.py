@@ -16,8 +16,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..errors import WriteError
-from .scratch import scratch_beside, writing
+from ..errors import WriteError, writing
+from .scratch import scratch_beside
 from .text import STANDARD_STREAM
 
 JOURNAL = "resume"

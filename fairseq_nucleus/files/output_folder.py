@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import DamagedError, InputError
-from .scratch import scratch_beside, writing
+from ..errors import DamagedError, InputError, writing
+from .scratch import scratch_beside
 
 MANIFEST = "nucleus.json"
 FORMAT = 2

@@ -9,21 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError, WriteError
+from ..errors import InputError, writing
 
 SUFFIX = ".nucleus-partial"
 LOCK = "lock"
-
-
-@contextmanager
-def writing(name: object) -> Iterator[None]:
-    """Turn a failed write into one sentence."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise WriteError(f"cannot write {name}: {error.strerror or error}") from None
 
 
 @contextmanager

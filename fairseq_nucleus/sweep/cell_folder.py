@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Dict
 
+from ..errors import writing
 from ..files.digests import digest
 from ..files.output_file import encoded, json_line, text_line, write_lines
-from ..files.scratch import SUFFIX, writing
+from ..files.scratch import SUFFIX
 from ..metrics import Scores
 from .grid import Point
 

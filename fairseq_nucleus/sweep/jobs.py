@@ -19,10 +19,10 @@ from typing import Any
 import torch
 
 from ..checkpoints.model_folder import ModelFolder
-from ..errors import NucleusError, SettingsError, WriteError
+from ..errors import NucleusError, SettingsError, WriteError, writing
 from ..extras import import_extra
 from ..files.digests import digest
-from ..files.scratch import locked, writing
+from ..files.scratch import locked
 from ..settings.option import need
 from ..settings.sweep import SlurmSettings, SweepSettings
 from .worker import Job

@@ -11,8 +11,9 @@ import time
 import psutil
 import pytest
 
+from fairseq_nucleus.errors import writing
 from fairseq_nucleus.files.output_file import OutputFile
-from fairseq_nucleus.files.scratch import LOCK, SUFFIX, writing
+from fairseq_nucleus.files.scratch import LOCK, SUFFIX
 from tests.support.commands import markdown_table, nucleus, start_nucleus
 from tests.support.sweeps import cell_folders, outputs
 
