@@ -16,6 +16,7 @@ from tests.support.sweeps import cell_folders, outputs, summary
 RELEASE = Path(__file__).with_name("99d8873")
 OFFERED = json.loads((RELEASE / "surface.json").read_text())
 DECODES = json.loads((RELEASE / "decodes.json").read_text())
+SACREBLEU = "version:2.6.0"  # in its signatures
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -111,9 +112,8 @@ def test_a_trace_has_its_fields_and_values():
 @pytest.mark.usefixtures("stored")
 def test_its_sweep_reports_whole():
     assert nucleus("report sweep").status == 0
-    assert set(Path("report.md").read_text().splitlines()) <= set(
-        Path("sweep/report/report.md").read_text().splitlines()
-    )
+    before = Path("report.md").read_text().replace(SACREBLEU, f"version:{sacrebleu.__version__}")
+    assert set(before.splitlines()) <= set(Path("sweep/report/report.md").read_text().splitlines())
 
 
 @pytest.mark.usefixtures("stored")
@@ -125,5 +125,5 @@ def test_its_unfinished_sweep_decodes_only_the_rest():
     assert outputs(unfinished) == outputs(whole)
     for name in outputs(whole):
         now, before = summary(unfinished, name), summary(whole, name)
-        metrics = re.sub(r"version:[\d.]+", f"version:{sacrebleu.__version__}", before["metrics"])
+        metrics = before["metrics"].replace(SACREBLEU, f"version:{sacrebleu.__version__}")
         assert_kept(now, {**before, "seconds": now["seconds"], "metrics": metrics})
