@@ -53,5 +53,12 @@ def writing(name: object) -> Iterator[None]:
         raise WriteError(f"cannot write {name}: {error.strerror or error}") from None
 
 
+def cause_in_words(error: Exception) -> str | None:
+    """For a failure that the user can mend. Any other keeps its traceback."""
+    if isinstance(error, NucleusError):
+        return str(error)
+    return OUT_OF_MEMORY if is_out_of_memory(error) else None
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY)

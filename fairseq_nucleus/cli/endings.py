@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from ..errors import OUT_OF_MEMORY, NucleusError, UnfinishedError, is_out_of_memory, writing
+from ..errors import NucleusError, UnfinishedError, cause_in_words, writing
 
 _UNFINISHED = 3
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
@@ -26,16 +26,14 @@ def ending_in_one_line() -> Iterator[None]:
     except UnfinishedError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(_UNFINISHED)
-    except NucleusError as error:
-        sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(_INTERRUPTED)
     except BrokenPipeError:
         sys.exit(_PIPE_CLOSED)
     except Exception as error:
-        if is_out_of_memory(error):
-            sys.exit(f"error: {OUT_OF_MEMORY}")
+        if (cause := cause_in_words(error)) is not None:
+            sys.exit(f"error: {cause}")
         if isinstance(error, OSError) and error.strerror:
             sys.exit(f"error: {error.strerror}" + (f": {error.filename}" if error.filename else ""))
         raise

@@ -12,22 +12,14 @@ from ..settings.flags import add_flags
 from ..settings.option import Setting
 from ..settings.penalty import PenaltySettings
 from ..settings.registry import SearchKeywords
-from ..settings.text import ReadingSettings
+from ..settings.text import ReadingSettings, SuspectSettings
 from .prepare import add_model_argument
 
-_OF_MANY_LINES = (
-    "batch_size",
-    "max_tokens",
-    "quiet",
-    "search_trace",
-    "search_max_rows",
-    "print_alignment",
-    "translates",
-)
+_OF_MANY_LINES = ("batch_size", "max_tokens", "quiet", "search_trace", "search_max_rows", "print_alignment")
 
 
 def _sections() -> Iterator[tuple[str, Setting]]:
-    left_out = {*_OF_MANY_LINES, *OutputSettings.declared(), *ReadingSettings.declared()}
+    left_out = {*_OF_MANY_LINES, *OutputSettings.declared(), *ReadingSettings.declared(), *SuspectSettings.declared()}
     return (section for section in DecodeSettings.sections() if section[1].name not in left_out)
 
 

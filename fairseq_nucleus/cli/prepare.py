@@ -25,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--user-dir", metavar="FOLDER", help="the model's own fairseq extension, for the printed command"
     )
     add_model_argument(parser)
-    sources = (section for section in SourceSettings.sections() if section[1].name != "translates")
-    add_flags(parser, [*ReadingSettings.sections(), *sources, *ModelSettings.sections()])
+    add_flags(parser, [*ReadingSettings.sections(), *SourceSettings.sections(), *ModelSettings.sections()])
 
 
 def run(args: argparse.Namespace) -> None:

@@ -95,7 +95,7 @@ def for_retrying(settings: DecodeSettings) -> DecodeSettings:
     chosen, values = settings.searching.chosen, settings.explicit()
     if not (chosen.takes_penalty or "repetition_penalty" in chosen.settings):
         raise SettingsError(f"--retry-loops needs a search whose constructor takes **common, unlike {chosen.name}")
-    alpha = {**settings.defaults(), **values}["repetition_penalty"]
+    alpha = settings.in_effect()["repetition_penalty"]
     return DecodeSettings.read({**values, "repetition_penalty": round(alpha * RETRY_PENALTY, 6)})
 
 

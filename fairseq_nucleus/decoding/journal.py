@@ -47,8 +47,7 @@ class Journal:
             yield
             return
         settings = self._settings
-        defaults = settings.defaults()
-        values = {**defaults, **settings.explicit()}
+        defaults, values = settings.defaults(), settings.in_effect()
         header = {
             "format": FORMAT,
             "model": digest_files(model_files),

@@ -41,6 +41,11 @@ def sentence_splitter(language: str | None) -> Callable[[str], list[str]]:
     return split
 
 
+def sentences_in(record: Record) -> list[Record]:
+    """The records that a line's was joined from, or itself if it was decoded whole."""
+    return record.get("sentences", [record])
+
+
 def _has_text(part: str) -> bool:
     return any(map(str.isalpha, part))
 

@@ -12,7 +12,7 @@ from ..conventions import Conventions
 from ..errors import InputError, SettingsError
 from ..metrics.suspects import Input
 from ..settings.text import SourceSettings
-from .unknown_words import explain_unknowns, unknown_parts
+from .unknown_words import WhyUnknown, explain_unknowns, unknown_parts
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -47,7 +47,7 @@ class SourceCounts:
 class SourceEncoder:
     """Numbers, tokenizes and counts the lines of one input."""
 
-    def __init__(self, model: Conventions, settings: SourceSettings) -> None:
+    def __init__(self, model: Conventions, settings: SourceSettings, translates: str | None = None) -> None:
         self._model, self._prefix, self._truncate = model, settings.source_prefix, settings.truncate
         self._nothing = model.source.tokenizer.encode(self._prefix)
         self._limit = settings.max_source_tokens or model.max_source_tokens
@@ -58,7 +58,7 @@ class SourceEncoder:
             raise SettingsError(
                 f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {self._limit}"
             )
-        self._translates = settings.translates
+        self._translates = translates
         self.counts = SourceCounts()
         self._unknown_lines: list[str] = []
         self._any_prefixed = bool(self._prefix) or not model.prefixes
@@ -82,7 +82,7 @@ class SourceEncoder:
             )
 
     @property
-    def why_unknown(self) -> str:
+    def why_unknown(self) -> WhyUnknown:
         return explain_unknowns(self._model.source, self._unknown_lines)
 
     def __call__(self, text: str) -> SourceLine:

@@ -10,6 +10,7 @@ from ..generator.totals import Totals
 from ..metrics.suspects import KINDS, UNKNOWN, Fault
 from ..settings.decode import DecodeSettings
 from .journal import Record
+from .paragraphs import sentences_in
 from .sources import SourceEncoder
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -35,7 +36,7 @@ class Tally:
     def add(self, record: Record) -> None:
         """The next line's."""
         self._lines += 1
-        for own in record.get("sentences", [record]):
+        for own in sentences_in(record):
             if own["trace"]:
                 self._totals.add(own["trace"], len(own["nbest"]), self._settings.searching.generator)
             if "retry" in own:
@@ -67,7 +68,7 @@ class Tally:
         output = self._settings.output
         if kind == "unknown":
             why = encoder.why_unknown
-            return f"Mend the sources{why}" if ": try " in why else "Replace such text, or use a model that knows it"
+            return f"Mend the sources{why}" if why.remedy else "Replace such text, or use a model that knows it"
         return {
             "loop": "Try a higher --repetition-penalty on those" if output.retry_loops else "Add --retry-loops",
             "cut": "Unless they loop, raise --max-new-tokens or --max-len-b",

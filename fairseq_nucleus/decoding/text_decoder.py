@@ -23,7 +23,7 @@ from ..settings.option import need
 from .defaults import deciding_files, for_retrying, with_defaults
 from .engine import Engine
 from .journal import Journal, Record
-from .paragraphs import sentence_splitter
+from .paragraphs import sentence_splitter, sentences_in
 from .retrying import without_loops
 from .sources import SourceCounts, SourceEncoder, SourceLine
 from .tally import Tally
@@ -86,7 +86,7 @@ class TextDecoder:
                 for record in records:
                     tally.add(record)
                 if trace:
-                    each = (own for record in records for own in record.get("sentences", [record]))
+                    each = (own for record in records for own in sentences_in(record))
                     trace.write(json_line(own["trace"]) for own in each if own["trace"])
                 if file is None:
                     results += records if as_json else [record["text"] for record in records]
@@ -137,7 +137,7 @@ class TextDecoder:
         return list(lines) if isinstance(input, Collection) else lines
 
     def _encoder(self) -> SourceEncoder:
-        return SourceEncoder(self._model.conventions, self._settings.sources)
+        return SourceEncoder(self._model.conventions, self._settings.sources, self._settings.suspects.translates)
 
     def _check_ahead(self, lines: Iterable[str]) -> SourceCounts | None:
         """Find bad lines before anything is decoded, and the size of the work."""

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..conventions import Side
 
 _NAMED = 8
 _ENOUGH = 0.7  # a remedy leaves at most this share of the unknown tokens
+
+
+@dataclass(frozen=True)
+class WhyUnknown:
+    """As a string, it is the end of a sentence."""
+
+    word: str | None
+    remedy: str | None
+
+    def __str__(self) -> str:
+        return (f", such as {self.word[:40]!r}" if self.word else "") + (f": try {self.remedy}" if self.remedy else "")
 
 
 def unknown_parts(side: Side, text: str) -> list[str]:
@@ -28,7 +39,7 @@ def unknown_parts(side: Side, text: str) -> list[str]:
     return list(parts)[:_NAMED] or [text]
 
 
-def explain_unknowns(side: Side, lines: Sequence[str]) -> str:
+def explain_unknowns(side: Side, lines: Sequence[str]) -> WhyUnknown:
     """`lines` are some of those that have unknown tokens."""
 
     def count(side: Side, texts: Sequence[str]) -> int:
@@ -42,5 +53,4 @@ def explain_unknowns(side: Side, lines: Sequence[str]) -> str:
     helps = left[best] <= _ENOUGH * count(side, lines)
     words = [word for line in lines for word in line.split() if count(side, [word])]
     mended = [word for word in words if helps and count(others[best], [word]) < count(side, [word])]
-    example = f", such as {(mended or words)[0][:40]!r}" if words else ""
-    return example + (f": try {best}" if helps else "")
+    return WhyUnknown(next(iter(mended or words), None), best if helps else None)

@@ -11,7 +11,7 @@ from typing import Any
 
 from fairseq.logging import progress_bar
 
-from ..errors import OUT_OF_MEMORY, NucleusError, is_out_of_memory
+from ..errors import cause_in_words
 from ..generator import NucleusGenerator
 from .patching import wrap_once
 from .printed_text import of_command, printed_by
@@ -66,10 +66,8 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     try:
         with closing_lines(), reading, printed_by(of_command(cfg)):
             return main(cfg, *args, **kwargs)
-    except NucleusError as error:
-        sys.stdout.flush()
-        sys.exit(f"error: {error}")
     except Exception as error:
-        if not is_out_of_memory(error):
+        if (cause := cause_in_words(error)) is None:
             raise
-        sys.exit(f"error: {OUT_OF_MEMORY}")
+        sys.stdout.flush()
+        sys.exit(f"error: {cause}")

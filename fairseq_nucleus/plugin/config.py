@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from dataclasses import fields
+from difflib import get_close_matches
 from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig
@@ -14,6 +16,9 @@ from ..settings.model import TrustSettings
 from ..settings.option import Setting, need, shown
 from ..settings.search import SearchSettings
 
+logger = logging.getLogger("fairseq_nucleus")
+
+_SLIP = 0.9  # how like one of our names a misspelling is
 _WORK_WITHOUT_SEARCH = ("force_bos", *TrustSettings.declared())
 _OFF = -1  # how fairseq stores a truncation that is not given
 # fairseq's flags that select another decoder, with the values that mean "off".
@@ -40,13 +45,15 @@ def added_settings() -> dict[str, Setting]:
     return {name: setting for name, setting in declared.items() if not setting.option.is_fairseqs}
 
 
-def unknown_keywords(names: Iterable[str]) -> list[str]:
-    """Those that neither we nor fairseq's generator know. One that begins like ours is a slip, and is refused."""
-    known = [*SearchSettings.declared(), *added_settings(), *(field.name for field in fields(GenerationConfig))]
-    beginnings = tuple(name.split("_")[0] for name in added_settings() if not name.startswith(("max", "min")))
-    unknown = [name for name in names if name not in known]
-    refuse_unknown((name for name in unknown if name.lstrip("-").lower().startswith(beginnings)), known)
-    return unknown
+def check_keywords(names: Iterable[str], is_strict: bool = False) -> None:
+    """Name those that neither we nor fairseq's generator know. A task may read them, so only slips are refused."""
+    ours = list(added_settings())
+    known = [*SearchSettings.declared(), *ours, *(field.name for field in fields(GenerationConfig))]
+    for name in names:
+        if is_strict or get_close_matches(name.lower().lstrip("-").replace("-", "_"), ours, cutoff=_SLIP):
+            refuse_unknown([name], known)
+        if name not in known:
+            logger.warning(f"{name} is no setting of fairseq's or ours, and has no effect unless the task reads it")
 
 
 def added_values(config: Any) -> dict[str, Any]:

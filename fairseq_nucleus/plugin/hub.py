@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -18,12 +17,10 @@ from ..checkpoints.manifest import Described
 from ..errors import SettingsError
 from ..generator.trace import write_trace
 from . import commands
-from .config import added_settings, unknown_keywords
+from .config import added_settings, check_keywords
 from .patching import wrap
 from .printed_text import of_hub, printed_by
 from .read_ahead import reading_ahead, through_current
-
-logger = logging.getLogger("fairseq_nucleus")
 
 _OF_THE_INTERFACE = ("verbose", "skip_invalid_size_inputs", "inference_step_args", "prefix_allowed_tokens_fn")
 
@@ -47,9 +44,13 @@ def _from_pretrained(stock: Callable[..., Any], model_name_or_path: Any, *args: 
     return stock(model_name_or_path, *args, **options)
 
 
+def _check(options: dict[str, Any]) -> None:
+    check_keywords(name for name in options if name not in _OF_THE_INTERFACE)
+
+
 def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *args: Any, **options: Any) -> Any:
-    unknown = unknown_keywords(name for name in options if name not in _OF_THE_INTERFACE)
     if options.get("search") is None:
+        _check(options)
         return stock(hub, tokenized_sentences, *args, **options)
     has_step_args = bool(options.get("inference_step_args")) or len(args) > 3
     if isinstance(hub, BARTHubInterface) and not (has_step_args or options.get("force_bos")):
@@ -57,9 +58,8 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
         return hub_utils.GeneratorHubInterface.generate(
             hub, tokenized_sentences, *args, **{**options, "force_bos": True}
         )
-    for name in unknown:
-        logger.warning(f"{name} is no setting of fairseq's or ours, and has no effect unless the task reads it")
-    # Otherwise it numbers each batch's sentences from 0, so the trace is written here.
+    _check(options)
+    # fairseq numbers each batch's sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:
         write_trace(added_settings()["search_trace"].read(trace), [], append=False)

@@ -15,10 +15,8 @@ from ..conventions import SpecialTokens
 from ..errors import SettingsError
 from ..generator import NucleusGenerator
 from ..generator.building import build_generator, check_models
-from ..settings.group import refuse_unknown
-from ..settings.search import SearchSettings
 from . import commands, read_ahead
-from .config import read_config, unknown_keywords
+from .config import check_keywords, read_config
 from .patching import wrap, wrap_once
 from .printed_text import text_of
 from .tags import frame_stock
@@ -41,9 +39,7 @@ def _check_validation(stock: Callable[..., Any], task: Any, cfg: Any, *args: Any
     if getattr(task.cfg, "eval_bleu", False) and not is_stored:
         keywords = json.loads(task.cfg.eval_bleu_args)
         try:
-            unknown = unknown_keywords(keywords)
-            if "search" in keywords:
-                refuse_unknown(unknown, SearchSettings.declared())
+            check_keywords(keywords, is_strict="search" in keywords)
         except SettingsError as error:
             raise SettingsError(f"in --eval-bleu-args, {error}") from None
     return stock(task, cfg, *args, **options)

@@ -43,13 +43,14 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content
     cells, disputed = list(findings.by_name.values()), disputes(findings)
     for warning in mismatches(sweep.metrics, texts_of(cells[0].results), cells[0].references):
         logger.warning(warning)
+    suspects = {found.cell.name: sweep.suspects(found.results) for found in cells}
     return Content(
         findings.titles,
         tables.LEGEND,
         [
             *tables.unfinished(findings.missing),
             *tables.score_tables(findings, task),
-            tables.suspects(sweep, {found.cell.name: found.results for found in cells}),
+            tables.suspects({found.cell.name: found.results for found in cells}, suspects),
             *search_errors(findings, folder),
             *tables.rank_split(findings, task),
         ],
@@ -62,7 +63,7 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content
             {
                 "cell": f.cell.name,
                 "cost": f.cost,
-                "suspects": sweep.suspects(f.results),
+                "suspects": suspects[f.cell.name],
                 "figures": as_records(f.scores, None if f.is_baseline else f.p_values),
             }
             for f in cells

@@ -60,13 +60,14 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
         if rows := {label: finished[name] for label, name in zip(labels, names, strict=True) if name in finished}:
             by_table[title] = rows
     first, scores = next(iter(by_table.values())), next(iter(finished.values())).scores
+    suspects = {name: sweep.suspects(row.results) for name, row in finished.items()}
     return Content(
         list(scores),
         _LEGEND,
         [
             *tables.unfinished(missing),
             *(t for title, rows in by_table.items() for t in _tables(sweep, title, rows, task)),
-            tables.suspects(sweep, {name: row.results for name, row in finished.items()}),
+            tables.suspects({name: row.results for name, row in finished.items()}, suspects),
         ],
         [*_top_mass(first), *_ablations(by_table)],
         "Some continuations",
@@ -74,7 +75,7 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
         _examples(sweep, first),
         tables.signatures([row.results for row in finished.values()], scores.signature),
         [
-            {"cell": name, "suspects": sweep.suspects(row.results), "figures": as_records(row.scores)}
+            {"cell": name, "suspects": suspects[name], "figures": as_records(row.scores)}
             for name, row in finished.items()
         ],
     )

@@ -156,10 +156,10 @@ def rank_split(findings: Findings, task: str | None) -> Iterator[Table]:
         yield table_of("Does a low-ranked prefix help?", note, rows)
 
 
-def suspects(sweep: Manifest, cells: Mapping[str, list[Result]]) -> Table:
+def suspects(cells: Mapping[str, list[Result]], counted: Mapping[str, dict[str, int]]) -> Table:
     rows: list[dict[str, Entry | str]] = []
     for name, results in cells.items():
-        counts = sweep.suspects(results)
+        counts = counted[name]
         kinds = {kind: f"{counts[kind]:,}" if kind in counts else "" for kind in KINDS}
         rows.append({"cell": Entry(name, "label"), "lines": f"{len(results):,}", **kinds})
     return table_of("Suspect lines", _SUSPECTS, rows)

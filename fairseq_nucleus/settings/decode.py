@@ -12,7 +12,7 @@ from .model import ModelSettings, of_inputs
 from .option import Changes, Option, exclude
 from .registry import SearchKeywords
 from .search import SearchSettings
-from .text import ReadingSettings, SourceSettings
+from .text import ReadingSettings, SourceSettings, SuspectSettings
 
 DEFAULT_SEARCH = "beam"
 MAX_TOKENS = 12000  # fairseq-generate's default
@@ -90,6 +90,7 @@ class DecodeSettings(Settings):
     output: OutputSettings = field(default_factory=OutputSettings)
     reading: ReadingSettings = field(default_factory=ReadingSettings)
     sources: SourceSettings = field(default_factory=SourceSettings)
+    suspects: SuspectSettings = field(default_factory=SuspectSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
 
     def decisive(self) -> list[str]:
@@ -101,3 +102,6 @@ class DecodeSettings(Settings):
 
     def defaults(self) -> dict[str, Any]:
         return {**{name: setting.default for name, setting in self.declared().items()}, **self.searching.defaults()}
+
+    def in_effect(self) -> dict[str, Any]:
+        return {**self.defaults(), **self.explicit()}

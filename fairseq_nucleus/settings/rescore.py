@@ -25,4 +25,4 @@ class RescoreSettings(Settings):
     def sections(cls, title: str = "") -> Iterator[tuple[str, Setting]]:
         groups = (DeviceSettings, ReadingSettings, SourceSettings, ModelSettings)
         taken = {"target_field", "force_bos", "no_force_bos", *(name for group in groups for name in group.declared())}
-        return (section for section in super().sections(title) if section[1].name in taken - {"translates"})
+        return (section for section in super().sections(title) if section[1].name in taken)

@@ -32,6 +32,12 @@ class SourceSettings(Settings):
     source_prefix: Annotated[str, Option("put before each source line, such as T5's task", metavar=TEXT)] = ""
     truncate: Annotated[bool, of_inputs("cut sources that are too long, and count them")] = False
     max_source_tokens: Annotated[Optional[int], of_inputs("a lower limit than the model's own", at_least=1)] = None
+
+
+@dataclass(frozen=True)
+class SuspectSettings(Settings):
+    title = "input"
+
     translates: Annotated[
         Optional[Literal["yes", "no"]],
         Option(

@@ -53,14 +53,15 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if not continues:
         need("a language model", settings.explicit("prompt_tokens"))
     if data.prompt_tokens:
-        need("whole prompts, without --prompt-tokens", settings.explicit(*of_sources, "reference", "reference_field"))
+        unused = settings.explicit(*of_sources, "translates", "reference", "reference_field")
+        need("whole prompts, without --prompt-tokens", unused)
     lacks_references = needs_references and not (
         settings.binarized_test_set or data.reference_field or data.prompt_tokens
     )
     if (data.prompt_tokens and tune_on[1:]) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if settings.binarized_test_set:
-        need("--source", settings.explicit(*(of_sources.keys() - {"translates"}), "field", "column"))
+        need("--source", settings.explicit(*of_sources, "field", "column"))
         if not (data.reference or tune_on[1:]):
             need("--reference", settings.explicit("reference_field", "encoding"))
     else:
@@ -87,7 +88,7 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
             pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
         else:
             pairs = [(text, "") for text in file]
-        encoder = SourceEncoder(model, settings.decoding.sources)
+        encoder = _encoder(model, settings)
         texts = [text for text, _ in pairs]
         examples = Examples(Path(source).name, list(map(encoder, texts)), texts, [text for _, text in pairs])
         encoder.log_counts()
@@ -124,6 +125,10 @@ def _references(settings: SweepSettings, path: str, keeps_spaces: bool = False) 
     )
 
 
+def _encoder(model: Conventions, settings: SweepSettings) -> SourceEncoder:
+    return SourceEncoder(model, settings.decoding.sources, settings.decoding.suspects.translates)
+
+
 def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, reference: str | None) -> Examples:
     folder = Path(str(settings.binarized_test_set))
     name = f"the split {split} of {folder}"
@@ -148,7 +153,7 @@ def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, refe
         references = texts(targets, model.target)
     if len(references) != len(lines):
         raise InputError(f"{name} has {len(lines):,} lines, but there are {len(references):,} references")
-    encoder, shown, sources = SourceEncoder(model, settings.decoding.sources), texts(lines, model.source), []
+    encoder, shown, sources = _encoder(model, settings), texts(lines, model.source), []
     for line, tokens in enumerate(lines):
         unknown = [UNKNOWN] if model.source.dictionary.unk() in tokens else []
         sources.append(SourceLine(line, [], tokens, False, encoder.as_input(shown[line])._replace(unknown=unknown)))

@@ -46,9 +46,11 @@ def test_no_keyword_is_ignored(hub, options, message):
         hub.translate(["one"], **options)
 
 
-def test_a_keyword_of_another_library_is_named(hub, caplog):
-    hub.translate(["one"], search="beam", num_beams=4, lenpen=2)
-    assert [line.split()[0] for line in caplog.messages if "no setting" in line] == ["num_beams"]
+@pytest.mark.parametrize("search", [None, "beam"])
+def test_a_keyword_of_a_task_or_another_library_is_named_and_not_refused(hub, caplog, search):
+    others = {"num_beams": 4, "force_tags": True, "sampling_method": "concat", "serach": "p-exact"}
+    assert hub.translate(["one"], search=search, lenpen=2, **others) == hub.translate(["one"], lenpen=2)
+    assert [line.split()[0] for line in caplog.messages if "no setting" in line] == list(others)
 
 
 def test_packed_weights_follow_any_change_of_the_model(trained):
