@@ -18,7 +18,8 @@ for part in core "$@"; do
 done
 [[ ${#missing[@]} -gt 0 ]] || exit 0
 
-if ! compgen -G "$VENV/lib/*/site-packages/fairseq-0.12.2.dist-info" >/dev/null; then
+has_fairseq() { compgen -G "$VENV/lib/*/site-packages/fairseq-0.12.2.dist-info" >/dev/null; }
+if ! has_fairseq; then
   command -v "${CXX:-c++}" >/dev/null ||
     fail "fairseq is built from source and needs a C++ compiler, but '${CXX:-c++}' is missing: install g++ (build-essential on Debian)"
 fi
@@ -37,9 +38,14 @@ fi
 
 echo "Installing into $VENV. The first time takes a few minutes." >&2
 extras=$(IFS=,; echo "$*")
-install=("$VENV/bin/python" -m pip install --quiet --constraint "$ROOT/scripts/pins.txt")
-"${install[@]}" --editable "$ROOT${extras:+[$extras]}"
-"${install[@]}" --no-deps fairseq
+pip=("$VENV/bin/python" -m pip --quiet) pins=(--constraint "$ROOT/scripts/pins.txt")
+# fairseq compiles on one core while the rest installs on another. Python compiles only the modules that get used.
+if ! has_fairseq; then "${pip[@]}" wheel "${pins[@]}" --no-deps --wheel-dir "$VENV/wheels" fairseq; fi &
+building=$!
+trap wait EXIT
+"${pip[@]}" install "${pins[@]}" --no-compile --editable "$ROOT${extras:+[$extras]}"
+wait "$building"
+has_fairseq || "${pip[@]}" install --no-compile --no-deps "$VENV"/wheels/fairseq-*.whl
 for part in core "$@"; do
   echo "$version" >"$VENV/.installed-$part"
 done

@@ -12,7 +12,11 @@ cd "$ROOT"
 PATH=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$PATH
 ruff check .
 ruff format --check .
-mypy
 lint-imports
 shellcheck --external-sources scripts/*.sh .ci/run
-"$PYTHON" -m pytest --numprocesses 2 --dist worksteal -m "not slow" "$@"
+# mypy alone would leave a core idle.
+mypy &
+typing=$! status=0
+"$PYTHON" -m pytest --numprocesses 2 --dist worksteal -m "not slow" "$@" || status=$?
+wait "$typing" || fail "mypy found the faults above"
+exit "$status"
