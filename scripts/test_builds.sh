@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Usage: scripts/test_builds.sh [oldest] [conda] [hydra1.0] [python3.10] [python3.12] [-- PYTEST ARGUMENT...]
-# Runs pytest on other builds, by default oldest, conda, hydra1.0 and python3.12. Each stays in .venv-NAME.
+# Usage: scripts/test_builds.sh [oldest] [conda] [hydra1.0] [newest] [python3.N] [-- PYTEST ARGUMENT...]
+# Runs pytest on other builds, by default oldest, conda, hydra1.0 and newest. Each stays in .venv-NAME.
 #   oldest      Python 3.8 and torch 1.13.1, with fairseq 0.12.2 and all that it pins; needs python3.8
 #   conda       conda-forge's fairseq 0.12.3 on Python 3.10; needs micromamba, mamba or conda
 #   hydra1.0    Meta's fairseq 0.12.2 with the hydra and omegaconf that it pins, as most of its users have it
-#   python3.N   Meta's fairseq 0.12.2 on the interpreter of that name
+#   newest      the README's install on Python 3.12, with the latest release of all that it allows; needs python3.12
+#   python3.N   the versions in scripts/pins.txt, on the interpreter of that name
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -15,7 +16,7 @@ while [[ $# -gt 0 && $1 != -- ]]; do
   shift
 done
 [[ $# -eq 0 ]] || shift
-[[ ${#builds[@]} -gt 0 ]] || builds=(oldest conda hydra1.0 python3.12)
+[[ ${#builds[@]} -gt 0 ]] || builds=(oldest conda hydra1.0 newest)
 
 cd "$ROOT"
 for build in "${builds[@]}"; do
@@ -46,8 +47,14 @@ for build in "${builds[@]}"; do
       "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
       options+=(--assert=plain) # or pytest imports hydra by itself, past our start-up hook
       ;;
+    newest)
+      [[ -x $prefix/bin/pip ]] || python3.12 -m venv "$prefix" || fail "python3.12 is needed"
+      "$prefix/bin/python" -m pip install --quiet --upgrade --upgrade-strategy eager \
+        --editable "${ROOT}[dev,bench,experiments,mauve]"
+      "$prefix/bin/python" -m pip install --quiet --no-deps fairseq==0.12.2
+      ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench experiments mauve ;;
-    *) fail "a build is oldest, conda, hydra1.0 or python3.N, got '$build'" ;;
+    *) fail "a build is oldest, conda, hydra1.0, newest or python3.N, got '$build'" ;;
   esac
   echo "== $build"
   "$prefix/bin/python" -m pytest "${options[@]}" "$@"

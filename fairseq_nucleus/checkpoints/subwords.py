@@ -13,7 +13,7 @@ from fairseq.data.data_utils import post_process
 
 from ..backports import removeprefix
 from ..errors import InputError
-from ..extras import import_extra
+from ..extras import import_extra, import_tokenizers
 from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
 
 _CACHED_WORDS = 100_000  # subword-nmt's cache would grow with the input
@@ -113,7 +113,7 @@ class TokenizerJSON(Words):
     _complaint = "is not a file of the tokenizers library"
 
     def __init__(self, spec: TokenizerSpec) -> None:
-        self._spec, self._library = spec, import_extra("tokenizers", str(spec.files[0]))
+        self._spec, self._library = spec, import_tokenizers(str(spec.files[0]))
         try:
             self.tokenizer = self._load(spec)
         except Exception as error:  # the library raises the base class
@@ -188,7 +188,7 @@ class ByteLevelBPE(TokenizerJSON):
 
 
 def byte_level_tokenizer(vocabulary: Path, merges: Path, prefix_space: bool = False) -> Any:
-    library = import_extra("tokenizers", str(vocabulary))
+    library = import_tokenizers(str(vocabulary))
     pairs = [tuple(line.split(" ")) for line in _lines(merges) if line and not line.startswith("#version")]
     tokenizer = library.Tokenizer(library.models.BPE(json.loads(vocabulary.read_bytes()), pairs))
     tokenizer.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)

@@ -16,7 +16,7 @@ from ..checkpoints.file_names import GPT2_BPE_FILES, HUGGING_FACE_BPE_FILES, SEN
 from ..checkpoints.subwords import TokenizerJSON, byte_level_tokenizer, load_sentencepiece
 from ..checkpoints.tokenizer_spec import FAIRSEQ_SPECIALS, TokenizerSpec, is_control, symbol_of
 from ..errors import InputError
-from ..extras import import_extra
+from ..extras import import_tokenizers
 from .pretrained import Pretrained
 
 TOKENIZER_JSON = "tokenizer.json"
@@ -87,7 +87,7 @@ def from_tokenizer_json(pretrained: Pretrained) -> Vocabulary | None:
 
 def _add_tokens(tokenizer: Any, added: dict[int, dict[str, Any]]) -> bool:
     """Whether any was new."""
-    library, known = import_extra("tokenizers", TOKENIZER_JSON), tokenizer.get_added_tokens_decoder()
+    library, known = import_tokenizers(TOKENIZER_JSON), tokenizer.get_added_tokens_decoder()
     new = {number: token for number, token in sorted(added.items()) if number not in known}
     for number, token in new.items():
         options = {name: token[name] for name in ("lstrip", "rstrip", "single_word", "normalized") if name in token}

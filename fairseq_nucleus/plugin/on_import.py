@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+import warnings
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,7 +17,8 @@ def install_with_fairseq() -> None:
     if "fairseq" in sys.modules:
         install()
     else:
-        # Importing fairseq would otherwise start each of our commands with advice to install tensorboardX.
+        # Importing fairseq would otherwise start each of our commands with advice that no user needs.
+        warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
         logging.getLogger("fairseq.tasks.text_to_speech").addFilter(lambda line: "tensorboardX" not in str(line.msg))
         sys.meta_path.insert(0, _Watcher())
 

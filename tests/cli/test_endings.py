@@ -123,3 +123,16 @@ def test_our_user_dir_before_another(trained, tmp_path):
 def test_a_build_that_is_too_old(pretence, found):
     result = python("-c", shlex.quote(f"import sys; {pretence}; import fairseq_nucleus"), "--user-dir x", cwd=ROOT)
     assert result.refusal().endswith(f"needs at least Python 3.8, torch 1.13, fairseq 0.12, but this is {found}")
+
+
+@pytest.mark.usefixtures("text")
+def test_tokenizers_with_another_interface(gpt2, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    assert nucleus("decode", gpt2.folder, "-i a").refusal().endswith("with tokenizers 1.0.1: pip install 'tokenizers<1'")
+
+
+@pytest.mark.usefixtures("text")
+def test_a_quiet_run_shows_no_notice_of_another_library(download, tmp_path):
+    process = start_nucleus("decode", download, "--quiet -i", tmp_path / "a", "-o", tmp_path / "c")
+    assert "Warning" not in process.communicate()[1].decode()
+    assert process.returncode == 0
