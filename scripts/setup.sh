@@ -45,7 +45,8 @@ building=$!
 trap wait EXIT
 "${pip[@]}" install "${pins[@]}" --no-compile --editable "$ROOT${extras:+[$extras]}"
 wait "$building"
-has_fairseq || "${pip[@]}" install --no-compile --no-deps "$VENV"/wheels/fairseq-*.whl
+# Compiled now, or Python 3.12 would warn of its escapes at the first use.
+has_fairseq || "${pip[@]}" install --no-deps "$VENV"/wheels/fairseq-*.whl
 for part in core "$@"; do
   echo "$version" >"$VENV/.installed-$part"
 done

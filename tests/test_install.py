@@ -1,6 +1,7 @@
 """A built wheel in a new environment, which borrows this one's libraries so as not to download torch."""
 
 import shutil
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -25,7 +26,8 @@ def wheel(tmp_path_factory):
 def test_the_wheel_asks_for_fairseq_then_works_from_any_folder(wheel, trained, tmp_path):
     environment = tmp_path / "environment"
     assert python("-m venv --without-pip", environment).status == 0
-    assert python("-m pip --python", environment / "bin/python", "install --no-deps", wheel).status == 0
+    backports = "typing_extensions" if sys.version_info < (3, 9) else ""
+    assert python("-m pip --python", environment / "bin/python", "install --no-deps", wheel, backports).status == 0
     command = environment / "bin/fairseq-nucleus"
     assert run(command, "import a b").refusal().endswith("pip install --no-deps fairseq==0.12.2")
     installed = Path(run(command, "path").last_line)

@@ -63,10 +63,9 @@ class SentencePiece(Words):
 
 
 def load_sentencepiece(path: Path) -> Any:
-    library = import_extra("sentencepiece", str(path))
+    processor = import_extra("sentencepiece", str(path)).SentencePieceProcessor()
     try:
-        processor = library.SentencePieceProcessor(model_proto=path.read_bytes())
-        processor.encode("a")
+        processor.LoadFromSerializedProto(path.read_bytes())  # the constructor would take an empty file
     except (OSError, RuntimeError, IndexError):
         raise InputError(f"{path} is not a sentencepiece model") from None
     return processor

@@ -128,7 +128,8 @@ def test_a_build_that_is_too_old(pretence, found):
 @pytest.mark.usefixtures("text")
 def test_tokenizers_with_another_interface(gpt2, monkeypatch):
     monkeypatch.setattr("tokenizers.__version__", "1.0.1")
-    assert nucleus("decode", gpt2.folder, "-i a").refusal().endswith("with tokenizers 1.0.1: pip install 'tokenizers<1'")
+    refusal = nucleus("decode", gpt2.folder, "-i a").refusal()
+    assert refusal.endswith("with tokenizers 1.0.1: pip install 'tokenizers<1'")
 
 
 @pytest.mark.usefixtures("text")

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, Optional
 
 import pytest
 from fairseq.models.transformer import TransformerModel
@@ -101,7 +101,7 @@ def test_each_kind_of_keyword_arrives_and_shows(trained):
             tgt_dict,
             depth: int,
             mode: Literal["a", "b"] = "a",
-            note: str | None = None,
+            note: Optional[str] = None,  # Python 3.8 cannot evaluate `str | None`
             strict: bool = False,
             careful: bool = True,
             alpha: float = 0.25,
