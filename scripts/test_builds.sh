@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Usage: scripts/test_builds.sh [oldest] [conda] [hydra1.0] [newest] [python3.N] [-- PYTEST ARGUMENT...]
-# Runs pytest on other builds, by default oldest, conda, hydra1.0 and newest. Each stays in .venv-NAME.
+# Usage: scripts/test_builds.sh [oldest] [conda] [hydra1.0] [python3.9] [newest] [python3.N] [-- PYTEST ARGUMENT...]
+# Runs pytest on other builds, by default all that are named here but python3.N. Each stays in .venv-NAME.
 #   oldest      Python 3.8 and torch 1.13.1, with fairseq 0.12.2 and all that it pins; needs python3.8
 #   conda       conda-forge's fairseq 0.12.3 on Python 3.10; needs micromamba, mamba or conda
 #   hydra1.0    Meta's fairseq 0.12.2 with the hydra and omegaconf that it pins, as most of its users have it
-#   newest      the README's install on Python 3.12, with the latest release of all that it allows; needs python3.12
-#   python3.N   the versions in scripts/pins.txt, on the interpreter of that name
+#   python3.9   the README's install, with the latest release of all that it allows there; needs python3.9
+#   newest      the same on Python 3.12; needs python3.12
+#   python3.N   the versions in scripts/pins.txt, on Python 3.10 to 3.12
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -16,7 +17,19 @@ while [[ $# -gt 0 && $1 != -- ]]; do
   shift
 done
 [[ $# -eq 0 ]] || shift
-[[ ${#builds[@]} -gt 0 ]] || builds=(oldest conda hydra1.0 newest)
+[[ ${#builds[@]} -gt 0 ]] || builds=(oldest conda hydra1.0 python3.9 newest)
+
+# These compare with transformers 5, CTranslate2 or mauve-text, which need Python 3.10.
+without_new_peers=(--ignore tests/scripts --ignore tests/metrics/test_open_ended.py
+  --ignore tests/importers/test_families.py --ignore tests/importers/test_folders_as_users_have_them.py)
+
+install_latest() {
+  local python=$1
+  shift
+  [[ -x $prefix/bin/pip ]] || "$python" -m venv "$prefix" || fail "$python is needed"
+  "$prefix/bin/python" -m pip install --quiet --upgrade --upgrade-strategy eager --editable "$@"
+  "$prefix/bin/python" -m pip install --quiet --no-deps fairseq==0.12.2
+}
 
 cd "$ROOT"
 for build in "${builds[@]}"; do
@@ -27,9 +40,7 @@ for build in "${builds[@]}"; do
       [[ -x $prefix/bin/pip ]] || python3.8 -m venv "$prefix" || fail "python3.8 is needed"
       "$prefix/bin/python" -m pip install --quiet torch==1.13.1 torchaudio==0.13.1 'numpy<1.24' fairseq==0.12.2 \
         "${ROOT}[experiments]" build protobuf psutil pytest pytest-xdist transformers
-      # These compare with transformers 5, CTranslate2 or mauve-text, which need a later Python.
-      options+=(--ignore tests/scripts --ignore tests/metrics/test_open_ended.py
-        --ignore tests/importers/test_families.py --ignore tests/importers/test_folders_as_users_have_them.py)
+      options+=("${without_new_peers[@]}")
       ;;
     conda)
       manager=$(command -v micromamba || command -v mamba || command -v conda) || fail "micromamba, mamba or conda is needed"
@@ -47,12 +58,11 @@ for build in "${builds[@]}"; do
       "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
       options+=(--assert=plain) # or pytest imports hydra by itself, past our start-up hook
       ;;
-    newest)
-      [[ -x $prefix/bin/pip ]] || python3.12 -m venv "$prefix" || fail "python3.12 is needed"
-      "$prefix/bin/python" -m pip install --quiet --upgrade --upgrade-strategy eager \
-        --editable "${ROOT}[dev,bench,experiments,mauve]"
-      "$prefix/bin/python" -m pip install --quiet --no-deps fairseq==0.12.2
+    python3.9)
+      install_latest python3.9 "${ROOT}[experiments]" build protobuf psutil pytest pytest-xdist transformers
+      options+=("${without_new_peers[@]}")
       ;;
+    newest) install_latest python3.12 "${ROOT}[dev,bench,experiments,mauve]" ;;
     python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench experiments mauve ;;
     *) fail "a build is oldest, conda, hydra1.0, newest or python3.N, got '$build'" ;;
   esac

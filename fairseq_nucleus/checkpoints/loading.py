@@ -90,7 +90,8 @@ def allowed_classes() -> list[Any]:
         argparse.Namespace,
         Dictionary,
         *(multilingual_utils.EncoderLangtok, multilingual_utils.LangTokSpec, multilingual_utils.LangTokStyle),
-        *(collections.defaultdict, dict, list, tuple, int, float, bool, str, typing.Any),
+        *(collections.defaultdict, dict, list, tuple, int, float, bool, str),
+        (typing.Any, "typing.Any"),  # before Python 3.10 it does not know its name
         (int, "__builtin__.long"),
         (str, "__builtin__.unicode"),
         *(
