@@ -45,9 +45,8 @@ def answer(findings: Findings) -> Answer | None:
             f"{too_small} the cheapest candidate, {best.cell.name}, differs by {figures} on {lines:,} lines. "
             f"About {needed:,.0f} lines would bring that within {WIDEST_MARGIN:g} either way."
         )
-    flags = {
-        name: value for name, value in {**best.cell.settings, **findings.sweep.flags}.items() if value is not False
-    }
+    given = {**best.cell.settings, **findings.sweep.flags, "quiet": False}  # it would hide fairseq-generate's output
+    flags = {name: value for name, value in given.items() if value is not False}
     return Answer(
         f"The cheapest cell that is not significantly worse than {beam} is {best.cell.name}. On {lines:,} lines it "
         f"differs by {figures}, for {best.cost:.0%} of the decoder rows.",

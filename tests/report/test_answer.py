@@ -27,7 +27,7 @@ def swept(hesitant, tmp_path_factory):
         (folder / name).write_text("\n".join(lines))
     files = "--source", folder / "source", "--reference", folder / "first", "--reference", folder / "second"
     grids = "--grid search=dynamic-beam search-p=0.5 --grid beam=1 max-new-tokens=2 --metrics bleu ter --confidence"
-    printed = nucleus("sweep", hesitant, "--bpe none", *files, grids, "--out", folder / "sweep")
+    printed = nucleus("sweep", hesitant, "--bpe none --quiet", *files, grids, "--out", folder / "sweep")
     assert printed.status == 0, printed.text
     return folder
 
@@ -48,6 +48,7 @@ def test_it_leads_with_the_cheapest_sound_cell_and_flags_that_run(swept, hesitan
         f"**The cheapest cell that is not significantly worse than beam 5 is {CHEAP}."
     )
     assert "(95% interval " in record["answer"]["text"]
+    assert "--quiet" not in record["answer"]["flags"]
     copied = nucleus("decode", hesitant, record["answer"]["flags"], "-i", swept / "source", "-o", swept / "copied")
     assert (copied.status, (swept / "copied").read_text().splitlines()) == (0, outputs(swept / "sweep")[CHEAP])
     assert [row["TER"].startswith("**") for row in section(markdown, "beam=1")] == [True, False]
