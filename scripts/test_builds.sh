@@ -35,6 +35,7 @@ cd "$ROOT"
 for build in "${builds[@]}"; do
   prefix=$ROOT/.venv-$build
   options=(-q --numprocesses 2 --dist worksteal -m "not slow")
+  inherited= # options that also reach a pytest that a test starts
   case $build in
     oldest)
       [[ -x $prefix/bin/pip ]] || python3.8 -m venv "$prefix" || fail "python3.8 is needed"
@@ -56,7 +57,7 @@ for build in "${builds[@]}"; do
       VENV=$prefix scripts/setup.sh dev bench experiments mauve
       "$prefix/bin/python" -m pip install --quiet 'pip<24.1' # later ones reject their metadata
       "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
-      options+=(--assert=plain) # or pytest imports hydra by itself, past our start-up hook
+      inherited=--assert=plain # or pytest imports hydra by itself, past our start-up hook
       ;;
     python3.9)
       install_latest python3.9 "${ROOT}[experiments]" build protobuf psutil pytest pytest-xdist transformers
@@ -67,5 +68,5 @@ for build in "${builds[@]}"; do
     *) fail "a build is oldest, conda, hydra1.0, newest or python3.N, got '$build'" ;;
   esac
   echo "== $build"
-  "$prefix/bin/python" -m pytest "${options[@]}" "$@"
+  PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} $inherited" "$prefix/bin/python" -m pytest "${options[@]}" "$@"
 done
