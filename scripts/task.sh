@@ -42,10 +42,21 @@ prepare_text() {
 
 # sweep_and_report TASK FLAG... runs each cell of the grid as `fairseq-generate --user-dir`.
 sweep_and_report() {
-  local task=$1 status=0
+  local task=$1 status=0 defaults=() word is_overruled=
   shift
-  "$PYTHON" -m fairseq_nucleus sweep "$model" --out "$work/sweep" --engine fairseq-generate \
-    "$@" ${sweep_flags[@]+"${sweep_flags[@]}"} || status=$?
+  set -- --engine fairseq-generate "$@"
+  # The sweep warns of a repeated flag, so a default gives way here. Lists stay, for the sweep to join.
+  while [[ $# -gt 0 ]]; do
+    word=$1
+    shift
+    case $word in
+      --reference | --metrics) is_overruled= ;;
+      --*) [[ " $* ${sweep_flags[*]:-} " == *" ${word%%=*}"[\ =]* ]] && is_overruled=yes || is_overruled= ;;
+    esac
+    [[ -n $is_overruled ]] || defaults+=("$word")
+  done
+  "$PYTHON" -m fairseq_nucleus sweep "$model" --out "$work/sweep" \
+    "${defaults[@]}" ${sweep_flags[@]+"${sweep_flags[@]}"} || status=$?
   # Status 3 says that some cells failed. The others still get their report.
   [[ ($status == 0 || $status == 3) && " ${sweep_flags[*]:-} " != *" --dry-run "* ]] || exit "$status"
   "$PYTHON" -m fairseq_nucleus report "$work/sweep" --published "$task"

@@ -25,6 +25,7 @@ def test_the_script_gives_the_papers_tables(gpt2, server, documents, tmp_path):
     flags = f"--data {server.address}/webtext.jsonl --ablation-limit 3 --max-new-tokens 8 --min-len 2 --work", tmp_path
     result = run(ROOT / "scripts/webtext.sh", *models, *flags, env={"PYTHON": sys.executable})
     assert result.status == 0, result.text[-2000:]
+    assert "more than once" not in result.text  # the script's own defaults give way
     assert "of 5 documents, removed 1 with under 160 tokens" in result.text
     example, tokenizer = json.loads((tmp_path / "sweep/sweep.json").read_text())["examples"][1], tokenizer_of(gpt2)
     ids = tokenizer(DOCUMENTS[1]).input_ids
