@@ -1,5 +1,6 @@
 """A built wheel in a new environment, which borrows this one's libraries so as not to download torch."""
 
+import configparser
 import shutil
 import sys
 import sysconfig
@@ -8,6 +9,7 @@ from pathlib import Path
 import fairseq
 import fairseq_cli
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.commands import ROOT, generate, python, run
 
@@ -48,6 +50,17 @@ def test_the_wheel_asks_for_fairseq_then_works_from_any_folder(wheel, trained, t
         cwd=tmp_path,
     )
     assert result.texts() == generate(*trained, flags).texts()
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.9", "3.12"])
+def test_each_python_has_one_requirement_for_a_library(version):
+    # pip builds the first line's newest release before it reads a second. On 3.8, that of tokenizers needs Rust.
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    requirements = map(Requirement, setup["options"]["install_requires"].strip().splitlines())
+    names = [each.name for each in requirements if not each.marker or each.marker.evaluate({"python_version": version})]
+    assert "tokenizers" in names
+    assert sorted(names) == sorted(set(names))
 
 
 def test_the_start_up_hook_imports_nothing_heavy(tmp_path):
