@@ -78,6 +78,7 @@ def trained(toy):
         tiny.TRANSFORMER,
         "--encoder-normalize-before --decoder-normalize-before --no-scale-embedding --dropout 0 --clip-norm 1",
         "--optimizer adam --lr 0.006 --lr-scheduler polynomial_decay --warmup-updates 30 --total-num-update 480",
+        "--adam-betas '(0.9,0.98)' --weight-decay 0.1",  # or it learns some numbers only on some CPUs and builds
         "-s en -t fr --batch-size 50 --max-update 480 --num-workers 0 --cpu",
         "--validate-interval 40 --save-interval 40 --no-epoch-checkpoints --log-format none --user-dir",
         USER_DIR,
