@@ -1,8 +1,8 @@
-"""The runs whose results are pinned. Paths are relative to a release's folder."""
+"""The runs whose results are pinned. Paths are relative to a release's folder, which has those that it could run."""
 
 NUMBERS = ["one two three", "", "ten", "four five six seven eight", "nine nine", "two", "six one", "eight ten five"]
 SENTENCES = ["The library opens at nine.", "Déjà vu, </s> and 5 € more!", "the tide"]
-INPUTS = {"toy": NUMBERS, "t5": SENTENCES, "bart": SENTENCES, "gpt2": SENTENCES}
+INPUTS = {"toy": NUMBERS, "t5": SENTENCES, "bart": SENTENCES, "gpt2": SENTENCES, "nllb": SENTENCES}
 
 DECODES = [
     ("toy", "--nbest 3"),
@@ -21,6 +21,13 @@ DECODES = [
     ("gpt2", "--sampling --sampling-typical 0.8 --max-new-tokens 8"),
     ("gpt2", "--sampling --sampling-eta 0.01 --max-new-tokens 8"),
     ("gpt2", "--sampling --sampling-mirostat 3 --max-new-tokens 8"),
+    ("gpt2", "--search contrastive --beam 3 --max-new-tokens 8 --repetition-penalty 1.2"),
+    ("gpt2", "--search dynamic-beam --max-total-len 30 --min-total-len 12 --no-repeat-ngram-size 2"),
+    ("toy", "--search consensus --search-samples 6 --search-p 0.95 --temperature 3 --nbest 2 --max-len-b 9"),
+    ("t5", "--split-sentences --split-language en --max-new-tokens 5"),
+    ("t5", "--retry-loops --beam 1 --max-new-tokens 40"),
+    ("nllb", "-s eng_Latn -t fra_Latn --search dynamic-beam --repetition-penalty 1.3 --max-new-tokens 6"),
+    ("nllb", "-s eng_Latn -t deu_Latn --print-alignment --max-new-tokens 4"),
 ]
 
 # By the name of the output: the model, and the flags of a run that was stopped after its first batch.
@@ -28,7 +35,10 @@ RESUMES = {
     "toy.jsonl": ("toy", "--search dynamic-beam --search-p 0.9 --lenpen 2 --batch-size 3"),
     "bart.jsonl": ("bart", "--search p-exact --repetition-penalty 1.1 --batch-size 1"),
     "t5.jsonl": ("t5", "--sampling --sampling-topk 5 --max-new-tokens 5 --source-prefix 'the ' --batch-size 1"),
+    "nllb.jsonl": ("nllb", "-s eng_Latn -t fra_Latn --search consensus --max-new-tokens 5 --batch-size 1"),
 }
+
+RESCORES = {"toy": {}, "bart": {}, "gpt2": {}, "nllb": {"source_lang": "eng_Latn", "target_lang": "fra_Latn"}}
 
 TRACE = "--search p-exact --search-p 0.9 --beam 8 --unnormalized"
 

@@ -14,11 +14,12 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from fairseq_nucleus import NucleusGenerator
-from tests.support import hugging_face, tiny
+import fairseq_nucleus
+from fairseq_nucleus.decoding.journal import Journal
+from tests.support import families, hugging_face, tiny
 from tests.support.commands import nucleus
 
-from . import cases, surface
+from . import cases, programs, surface
 
 
 def write_lines(path, lines):
@@ -32,20 +33,22 @@ def decode(model, flags, output):
     return {"signature": re.search(r"search:\S+(?=\|version:)", result.text)[0], "records": records}
 
 
+def rescore(model):
+    targets = "toy.fr" if model == "toy" else f"{model}.txt"
+    return fairseq_nucleus.rescore(model, f"{model}.txt", targets, cpu=True, **cases.RESCORES[model])
+
+
 def sweep(out):
     return nucleus("sweep toy --source toy.txt --reference toy.fr --cpu --out", out, cases.SWEEP)
 
 
 @contextlib.contextmanager
 def stopping_after_one_batch():
-    stock = NucleusGenerator.generate
+    def add_then_stop(*arguments, add=Journal.add):
+        add(*arguments)
+        raise KeyboardInterrupt
 
-    def generate(generator, *arguments, **options):
-        if generator.totals.sentences:
-            raise KeyboardInterrupt
-        return stock(generator, *arguments, **options)
-
-    with mock.patch.object(NucleusGenerator, "generate", generate):
+    with mock.patch.object(Journal, "add", add_then_stop):
         yield
 
 
@@ -54,6 +57,8 @@ def record(toy, scratch):
     bart = {"forced_bos_token_id": 0, "num_beams": 3, "min_length": 8, "max_length": 16, "length_penalty": 2.0}
     for name, options in (("t5", {}), ("bart", bart), ("gpt2", {})):
         getattr(hugging_face, f"save_{name}")(scratch / name, **options)
+    families.save_family("nllb", scratch / "nllb")
+    for name in ("t5", "bart", "gpt2", "nllb"):
         with contextlib.chdir(scratch):
             assert nucleus("import", name, f"{name}-imported").status == 0
         shutil.move(scratch / f"{name}-imported", name)
@@ -64,6 +69,8 @@ def record(toy, scratch):
     runs = [*cases.DECODES, *cases.RESUMES.values()]
     decodes = {f"{model} {flags}": decode(model, flags, scratch / "out") for model, flags in runs}
     Path("decodes.json").write_text(json.dumps(decodes) + "\n")
+    Path("rescores.json").write_text(json.dumps({model: rescore(model) for model in cases.RESCORES}) + "\n")
+    Path("programs.json").write_text(json.dumps({name: run() for name, run in programs.PROGRAMS.items()}) + "\n")
     for output, (model, flags) in cases.RESUMES.items():
         with stopping_after_one_batch():
             assert nucleus("decode", model, "-i", f"{model}.txt", "--output-format jsonl -o", output, flags).status

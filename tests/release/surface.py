@@ -5,10 +5,17 @@ import inspect
 import re
 import sys
 
+from fairseq_nucleus.backports import cache
 from tests.support.commands import ROOT, generate, interactive, nucleus, run
 
-COMMANDS = ("decode", "score", "sweep", "report", "import", "prepare", "path")
+COMMANDS = ("decode", "score", "rescore", "explain", "sweep", "report", "import", "prepare", "check", "path")
 SCRIPTS = ("benchmark", "iwslt14", "webtext", "wmt14", "xsum")
+IN_THE_DOCS = (
+    "fairseq_nucleus.settings.generator.GeneratorSettings",
+    "fairseq_nucleus.importers.transformer.Shape",
+    "fairseq_nucleus.importers.transformer.convert",
+    "fairseq_nucleus.importers.vocabulary.byte_level",
+)
 
 
 def parameters(function):
@@ -34,10 +41,13 @@ def describe(path):
     return {"parameters": parameters(value), "members": members(value) if inspect.isclass(value) else {}}
 
 
+@cache
 def offered_names():
-    files = (ROOT / "fairseq_nucleus").rglob("__init__.py")
-    modules = [importlib.import_module(".".join(path.relative_to(ROOT).parent.parts)) for path in sorted(files)]
-    return [f"{module.__name__}.{name}" for module in modules for name in getattr(module, "__all__", ())]
+    """Those in an `__all__`, and those that the docs import. The backports are Python's own, and differ with it."""
+    files = [path for path in sorted((ROOT / "fairseq_nucleus").rglob("*.py")) if "\n__all__" in path.read_text()]
+    parts = (path.relative_to(ROOT).with_suffix("").parts for path in files if path.stem != "backports")
+    modules = [importlib.import_module(".".join(part for part in path if part != "__init__")) for path in parts]
+    return [*(f"{module.__name__}.{name}" for module in modules for name in module.__all__), *IN_THE_DOCS]
 
 
 def help_of(command):
@@ -49,6 +59,7 @@ def help_of(command):
     return text.split("\nfairseq_nucleus:\n")[1].split("\n\n")[0]
 
 
+@cache
 def flags_of(command):
     """Those that begin an entry of its help."""
     entries = re.findall(r"(?m)^  (-.*?)(?:  |$)", help_of(command))

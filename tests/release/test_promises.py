@@ -8,21 +8,29 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
-from fairseq_nucleus.backports import zip
-from tests.release import cases, record, surface
+from fairseq_nucleus.backports import cache, zip
+from tests.release import cases, programs, record, surface
 from tests.support.commands import ROOT, nucleus
 from tests.support.sweeps import cell_folders, outputs, summary
 
-RELEASE = Path(__file__).with_name("99d8873")
-OFFERED = json.loads((RELEASE / "surface.json").read_text())
-DECODES = json.loads((RELEASE / "decodes.json").read_text())
+RELEASES = ("99d8873", "e942939")
 SACREBLEU = "version:2.6.0"  # in its signatures
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
+@cache
+def recorded(release, name):
+    path = Path(__file__).with_name(release) / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def of_each_release(keys_of):
+    return [(release, key) for release in RELEASES for key in keys_of(release)]
+
+
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "stored"))
+def stored(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(release), tmp_path / "stored"))
 
 
 def assert_callable_as(now, before):
@@ -50,18 +58,18 @@ def assert_kept(now, before):
         assert now == (pytest.approx(before, abs=1e-3) if isinstance(before, float) else before)
 
 
-@pytest.mark.parametrize("path", OFFERED["names"])
-def test_every_name_and_argument_stays(path):
-    now, before = surface.describe(path), OFFERED["names"][path]
+@pytest.mark.parametrize(("release", "path"), of_each_release(lambda release: recorded(release, "surface")["names"]))
+def test_every_name_and_argument_stays(release, path):
+    now, before = surface.describe(path), recorded(release, "surface")["names"][path]
     assert path in surface.offered_names()
     assert_callable_as(now["parameters"], before["parameters"])
     for name, parameters in before["members"].items():
         assert_callable_as(now["members"][name], parameters)
 
 
-@pytest.mark.parametrize("command", OFFERED["flags"])
-def test_every_flag_stays(command):
-    assert set(OFFERED["flags"][command]) <= set(surface.flags_of(command))
+@pytest.mark.parametrize(("release", "command"), of_each_release(lambda release: recorded(release, "surface")["flags"]))
+def test_every_flag_stays(release, command):
+    assert set(recorded(release, "surface")["flags"][command]) <= set(surface.flags_of(command))
 
 
 def test_every_extra_stays():
@@ -87,22 +95,39 @@ def test_every_documented_keyword_of_the_generator_stays():
 
 
 @pytest.mark.usefixtures("stored")
-@pytest.mark.parametrize(("model", "flags"), cases.DECODES)
-def test_its_model_folders_give_the_same_text_scores_and_signatures(model, flags):
-    assert_kept(record.decode(model, flags, Path("out")), DECODES[f"{model} {flags}"])
+@pytest.mark.parametrize(("release", "run"), of_each_release(lambda release: recorded(release, "decodes")))
+def test_its_model_folders_give_the_same_text_scores_and_signatures(release, run):
+    assert_kept(record.decode(*run.split(" ", 1), Path("out")), recorded(release, "decodes")[run])
 
 
 @pytest.mark.usefixtures("stored")
-@pytest.mark.parametrize("output", cases.RESUMES)
-def test_its_unfinished_runs_resume(output):
+@pytest.mark.parametrize(("release", "model"), of_each_release(lambda release: recorded(release, "rescores")))
+def test_given_texts_get_the_same_scores(release, model):
+    assert_kept(record.rescore(model), recorded(release, "rescores")[model])
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize(("release", "name"), of_each_release(lambda release: recorded(release, "programs")))
+def test_programs_written_against_it_give_the_same(release, name):
+    assert_kept(programs.PROGRAMS[name](), recorded(release, "programs")[name])
+
+
+def unfinished_outputs(release):
+    return sorted(path.stem for path in Path(__file__).with_name(release).glob("*.nucleus-partial"))
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize(("release", "output"), of_each_release(unfinished_outputs))
+def test_its_unfinished_runs_resume(release, output):
     model, flags = cases.RESUMES[output]
     result = nucleus("decode", model, "-i", f"{model}.txt", "--cpu --output-format jsonl -o", output, flags)
     assert re.search(r"resuming after [13] lines", result.text), result.text
     records = [json.loads(line) for line in Path(output).read_text("utf-8").splitlines()]
-    assert_kept(records, DECODES[f"{model} {flags}"]["records"])
+    assert_kept(records, recorded(release, "decodes")[f"{model} {flags}"]["records"])
 
 
 @pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("release", RELEASES)
 def test_a_trace_has_its_fields_and_values():
     record.decode("toy", f"{cases.TRACE} --search-trace new.jsonl", Path("out"))
     now, before = (list(map(json.loads, Path(name).read_text().splitlines())) for name in ("new.jsonl", "trace.jsonl"))
@@ -110,6 +135,7 @@ def test_a_trace_has_its_fields_and_values():
 
 
 @pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("release", RELEASES)
 def test_its_sweep_reports_whole():
     assert nucleus("report sweep").status == 0
     before = Path("report.md").read_text().replace(SACREBLEU, f"version:{sacrebleu.__version__}")
@@ -117,6 +143,7 @@ def test_its_sweep_reports_whole():
 
 
 @pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("release", RELEASES)
 def test_its_unfinished_sweep_decodes_only_the_rest():
     whole, unfinished = Path("sweep"), Path("unfinished-sweep")
     table = record.sweep("unfinished-sweep --dry-run").table()
