@@ -15,9 +15,9 @@ from .settings.option import Option
 from .version import __version__
 
 if TYPE_CHECKING:
-    from .decoding.rescore import rescore
-    from .decoding.text_decoder import TextDecoder, decode
     from .generator import NucleusGenerator
+    from .pipeline.rescore import rescore
+    from .pipeline.text_decoder import TextDecoder, decode
     from .search import (
         BeamSearch,
         ConsensusSearch,
@@ -48,7 +48,7 @@ __all__ = [
 ]
 # In the order of their cost: --user-dir must not need the tokenizers' libraries.
 _HOMES = (".search", ".generator", ".text_decoder", ".decoding.rescore")
-_SUBPACKAGES = ("baselines", "decoders", "generator", "metrics", "models", "search")
+_SUBPACKAGES = ("baselines", "decoders", "generator", "metrics", "models", "rules", "search")
 
 
 def __getattr__(name: str) -> object:

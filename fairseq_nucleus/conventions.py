@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .errors import SettingsError
 
+BOS, PAD, EOS = 0, 1, 2  # in every fairseq dictionary
 _ATTRIBUTE = "nucleus_tokens"
 UNNAMED_LANGUAGES = ("source", "target")  # in the file names of a model that names none
 
@@ -37,6 +38,33 @@ class SpecialTokens:
         """The positions that the tags add to a source."""
         return len(self.before_source) + len(self.after_source) - self.drops_source_end
 
+    @property
+    def end(self) -> int:
+        return self.ends[0] if self.ends else EOS
+
+    @property
+    def start_symbol(self) -> int:
+        return self.end if self.start is None else self.start
+
+    def decoder_input(self, prompt: Sequence[int]) -> list[int]:
+        """What the decoder reads before it writes. The start symbol also stands for an empty prompt."""
+        return [self.start_symbol, *prompt] if self.reads_start or not prompt else list(prompt)
+
+    def tagged(self, source: list[int]) -> list[int]:
+        """The source with its language tags, unless it has some already."""
+        if self.before_source and source[0] not in self.source_tags:
+            source = [*self.before_source, *source]
+        if self.after_source and source[-1] not in self.source_tags:
+            source = [*source[: len(source) - self.drops_source_end], *self.after_source]
+        return source
+
+    def forced(self, tokens: Sequence[int], force_bos: bool) -> list[int]:
+        """The target's tag, then <s> if it is asked for, then `tokens`, which may begin with those already."""
+        for first in (BOS if force_bos else None, self.tag):
+            if first is not None and first not in tokens[:1]:
+                tokens = [first, *tokens]
+        return list(tokens)
+
     @classmethod
     def of(cls, model: Any) -> SpecialTokens:
         return getattr(model, _ATTRIBUTE, cls())
@@ -57,6 +85,9 @@ class Splitter(Protocol):
 
     def decode(self, symbols: str) -> str: ...
 
+    def decode_unfinished(self, symbols: str) -> str:
+        """The beginning of their text that no further symbol can change."""
+
     def alternatives(self, dictionary: Any) -> Mapping[str, Splitter]: ...
 
 
@@ -71,7 +102,7 @@ class Side:
     after: tuple[int, ...] = ()
 
     def index(self, symbols: list[str]) -> list[int]:
-        """The ids of `symbols`, with those that the model expects around them. Tags wait for the batch."""
+        """The ids of `symbols`, with those that the model expects around them. Tags are added later."""
         words = self.dictionary
         # Text that spells a special symbol is not that symbol. Padding in a source would be taken for none of it.
         barred = (words.pad(),) if self.tokenizer.reads_specials else range(words.nspecial)
@@ -99,11 +130,16 @@ class Conventions:
     translates: bool = False  # as far as its languages say
     written_in: str | None = None  # the sources' language, if it names one
 
-    @property
-    def start(self) -> int:
-        return self.target.dictionary.eos() if self.tokens.start is None else self.tokens.start
+    def decoder_input(self, source: Sequence[int]) -> list[int]:
+        """What the decoder reads before it writes the output for this source or prompt."""
+        return self.tokens.decoder_input(source if self.continues else ())
 
     def text_of(self, symbols: str) -> str:
         """A continuation keeps its outer spaces, which say how it joins its prompt."""
         text = self.target.tokenizer.decode(symbols)
         return text if self.continues else text.strip()
+
+    def settled_text_of(self, symbols: str) -> str:
+        """What `text_of` begins with, whatever symbols follow these."""
+        text = self.target.tokenizer.decode_unfinished(symbols).rstrip()
+        return text if self.continues else text.lstrip()

@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,11 @@ def choose(cpu: bool | None) -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
 
 
+def weight_of(model: Any) -> Tensor:
+    """One of its weights, which gives its device and precision."""
+    return next(model.parameters(), torch.empty(0))
+
+
 def is_host(device: torch.device) -> bool:
     """Whether tensors on `device` can be read without waiting for it."""
     return device.type == "cpu"
@@ -64,6 +69,41 @@ def to_device_together(arrays: Sequence[np.ndarray], device: torch.device) -> li
     there = to_device(packed, device)
     dtypes = (torch.from_numpy(np.empty(0, array.dtype)).dtype for array in arrays)
     return [there[span].view(dtype).view(a.shape) for span, dtype, a in zip(spans, dtypes, arrays, strict=True)]
+
+
+class Uploads:
+    """Brings the arrays of one step to the device together, since each copy costs more than its bytes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        # Both go by an array's id, and hold the array so that the id stays its own.
+        self._staged: dict[int, np.ndarray] = {}
+        self._sent: dict[int, tuple[np.ndarray, Tensor]] = {}
+
+    def stage(self, *arrays: np.ndarray) -> None:
+        """Let these go with the next upload."""
+        self._staged.update({id(array): array for array in arrays if id(array) not in self._sent})
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        if is_host(self.device):
+            return torch.from_numpy(array)
+        if id(array) in self._staged:
+            arrays, self._staged = list(self._staged.values()), {}
+            tensors = to_device_together(arrays, self.device)
+            self._sent.update({id(one): (one, tensor) for one, tensor in zip(arrays, tensors, strict=True)})
+        return self._sent[id(array)][1] if id(array) in self._sent else to_device(array, self.device)
+
+    def send(self, plan: Any) -> Any:
+        """The same nested tuples, with a tensor in place of each array."""
+        if not is_host(self.device):
+            _map_arrays(self.stage, plan)
+        return _map_arrays(self.tensor, plan)
+
+
+def _map_arrays(function: Callable[[np.ndarray], Any], value: Any) -> Any:
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)([_map_arrays(function, item) for item in value])
+    return function(value) if isinstance(value, np.ndarray) else value
 
 
 def bucket(size: int, device: torch.device, least: int = 16) -> int:

@@ -1,5 +1,5 @@
 """A released import path of `decode` and `TextDecoder`."""
 
-from .decoding.text_decoder import TextDecoder, decode
+from .pipeline.text_decoder import TextDecoder, decode
 
 __all__ = ["TextDecoder", "decode"]

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import shutil
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ import torch
 from fairseq.data import Dictionary
 
 from fairseq_nucleus import devices
+from fairseq_nucleus.backports import zip
+from fairseq_nucleus.runner.fast import FastRunner
 from fairseq_nucleus.version import USER_DIR
 from tests.support import quick_hydra, tiny
 from tests.support.commands import call, nucleus, python
@@ -49,6 +52,35 @@ def as_accelerator(monkeypatch):
 def either_device(request):
     if request.param == "accelerator":
         request.getfixturevalue("as_accelerator")
+
+
+@pytest.fixture(autouse=True)
+def no_step_fails(request):
+    """The engine retries a failed step with fewer sentences, which would hide a fault that needs several."""
+    failures, logger = [], logging.getLogger("fairseq_nucleus")
+
+    def note(record):
+        if "a step failed" in record.getMessage():
+            failures.append(record.getMessage())
+        return True
+
+    logger.addFilter(note)
+    yield
+    logger.removeFilter(note)
+    assert bool(failures) == bool(request.node.get_closest_marker("fails_a_step")), failures
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The positions of each step's rows, on the fast path."""
+    seen, forward = [], FastRunner.forward
+
+    def watched(runner, states, feeds, *rest, **options):
+        seen.append([state.slots.shape[1] for state, feed in zip(states, feeds, strict=True) for _ in feed.parents])
+        return forward(runner, states, feeds, *rest, **options)
+
+    monkeypatch.setattr(FastRunner, "forward", watched)
+    return seen
 
 
 @pytest.fixture(scope="session")

@@ -7,12 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..backports import Annotated
 from ..search import Frontier, SamplingSearch
 from ..search.registration import register_search
-from ..settings.option import Option
-
-Epsilon = Annotated[float, Option("its epsilon", above=0, below=1, flag="--sampling-eta", label="eta")]
+from ..settings.builtin import Epsilon
 
 
 @register_search("eta", sampling="only")
@@ -21,6 +18,8 @@ class EtaSampling(SamplingSearch):
 
     Cost: a few passes over each row's vocabulary.
     """
+
+    mixes_steps, reads_tokens = True, False
 
     def __init__(self, tgt_dict: Any, epsilon: Epsilon, **common: Any) -> None:
         super().__init__(tgt_dict, **common)

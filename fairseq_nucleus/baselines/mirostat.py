@@ -8,14 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backports import Annotated
 from ..search import Frontier, SamplingSearch
 from ..search.registration import register_search
-from ..settings.option import Option
-
-Tau = Annotated[
-    float, Option("the bits of surprise to aim at for a token", above=0, flag="--sampling-mirostat", label="mirostat")
-]
+from ..settings.builtin import Tau
 
 _FITTED_TOKENS = 100
 
@@ -26,6 +21,8 @@ class MirostatSampling(SamplingSearch):
 
     Cost: top-k sampling at the batch's largest k, often a whole sort, with a wait for the device to learn k.
     """
+
+    mixes_steps, reads_tokens = True, False
 
     def __init__(self, tgt_dict: Any, tau: Tau, **common: Any) -> None:
         super().__init__(tgt_dict, **common)

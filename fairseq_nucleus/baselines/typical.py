@@ -7,16 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..backports import Annotated
 from ..search import Frontier, SamplingSearch
 from ..search.nucleus import nucleus_size
 from ..search.registration import register_search
-from ..settings.option import Option
-
-Mass = Annotated[
-    float,
-    Option("the mass of the locally typical tokens", above=0, at_most=1, flag="--sampling-typical", label="typical"),
-]
+from ..settings.builtin import TypicalMass
 
 
 @register_search("typical", sampling="only")
@@ -26,7 +20,9 @@ class TypicalSampling(SamplingSearch):
     Cost: a sort of the vocabulary for each row.
     """
 
-    def __init__(self, tgt_dict: Any, mass: Mass, **common: Any) -> None:
+    mixes_steps, reads_tokens = True, False
+
+    def __init__(self, tgt_dict: Any, mass: TypicalMass, **common: Any) -> None:
         super().__init__(tgt_dict, **common)
         self.mass = mass
 

@@ -25,7 +25,6 @@ logger = logging.getLogger("fairseq_nucleus")
 
 # Earlier releases cannot be given an allow-list, and load anything by default.
 RESTRICTS = has_torch("2.6")
-_torch_load = torch.load
 _trusted = False
 
 
@@ -41,7 +40,7 @@ def load(file: Any, name: str, trusted: bool = False, **options: Any) -> Any:
     if not (RESTRICTS or trusted):
         _warn_once(name)
     try:
-        return _torch_load(file, **{**options, "weights_only": RESTRICTS and not trusted})
+        return torch.load(file, **{**options, "weights_only": RESTRICTS and not trusted})
     except Exception as error:  # an unpickler fed other bytes can raise anything
         if is_out_of_memory(error):
             raise

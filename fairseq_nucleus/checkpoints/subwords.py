@@ -18,6 +18,7 @@ from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
 
 _CACHED_WORDS = 100_000  # subword-nmt's cache would grow with the input
 _BYTES = re.compile("(?:<0x[0-9A-F]{2}> ?)+")
+_LAST_BYTES = re.compile(r"(?:<(?:0x[0-9A-F]{2}|unused_\d+)> ?)+\Z")
 _UNUSED = re.compile(r"<unused_\d+>")  # a row of the embeddings that has no token
 
 
@@ -35,6 +36,10 @@ class Words:
 
     def decode(self, symbols: str) -> str:
         return post_process(symbols, self.removal)
+
+    def decode_unfinished(self, symbols: str) -> str:
+        """Without the bytes at the end, which may be part of a character."""
+        return self.decode(_LAST_BYTES.sub("", symbols).rstrip(" ")).rstrip("\N{REPLACEMENT CHARACTER}")
 
     def stock_flags(self) -> list[str] | None:
         """What makes fairseq decode in the same way without us, if anything does."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..extras import import_extra
+from ..prefix import common_prefix
 from .subwords import KINDS, MergeCodes, Words
 from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
 
@@ -48,10 +49,23 @@ class Tokenizer:
         return text.lower() if spec.lowercase == "after Moses" else text
 
     def decode(self, symbols: str) -> str:
-        if self._tags:
-            symbols = " ".join(symbol for symbol in symbols.split(" ") if symbol not in self._tags)
-        text = self.subwords.decode(symbols)
-        return token_of(self._join.detokenize(text.split())) if self.spec.moses else text
+        text = self.subwords.decode(self._untagged(symbols))
+        return self._detokenize(text.split()) if self.spec.moses else text
+
+    def decode_unfinished(self, symbols: str) -> str:
+        """The beginning of their text that no further symbol can change."""
+        text = self.subwords.decode_unfinished(self._untagged(symbols))
+        if not self.spec.moses:
+            return text
+        # The last word may go on, and decides how the one before it is joined.
+        words = text.split()
+        return common_prefix([self._detokenize(words[:-1]), self._detokenize(words)])
+
+    def _untagged(self, symbols: str) -> str:
+        return " ".join(symbol for symbol in symbols.split(" ") if symbol not in self._tags)
+
+    def _detokenize(self, words: list[str]) -> str:
+        return token_of(self._join.detokenize(words))
 
     def stock_flags(self) -> list[str] | None:
         """What makes fairseq decode in the same way without us, given the languages; None if nothing does."""

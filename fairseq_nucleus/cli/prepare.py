@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..checkpoints.model_folder import ModelFolder
-    from ..decoding.prepare import prepare
     from ..importers import locate_model
+    from ..pipeline.prepare import prepare
     from .printed_commands import fairseq_command
 
     reading, asked = ReadingSettings.pick(vars(args)), SourceSettings.pick(vars(args))

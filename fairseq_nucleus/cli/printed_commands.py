@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from ..checkpoints.model_folder import ModelFolder
-from ..decoding.generate_command import split_by_fairseq, user_dir_flags
+from ..pipeline.generate_command import split_by_fairseq, user_dir_flags
 from ..settings.option import path_word
 
 logger = logging.getLogger("fairseq_nucleus")

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..decoding.rescore import rescore_windows
     from ..files.output_file import json_line, output_file, refuse_overwriting
+    from ..pipeline.rescore import rescore_windows
 
     refuse_overwriting(args.output, [args.source, args.target])
     settings = RescoreSettings.pick(vars(args)).explicit()

@@ -129,8 +129,8 @@ def _continuations(args: argparse.Namespace, prompts: list[str], outputs: list[l
     model = None
     if args.model is not None:
         from ..checkpoints.model_folder import ModelFolder
-        from ..decoding.language_model import FolderModel
         from ..importers import locate_model
+        from ..pipeline.language_model import FolderModel
 
         model = FolderModel(args.model, ModelFolder(locate_model(args.model)), args.cpu)
     return [Continuations(prompts, texts, model, cpu=args.cpu) for texts in outputs]

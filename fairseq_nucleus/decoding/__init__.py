@@ -1,1 +1,1 @@
-"""Text to text: sources, the loaded model, resuming, and the way through fairseq-generate."""
+"""The former name of `pipeline`, which keeps its released import path."""

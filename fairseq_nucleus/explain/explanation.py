@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
-from ..decoding.defaults import with_defaults
-from ..decoding.engine import Engine
-from ..decoding.rescoring import Target
-from ..decoding.sources import SourceEncoder, SourceLine
+from ..engine.request import Hypothesis
 from ..errors import InputError
 from ..files.text import clean
-from ..generator.passes import Policy
 from ..importers import locate_model
+from ..pipeline.defaults import with_defaults
+from ..pipeline.job import Job
+from ..pipeline.loading import LoadedModel
+from ..pipeline.pipeline import Pipeline
+from ..pipeline.rescoring import Target
+from ..pipeline.sources import SourceEncoder, SourceLine
 from ..settings.decode import DecodeSettings
 from .steps import BY_THE_CAP, FINISHED, KEPT, Prefix, Tokens, Watcher
 
@@ -78,36 +80,37 @@ def explain(
     source = encoder(clean(text, "the sentence", conventions.continues))
     if source.is_blank:
         raise InputError("the sentence is blank, so there is no search to explain")
-    engine, rival = Engine(folder, settings), None
+    weights, rival = LoadedModel(folder, settings), None
+    pipeline = Pipeline(weights, conventions, settings)
     if reference is not None:
         reference = clean(reference, "--reference", conventions.continues)
         target = Target.of(conventions, conventions.target.encode(reference), settings.searching.generator.force_bos)
         rival = Rival("The reference", reference, tuple(target.tokens))
     elif versus is not None:
-        engine.configure(with_defaults(versus, folder))
-        rival = Rival(f"The output of {engine.generator.search.name}", *_decode(engine, source, conventions)[:2])
-        engine.configure(settings)
-    generator = engine.generator
-    policy = Policy.of(generator.search, generator.settings, generator.cap)
-    watcher = Watcher(generator.search, policy, rival.tokens if rival else ())
-    generator.loop_class = watcher.loop_class
-    output, tokens, best = _decode(engine, source, conventions)
+        other = Pipeline(weights, conventions, with_defaults(versus, folder))
+        rival = Rival(f"The output of {other.params.search.name}", *_decode(other, source)[:2])
+    watcher = Watcher(rival.tokens if rival else ())
+    output, tokens, best = _decode(pipeline, source, watcher)
     encoder.log_counts()
     return Explanation(
         model=conventions,
         source=text,
-        signature=generator.signature,
-        steps=watcher.steps(best["trace"]["widths"], tokens),
+        signature=pipeline.params.signature,
+        steps=watcher.steps(best.widths, tokens),
         text=output,
         tokens=tokens,
-        score=float(best["score"]),
-        length_power=policy.length_power,
+        score=best.score,
+        length_power=pipeline.params.length_power,
         rival=rival,
-        is_by_agreement="agreement" in best,
+        is_by_agreement="agreement" in best.extras,
     )
 
 
-def _decode(engine: Engine, source: SourceLine, model: Conventions) -> tuple[str, Tokens, dict[str, Any]]:
-    ((_, (hypotheses,)),) = engine.search([source])
-    tag = () if model.tokens.tag is None else (model.tokens.tag,)
-    return engine.record(source, hypotheses)["text"], (*tag, *hypotheses[0]["tokens"].tolist()), hypotheses[0]
+def _decode(pipeline: Pipeline, source: SourceLine, watcher: Watcher | None = None) -> tuple[str, Tokens, Hypothesis]:
+    job, tag = Job(pipeline, [source]), pipeline.conventions.tokens.tag
+    request = job.requests[source.id]
+    request.watcher = watcher
+    with job:
+        (record,) = job.wait_for([source])
+    best = request.hypotheses[0]
+    return record["text"], best.tokens if tag is None else (tag, *best.tokens), best

@@ -10,10 +10,9 @@ from typing import Any, Tuple
 import torch
 
 from ..backports import zip
-from ..generator.loop import Loop
-from ..generator.passes import Policy
+from ..engine import beam
+from ..engine.request import Request
 from ..search import BeamSearch, Frontier
-from ..search.beam import is_ours
 
 Tokens = Tuple[int, ...]
 
@@ -43,23 +42,14 @@ class Prefix:
 class Watcher:
     """`followed` is a text whose next token is always among the candidates."""
 
-    def __init__(self, search: BeamSearch, policy: Policy, followed: Tokens = ()) -> None:
-        self._search, self._policy, self._followed = search, policy, followed
+    def __init__(self, followed: Tokens = ()) -> None:
+        self._followed = followed
         self._passes: list[list[list[Prefix]]] = []
-        watcher = self
-
-        class WatchedLoop(Loop):
-            def frontier(self, *args: Any) -> Frontier:
-                frontier = super().frontier(*args)
-                watcher._see(replace(frontier, patient=True, doubts=[]))
-                return frontier
-
-        self.loop_class = WatchedLoop
 
     def steps(self, widths: list[int], result: Tokens) -> list[list[Prefix]]:
         """Those of the last pass that had these widths."""
         steps = next((s for s in reversed(self._passes) if list(map(len, s)) == widths), self._passes[-1])
-        steps = list(map(_merge_twins, steps))
+        steps = list(map(_merge_equal, steps))
         for step, following in zip(steps, [*steps[1:], []], strict=True):
             live = {prefix.tokens for prefix in following}
             for prefix in step:
@@ -71,12 +61,11 @@ class Watcher:
                         candidate.fate = GIVEN_UP
         return steps
 
-    def _see(self, frontier: Frontier) -> None:
-        step = int(frontier.row_steps[0])
+    def __call__(self, request: Request, frontier: Frontier) -> None:
+        step, cap, frontier = request.steps, request.caps[0], replace(frontier, patient=True, doubts=[])
         if step == 0:
             self._passes.append([])
-        cap = self._policy.caps[min(len(self._passes), len(self._policy.caps)) - 1]
-        search = copy.deepcopy(self._search)  # it may have a state, which our questions must not change
+        search = copy.deepcopy(request.params.search)  # It may have a state, which our questions must not change.
         penalized = frontier if search.penalty is None else search.penalty.apply(frontier)
         rule = search.keep_per_prefix(penalized)
         chosen, fates = self._choices(search, penalized, cap)
@@ -84,7 +73,7 @@ class Watcher:
         is_full = BY_THE_CAP in fates.values()
         prefixes = []
         for row, score in enumerate(frontier.scores.tolist()):
-            prefix = Prefix(tuple(frontier.tokens[row, frontier.tokens.shape[1] - step :].tolist()), score)
+            prefix = Prefix(frontier.prefixes[row].output, score)
             model, own = frontier.lprobs[row].cpu(), penalized.lprobs[row].cpu()
             best = (values.topk(min(_SHOWN_TOKENS, len(values))) for values in (model, own))
             tokens = {int(t) for top in best for value, t in zip(*top, strict=True) if value > -math.inf}
@@ -108,20 +97,20 @@ class Watcher:
     @staticmethod
     def _choices(search: BeamSearch, frontier: Frontier, cap: int) -> tuple[set[Any], dict[tuple[int, int], str]]:
         """The (row, token) that stay, and the fate of each that the search ranked."""
-        if search.generator_class is not None:  # it chooses in a loop of its own
+        if search.looks_ahead:  # It chooses at the next step.
             return set(), {}
-        found, fates, live = search.choose(frontier, cap), {}, 0
-        columns = (column[0].tolist() for column in (found.scores, found.parents, found.tokens))
-        for place, (score, row, token) in enumerate(zip(*columns, strict=True)):
-            if score > -math.inf:
-                ends = token in frontier.ends
-                live += not ends
-                stays = place < cap if ends else live <= cap
-                fates[row, token] = BY_THE_CAP if not stays else FINISHED if ends else KEPT
+        groups = []
+        for columns in zip(*(column.tolist() for column in search.choose(frontier, cap)), strict=True):
+            listed = (beam.Candidate(score, row, token, 0, 0) for score, row, token, _ in zip(*columns, strict=True))
+            groups.append([candidate for candidate in listed if candidate.score > -math.inf])
+        parts = zip(
+            beam.apply_cap(beam.take_turns(groups), cap, frontier.ends), (KEPT, FINISHED, BY_THE_CAP), strict=True
+        )
+        fates: dict[Any, str] = {(one.parent, one.token): fate for part, fate in parts for one in part}
         return {pair for pair, fate in fates.items() if fate != BY_THE_CAP}, fates
 
 
-def _merge_twins(step: list[Prefix]) -> list[Prefix]:
+def _merge_equal(step: list[Prefix]) -> list[Prefix]:
     """Samples that are equal so far are one prefix, with the tokens that any of them drew."""
     merged: dict[Tokens, Prefix] = {}
     for prefix in step:
@@ -142,11 +131,8 @@ def _rank(lprobs: torch.Tensor, token: int) -> int:
 def _own_reason(search: BeamSearch) -> str:
     if search.draws:
         return "not drawn"
-    if search.generator_class is not None:
+    if search.looks_ahead:
         return "not chosen"
-    if all(
-        getattr(type(search), name) is getattr(BeamSearch, name)
-        for name in ("keep_per_prefix", "keep_per_sentence", "choose")
-    ):
+    if not (search.prunes or search.overrides("choose")):
         return BY_THE_CAP
-    return "cut by the nucleus" if is_ours(type(search)) else f"cut by the rule of {search.name}"
+    return f"cut by {search.cuts_by or f'the rule of {search.name}'}"

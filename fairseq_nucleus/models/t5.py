@@ -16,9 +16,9 @@ from fairseq.models import (
 from torch import Tensor, nn
 
 from ..conventions import SpecialTokens
-from ..decoders.fairseq_layout import require_stock
-from ..decoders.layout import StackLayout, TransformerLayout
 from ..errors import InputError
+from ..runner.fairseq_layout import require_stock
+from ..runner.layout import StackLayout, TransformerLayout
 from .t5_modules import Layer, PositionBias, RMSNorm
 
 ARCHITECTURE = "nucleus_t5"

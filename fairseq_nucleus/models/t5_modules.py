@@ -12,7 +12,7 @@ from fairseq.incremental_decoding_utils import with_incremental_state
 from torch import Tensor, nn
 
 from .. import devices
-from ..decoders.layout import AttentionLayout, FeedForwardLayout, LayerLayout
+from ..runner.layout import AttentionLayout, FeedForwardLayout, LayerLayout
 
 ACTIVATIONS: dict[str, Any] = {
     "relu": F.relu,

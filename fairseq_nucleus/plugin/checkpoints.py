@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
-from unittest import mock
 
 import torch
 from fairseq import checkpoint_utils
@@ -18,7 +17,8 @@ from ..errors import InputError
 from .patching import wrap
 from .tags import attach_tokens
 
-_patching = threading.Lock()
+# The path that this thread is loading as a checkpoint, and whether it is trusted.
+_loading: ContextVar[tuple[str, bool] | None] = ContextVar("loading", default=None)
 _imported_by_path: dict[str, Imported | None] = {}
 _TABLE_MISMATCH = re.compile(
     r"size mismatch for \S*?(encoder|decoder)\S*(?:embed_tokens|output_projection|embed_out|fc_out|fc3)\S*: "
@@ -26,9 +26,21 @@ _TABLE_MISMATCH = re.compile(
 )
 
 
+class _TorchWithSafeLoad:
+    """torch, as fairseq's `checkpoint_utils` sees it. Any other module keeps torch's own `load`."""
+
+    def load(self, file: Any, **options: Any) -> Any:
+        loading = _loading.get()
+        return torch.load(file, **options) if loading is None else load_fairseq(file, *loading, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+
 def install() -> None:
     if RESTRICTS:
         torch.serialization.add_safe_globals(allowed_classes())
+    checkpoint_utils.torch = _TorchWithSafeLoad()
     wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_to_cpu)
     wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_models)
 
@@ -55,8 +67,10 @@ def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs
 
 def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
     trusted = bool(arg_overrides and arg_overrides.get("trust_checkpoint"))
-    safely = mock.patch.object(torch, "load", lambda file, **options: load_fairseq(file, str(path), trusted, **options))
-    with _patching, safely:
+    token = _loading.set((str(path), trusted))
+    try:
         state = stock(path, arg_overrides, *args, **kwargs)
+    finally:
+        _loading.reset(token)
     _imported_by_path[str(path)] = Imported.in_state(state)
     return state

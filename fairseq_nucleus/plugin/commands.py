@@ -12,7 +12,7 @@ from typing import Any
 from fairseq.logging import progress_bar
 
 from ..errors import cause_in_words
-from ..generator import NucleusGenerator
+from .generator import NucleusGenerator
 from .patching import wrap_once
 from .printed_text import of_command, printed_by
 from .read_ahead import for_progress_bar, reading_ahead

@@ -15,7 +15,7 @@ from fairseq.data.data_utils import post_process
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
-from ..generator.alignment import replace_unknowns
+from ..engine.alignment import replace_unknowns
 from .patching import wrap
 
 # fairseq 0.12.2 stores these copies of each encoder layer's weights, and other builds reject them.

@@ -12,17 +12,19 @@ import torch
 from fairseq import hub_utils
 from fairseq.models.bart.hub_interface import BARTHubInterface
 
+from ..backports import zip
 from ..checkpoints.file_names import GPT2_BPE_FILES
 from ..checkpoints.manifest import Described
+from ..engine.results import write_trace
 from ..errors import SettingsError
-from ..generator.trace import write_trace
 from . import commands
 from .config import added_settings, check_keywords
 from .patching import wrap
 from .printed_text import of_hub, printed_by
 from .read_ahead import reading_ahead, through_current
+from .samples import PrefixesById, check_prefix_count
 
-_OF_THE_INTERFACE = ("verbose", "skip_invalid_size_inputs", "inference_step_args", "prefix_allowed_tokens_fn")
+_OF_THE_INTERFACE = ("beam", "verbose", "skip_invalid_size_inputs", "inference_step_args", "prefix_allowed_tokens_fn")
 
 
 def install() -> None:
@@ -52,13 +54,18 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
     if options.get("search") is None:
         _check(options)
         return stock(hub, tokenized_sentences, *args, **options)
-    has_step_args = bool(options.get("inference_step_args")) or len(args) > 3
+    options.update(zip(_OF_THE_INTERFACE, args, strict=False))
+    if torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1:  # fairseq would drop some options.
+        return _generate(stock, hub, tokenized_sentences[None], **options)[0]
+    step_args = options.get("inference_step_args") or {}
+    has_step_args = bool(step_args)
     if isinstance(hub, BARTHubInterface) and not (has_step_args or options.get("force_bos")):
         # All that BART's own method adds is a forced <s>, with a generator for each batch.
-        return hub_utils.GeneratorHubInterface.generate(
-            hub, tokenized_sentences, *args, **{**options, "force_bos": True}
-        )
+        return hub_utils.GeneratorHubInterface.generate(hub, tokenized_sentences, **{**options, "force_bos": True})
     _check(options)
+    if torch.is_tensor(prefixes := step_args.get("prefix_tokens")):
+        check_prefix_count(len(prefixes), len(tokenized_sentences))
+        options["inference_step_args"] = {**step_args, "prefix_tokens": PrefixesById(prefixes)}
     # fairseq numbers each batch's sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:
@@ -66,9 +73,8 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
     is_plain = not (has_step_args or stock.__qualname__.startswith("BART"))
     reading = reading_ahead(device=hub.device) if is_plain else nullcontext()
     with commands.closing_lines(), reading, printed_by(of_hub(hub)):
-        results = stock(hub, tokenized_sentences, *args, **options)
-    single = torch.is_tensor(tokenized_sentences) and tokenized_sentences.dim() == 1
-    records = [hypotheses[0]["trace"] for hypotheses in ([results] if single else results)]
+        results = stock(hub, tokenized_sentences, **options)
+    records = [hypotheses[0]["trace"] for hypotheses in results]
     for place, record in enumerate(records):
         record["id"] = place
     if trace is not None:

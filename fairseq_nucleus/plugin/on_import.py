@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from typing import Any
 
@@ -45,12 +47,26 @@ class _Watcher:
         return spec
 
     def _run(self, run: Any, module: Any) -> None:
+        # Importing fairseq gives the root logger a handler and a level. Our users did not ask for those.
+        is_for_us = module.__name__ == "fairseq" and self._running > 0
         self._running += 1
         try:
-            run(module)
+            with _root_logger_restored() if is_for_us else nullcontext():
+                run(module)
         finally:
             self._running -= 1
         self._has_fairseq |= module.__name__ == "fairseq"
         if self._has_fairseq and not self._running and self in sys.meta_path:
             sys.meta_path.remove(self)
             install()
+
+
+@contextmanager
+def _root_logger_restored() -> Iterator[None]:
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    try:
+        yield
+    finally:
+        root.handlers[:] = handlers
+        root.setLevel(level)

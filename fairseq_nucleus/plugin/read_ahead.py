@@ -13,8 +13,8 @@ import torch
 from fairseq import utils
 
 from ..devices import HOST
-from ..generator import NucleusGenerator
-from ..generator.reading import Call
+from .generator import NucleusGenerator
+from .samples import Call
 
 _current: ContextVar[ReadAhead | None] = ContextVar("read_ahead", default=None)
 

@@ -8,15 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from fairseq.data.data_utils import collate_tokens
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks.translation import TranslationTask
 
 from ..checkpoints.manifest import Described
 from ..checkpoints.stored import Imported
-from ..conventions import UNNAMED_LANGUAGES, SpecialTokens
+from ..conventions import PAD, UNNAMED_LANGUAGES, SpecialTokens
 from ..errors import SettingsError
-from ..generator.framing import forced_tokens, with_tags
+from ..runner.interface import main_input
 from .patching import wrap
+from .samples import with_tags
 
 
 def install() -> None:
@@ -65,15 +68,18 @@ def frame_stock(generator: Any, tokens: SpecialTokens, force_bos: bool) -> None:
         )
     if "generate" in vars(generator):  # a task and its base class both pass it here
         return
-    words = generator.tgt_dict
     generator.eos = generator.search.eos = tokens.ends[0] if tokens.ends else generator.eos
     generator.symbols_to_strip_from_output |= {generator.eos, *tokens.hidden}
     if tokens.tag is not None:
         generator.min_len, generator.max_len_b = generator.min_len + 1, generator.max_len_b + 1
 
     def generate(stock: Callable[..., Any], models: Any, sample: Any, **options: Any) -> Any:
-        source = with_tags(sample["net_input"], tokens, words.pad())
-        options["prefix_tokens"] = forced_tokens(options.get("prefix_tokens"), source, tokens, force_bos, words)
+        source, prefixes = with_tags(sample["net_input"], tokens), options.get("prefix_tokens")
+        if force_bos or tokens.tag is not None:
+            inputs = main_input(source)
+            rows = [[]] * len(inputs) if prefixes is None else prefixes.tolist()
+            forced = [torch.tensor(tokens.forced(row, force_bos)) for row in rows]
+            options["prefix_tokens"] = collate_tokens(forced, PAD).to(inputs.device)
         if options.get("bos_token") is None:
             options["bos_token"] = tokens.start
         return stock(models, {**sample, "net_input": source}, **options)

@@ -12,13 +12,14 @@ from fairseq.tasks.translation import TranslationTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
 from ..conventions import SpecialTokens
+from ..engine.building import build_search, check_models
 from ..errors import SettingsError
-from ..generator import NucleusGenerator
-from ..generator.building import build_generator, check_models
 from . import commands, read_ahead
 from .config import check_keywords, read_config
+from .generator import NucleusGenerator
 from .patching import wrap, wrap_once
 from .printed_text import text_of
+from .samples import PrefixesById
 from .tags import frame_stock
 
 # What a task may pass to its generator beyond the config.
@@ -75,7 +76,9 @@ def _build(
         for model in filter(None, [*models, options.get("lm_model")]):
             model.bfloat16()
     of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
-    generator = build_generator(models, task.target_dictionary, settings, text_of=text_of.get(), **of_the_task)
+    search, common = build_search(models, task.target_dictionary, settings)
+    kind = search.generator_class or NucleusGenerator
+    generator = kind(models, task.target_dictionary, search, settings=common, text_of=text_of.get(), **of_the_task)
     commands.log_totals_at_end(generator)
     return generator
 
@@ -126,8 +129,10 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
     ahead = read_ahead.current()
     if ahead is not None and (results := ahead.next_results(infer, task, generator, args[0])) is not None:
         return results
+    if isinstance(prefixes := kwargs.get("prefix_tokens"), PrefixesById):
+        kwargs["prefix_tokens"] = prefixes.of(args[1])
     before = generator.sentences_done
     hypotheses = infer(task, generator, *args, **kwargs)
-    if generator.sentences_done == before:
+    if hypotheses != [] and generator.sentences_done == before:
         raise SettingsError(f"--search does not work with the task {type(task).__name__}, which decodes by itself")
     return hypotheses

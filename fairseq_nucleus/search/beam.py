@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from fairseq.search import Search
 from torch import Tensor
 
+from ..errors import SettingsError
 from ..rows import Rows
 from ..settings.generator import GeneratorSettings
 from .frontier import Candidates, Frontier, is_any
@@ -20,15 +21,12 @@ from .topk import Shortlist, top_tokens
 
 _FIRST_WIDTH = 8
 _GROWTH = 8
+_UNLESS_DECLARED = {"mixes_steps": False, "reads_tokens": True, "ranks_on_host": False, "cuts_by": None}
 
 
 class PrefixRule(NamedTuple):
     size: Tensor  # [R] how many of its best tokens may extend each prefix
     shift: Tensor | None = None  # [R] added to their log-probabilities
-
-
-def is_ours(definition: Any) -> bool:
-    return str(definition.__module__).startswith("fairseq_nucleus.")
 
 
 @register_search("beam", sampling="allowed")
@@ -44,30 +42,38 @@ class BeamSearch(Search):
     """
 
     name: str
-    # With unnormalized scores, go on until no live prefix can win, not until `beam` hypotheses have finished.
-    stops_on_score = False
-    # A prefix's extensions do not depend on the other prefixes, so hopeless ones may be dropped.
-    prefixes_are_independent = False
-    # Its results depend on the keyword `seed`.
-    draws = False
-    # Up to this --search-p it stays cheap whatever its cap, so a sweep does not count it as wide.
-    cheap_up_to_p = 0.0
-    # A subclass of `NucleusGenerator`, for a search that needs a loop of its own.
-    generator_class: Any = None
-    # For a search that draws `self.samples` outputs and ranks them by `agreement`: the setting in --beam's place.
-    cap_setting: str | None = None
-    # It reads `frontier.row_steps`, never `step`, so its sentences need not be at one step. This is not inherited.
-    mixes_steps = True
+
+    # The abilities. A subclass inherits these.
+    stops_on_score = False  # With unnormalized scores, it goes on until no live prefix can win.
+    prefixes_are_independent = False  # No prefix affects another's extensions, so hopeless ones may be dropped.
+    draws = False  # Its results depend on the keyword `seed`.
+    shares_rows = False  # Its prefixes may be equal, and then share a decoder row.
+    cheap_up_to_p = 0.0  # Up to this --search-p it is cheap at any cap, so a sweep does not count it as wide.
+    cap_setting: str | None = None  # The setting that takes the place of --beam. Its value is `self.samples`.
+    generator_class: Any = None  # A subclass of `NucleusGenerator` that its batches must go through.
+
+    # These are promises about a class's own code, so a subclass gets the values of `_UNLESS_DECLARED`.
+    mixes_steps = True  # It reads `frontier.row_steps`, never `step`, so one call serves sentences at any steps.
+    reads_tokens = False  # It reads `frontier.tokens` or `prompt_lengths`, which otherwise have no values.
+    ranks_on_host = False  # Of the frontier, `keep_per_sentence` reads only `rows`, `scores` and `log_mass`.
+    cuts_by: str | None = None  # What `explain` calls its way of pruning.
+
+    # Methods that a subclass may add. docs/own-search.md describes them.
+    next_state: Any = None  # (state, token) gives the state of a prefix with one more token.
+    group_of: Any = None  # (prefix) gives the number of the group within which it is ranked.
+    look_ahead: Any = None  # (beams, hidden states) gives the prefix to keep of each beam.
+    agreement: Any = None  # (texts) gives a value for each finished hypothesis, to rank them by.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.mixes_steps = vars(cls).get("mixes_steps", is_ours(cls))
+        for name, value in _UNLESS_DECLARED.items():
+            setattr(cls, name, vars(cls).get(name, value))
 
     def __init__(
         self, tgt_dict: Any, *, penalty: Penalty | None = None, prompt_len: int = 0, eos: int | None = None
     ) -> None:
         super().__init__(tgt_dict)
-        self._keywords: dict[str, Any] = {}  # `register_search` fills this in
+        self._keywords: dict[str, Any] = {}  # `register_search` fills this in.
         self.penalty = penalty
         self.prompt_len = prompt_len
         self.eos: int = tgt_dict.eos() if eos is None else eos
@@ -81,6 +87,21 @@ class BeamSearch(Search):
     def keep_per_sentence(self, frontier: Frontier, ranked: Tensor) -> Tensor | None:
         """[S] how many of each sentence's best candidates survive, given their scores [S, K]."""
         return None
+
+    def initial_states(self) -> list[Any]:
+        """A sentence starts with one empty prefix for each of these."""
+        return [None]
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(BeamSearch, method)
+
+    @property
+    def prunes(self) -> bool:
+        return self.overrides("keep_per_prefix") or self.overrides("keep_per_sentence")
+
+    @property
+    def looks_ahead(self) -> bool:
+        return self.look_ahead is not None
 
     def signature(self) -> dict[str, Any]:
         """This search's own settings, for the log. A registered search's keywords are there by themselves."""
@@ -158,8 +179,10 @@ class BeamSearch(Search):
         original_batch_idxs: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """fairseq's interface. Its generator keeps `beam` rows a sentence; the dead ones score -inf."""
+        if self.looks_ahead or self.next_state or self.group_of or self.overrides("initial_states"):
+            raise SettingsError(f"{type(self).__name__} runs in NucleusGenerator only")
         sentences, beam, _ = lprobs.shape
-        width = 1 if step == 0 else beam  # the rows start out identical
+        width = 1 if step == 0 else beam  # The rows start out identical.
         if prev_output_tokens is None:
             if self.penalty is not None:
                 raise ValueError("the penalty needs prev_output_tokens")

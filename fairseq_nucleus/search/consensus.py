@@ -7,17 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..backports import Annotated, zip
+from ..backports import zip
 from ..metrics.utilities import utility_named
+from ..settings.builtin import CONSENSUS_P, CONSENSUS_SAMPLES, CONSENSUS_UTILITY, NucleusMass, Samples, Utility
 from ..settings.generator import GeneratorSettings
-from ..settings.limits import MAX_SAMPLES
-from ..settings.option import Option
-from .nucleus import NucleusMass
 from .registration import register_search
 from .sampling import SamplingSearch
-
-Samples = Annotated[int, Option("how many outputs to draw, in place of --beam", at_least=2, limit=MAX_SAMPLES)]
-Utility = Annotated[str, Option("how agreement is measured: words, chrf, or your own MODULE:FUNCTION")]
 
 
 @register_search("consensus")
@@ -31,13 +26,15 @@ class ConsensusSearch(SamplingSearch):
     """
 
     cap_setting = "search_samples"
+    shares_rows = True
+    mixes_steps, reads_tokens = True, False
 
     def __init__(
         self,
         tgt_dict: Any,
-        samples: Samples = 16,
-        p: NucleusMass = 0.7,
-        utility: Utility = "words",
+        samples: Samples = CONSENSUS_SAMPLES,
+        p: NucleusMass = CONSENSUS_P,
+        utility: Utility = CONSENSUS_UTILITY,
         seed: int | None = None,
         **common: Any,
     ) -> None:

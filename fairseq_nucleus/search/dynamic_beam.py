@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ..settings.builtin import DEFAULT_P, NucleusMass
 from .beam import BeamSearch
 from .frontier import Frontier
-from .nucleus import DEFAULT_P, NucleusMass, nucleus_size
+from .nucleus import nucleus_size
 from .registration import register_search
 
 
@@ -26,6 +27,8 @@ class DynamicBeamSearch(BeamSearch):
 
     stops_on_score = True
     cheap_up_to_p = 0.6
+    mixes_steps, reads_tokens, ranks_on_host = True, False, True
+    cuts_by = "the nucleus"
 
     def __init__(self, tgt_dict: Any, p: NucleusMass = DEFAULT_P, **common: Any) -> None:
         super().__init__(tgt_dict, **common)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..prefix import Prefix
 from ..rows import Rows
 from .topk import Shortlist, top_tokens
-
-LEAST_SHARE_LEFT = 0.2  # of a row's mass: below it, the difference of two float32 sums is too coarse
 
 
 @dataclass
@@ -22,21 +22,23 @@ class Frontier:
     rows: Rows
     lprobs: Tensor  # [R, V] float32, -inf where a token is not allowed
     scores: Tensor  # [R]
-    tokens: Tensor  # [R, 1 + given + step], from the decoder's start symbol
+    # [R, 1 + given + step] the start symbol, then padding, so that each row's newest token is in the last column
+    tokens: Tensor
     eos: int
-    prompt_lengths: Tensor | int = 0  # [R] forced tokens
+    prompt_lengths: Tensor | int = 0  # [R] Each row has generated `step` tokens less this many, since some are forced.
     seeds: np.ndarray | None = None  # [S] what a sentence's random draws depend on
     logit_offset: Tensor | None = None  # [R] logits minus log-probabilities
     known_log_mass: Tensor | None = None  # [R]
-    # An impatient search never waits for the device to learn whether its shortlists were long enough.
-    # It adds the question to `doubts`, and the caller repeats the step patiently if any is true.
+    # Whether the search may wait for the device, to learn that a shortlist was too short and to widen it.
+    # If not, `to_widen` notes the question in `doubts`, and the engine repeats the step if any turns out true.
     patient: bool = True
     doubts: list[Tensor] = field(default_factory=list)
-    given: int = 0  # the width of prompts that took no step; the shorter ones follow padding
-    other_ends: tuple[int, ...] = ()  # which finish a hypothesis as `eos` does
-    tag: int | None = None  # the target language's, which no rule counts as a token of the text
-    steps: np.ndarray | None = None  # [S] for a search that `mixes_steps`, whose shorter prefixes follow padding
-    expected_nucleus: int = 512  # the tokens that an impatient search lists for a row's nucleus
+    given: int = 0  # the columns of `tokens` that prompts account for
+    other_ends: tuple[int, ...] = ()  # They finish a hypothesis as `eos` does.
+    tag: int | None = None  # The target language's tag, which the penalty does not count as text.
+    steps: np.ndarray | None = None  # [S] They differ only for a search that `mixes_steps`.
+    expected_nucleus: int = 512  # the tokens to list for a row's nucleus, where the search may not wait
+    prefixes: Sequence[Prefix] = ()  # [R] with their states. fairseq's own generator gives none.
     _shortlist: Shortlist | None = field(default=None, init=False)
 
     @property
@@ -45,7 +47,7 @@ class Frontier:
 
     @property
     def row_steps(self) -> np.ndarray:
-        """[R]"""
+        """[R] how many steps each row has taken."""
         return np.full(self.rows.count, self.step) if self.steps is None else np.repeat(self.steps, self.rows.widths)
 
     @property

@@ -7,12 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..backports import Annotated
-from ..settings.option import Option
 from .frontier import Frontier
-
-NucleusMass = Annotated[float, Option("the nucleus mass", above=0, at_most=1)]
-DEFAULT_P = 0.6
 
 # Lets 0.3 + 0.3 reach 0.6 in float32.
 _ROUNDING = 1e-6

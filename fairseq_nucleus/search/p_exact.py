@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
-from ..backports import Annotated
-from ..settings.option import Option
+from ..settings.builtin import DEFAULT_P, DEFAULT_SCORING, NucleusMass, Scoring
 from .beam import BeamSearch, PrefixRule
 from .frontier import Frontier
-from .nucleus import DEFAULT_P, NucleusMass, row_nuclei
+from .nucleus import row_nuclei
 from .registration import register_search
-
-Scoring = Annotated[Literal["renormalized", "original"], Option("which log-probabilities to add up")]
 
 
 @register_search("p-exact")
@@ -30,9 +27,11 @@ class PExactSearch(BeamSearch):
     stops_on_score = True
     prefixes_are_independent = True
     cheap_up_to_p = 0.3
+    mixes_steps, reads_tokens = True, False
+    cuts_by = "the nucleus"
 
     def __init__(
-        self, tgt_dict: Any, p: NucleusMass = DEFAULT_P, scores: Scoring = "renormalized", **common: Any
+        self, tgt_dict: Any, p: NucleusMass = DEFAULT_P, scores: Scoring = DEFAULT_SCORING, **common: Any
     ) -> None:
         super().__init__(tgt_dict, **common)
         self.p = p

@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..conventions import PAD
 from ..errors import SettingsError
+from ..rules.mask import LEAST_SHARE_LEFT
 from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
-from .frontier import LEAST_SHARE_LEFT, Frontier
+from .frontier import Frontier
 
-_SPECIAL_SYMBOLS, _PAD = 4, 1
+_SPECIAL_SYMBOLS = 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Penalty(PenaltySettings):
             return frontier
         recent = frontier.tokens[:, seen + 1 - window :]
         if frontier.tag is not None:
-            recent = recent.masked_fill(recent == frontier.tag, _PAD)
+            recent = recent.masked_fill(recent == frontier.tag, PAD)
         # A repeated token is written more than once, with the same value.
         touched = recent
         for end in frontier.ends if self.target_len is not None else ():

@@ -17,6 +17,8 @@ class PenaltySearch(BeamSearch):
     Cost: that of beam search. See `Penalty` and `BeamSearch` for the arguments.
     """
 
+    mixes_steps, reads_tokens = True, False
+
     def __init__(
         self,
         tgt_dict: Any,

@@ -14,12 +14,11 @@ from ..errors import SettingsError
 from ..settings.decode import DecodeSettings
 from ..settings.option import REQUIRED, Setting, flag
 from ..settings.penalty import PenaltySettings
-from ..settings.registry import REGISTRY, Registration, SamplingRole, SearchKeywords, searches
+from ..settings.registry import KEYWORD_PREFIX, REGISTRY, Registration, SamplingRole, SearchKeywords, searches
 from ..settings.sweep import SweepSettings
 
 Kind = TypeVar("Kind", bound=type)
 
-_PREFIX = "search_"
 _COMMON = ("penalty", "prompt_len", "eos")  # these come from the run, as does the seed of a search that draws
 
 
@@ -89,7 +88,7 @@ def _keywords(kind: Any) -> dict[str, Setting]:
         annotated = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
         try:
             hints = get_type_hints(annotated, inspect.unwrap(kind.__init__).__globals__, include_extras=True)
-            setting = Setting.declared_by(parameter.name, hints[parameter.name], parameter.default, _PREFIX)
+            setting = Setting.declared_by(parameter.name, hints[parameter.name], parameter.default, KEYWORD_PREFIX)
         except (NameError, TypeError, SettingsError) as error:
             raise SettingsError(f"{place} cannot become a flag: {error}") from None
         settings[setting.name] = setting
@@ -128,4 +127,4 @@ def _checking_and_noting(constructor: Any, settings: dict[str, Setting]) -> Any:
 
 
 def _label(setting: Setting) -> str:
-    return setting.option.label or removeprefix(setting.name, _PREFIX).replace("_", "-")
+    return setting.option.label or removeprefix(setting.name, KEYWORD_PREFIX).replace("_", "-")

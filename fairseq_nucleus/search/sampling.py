@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Optional
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backports import Annotated
 from ..errors import SettingsError
 from ..rows import Rows
-from ..settings.generator import GeneratorSettings, fairseqs
+from ..settings.builtin import TopK, TopP
+from ..settings.generator import GeneratorSettings
 from ..settings.search import check_truncations
 from .beam import BeamSearch
 from .frontier import Candidates, Frontier
 from .nucleus import row_nuclei
 from .registration import register_search
-
-TopK = Annotated[Optional[int], fairseqs("the k best tokens", at_least=1, flag="--sampling-topk", label="top-k")]
-TopP = Annotated[
-    Optional[float], fairseqs("the nucleus of this mass", above=0, at_most=1, flag="--sampling-topp", label="top-p")
-]
 
 
 @register_search("sampling", sampling="only")
@@ -40,6 +35,7 @@ class SamplingSearch(BeamSearch):
 
     name = "sampling"
     draws = True
+    mixes_steps, reads_tokens = True, False
 
     def __init__(
         self,

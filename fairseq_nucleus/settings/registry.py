@@ -11,6 +11,7 @@ from .group import Settings
 from .option import Option, Setting
 from .penalty import PenaltySettings
 
+KEYWORD_PREFIX = "search_"  # before a keyword, in the name of its setting
 SamplingRole = Literal["refused", "allowed", "only"]
 
 

@@ -12,10 +12,12 @@ from typing import Any, Callable, List, NamedTuple
 
 from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
-from ..decoding.data_bin import write_data_bin
-from ..decoding.engine import Engine
-from ..decoding.generate_command import read_output, run_python, user_dir_flags
-from ..decoding.sources import SourceLine
+from ..pipeline.data_bin import write_data_bin
+from ..pipeline.generate_command import read_output, run_python, user_dir_flags
+from ..pipeline.job import Job
+from ..pipeline.loading import LoadedModel
+from ..pipeline.pipeline import Pipeline
+from ..pipeline.sources import SourceLine
 from ..settings.decode import DecodeSettings
 from ..settings.option import as_words
 from ..settings.search import SearchSettings
@@ -36,20 +38,20 @@ class Decoded(NamedTuple):
 ShardDecoder = Callable[[DecodeSettings, List[SourceLine]], Decoded]
 
 
-def loaded(model: ModelFolder, engine: Engine) -> ShardDecoder:
+def loaded(model: ModelFolder, weights: LoadedModel) -> ShardDecoder:
     dictionary = model.conventions.target.dictionary
     tag = _tag_step(model)
 
     def decode(settings: DecodeSettings, sources: list[SourceLine]) -> Decoded:
-        engine.configure(settings)
+        pipeline = Pipeline(weights, model.conventions, settings)
         outputs, start = {}, time.perf_counter()
-        searched = list(engine.search(sources))
+        with Job(pipeline, sources) as job:
+            records = job.wait_for(sources)
         seconds = time.perf_counter() - start
-        for batch, found in searched:
-            for source, (best, *_) in zip(batch, found, strict=True):
-                symbols = tag + [dictionary[token] for token in best["tokens"][:-1].tolist()]
-                outputs[source.id] = DecodedLine(engine.record(source, [best])["text"], symbols, best["trace"])
-        return Decoded(outputs, seconds, engine.generator.signature)
+        for source, record in zip(sources, records, strict=True):
+            symbols = tag + [dictionary[token] for token in job.requests[source.id].hypotheses[0].tokens[:-1]]
+            outputs[source.id] = DecodedLine(record["text"], symbols, record["trace"])
+        return Decoded(outputs, seconds, pipeline.params.signature)
 
     return decode
 

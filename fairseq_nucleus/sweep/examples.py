@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from ..backports import zip
 from ..conventions import Conventions, Side
-from ..decoding.data_bin import read_data_bin
-from ..decoding.sources import SourceEncoder, SourceLine
 from ..errors import InputError, SettingsError
 from ..files.text import TextFile, read_pairs
 from ..metrics.suspects import UNKNOWN, Input
+from ..pipeline.data_bin import read_data_bin
+from ..pipeline.sources import SourceEncoder, SourceLine
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
 from ..settings.sweep import SweepSettings

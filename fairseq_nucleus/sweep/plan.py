@@ -6,11 +6,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..checkpoints.model_folder import ModelFolder
-from ..decoding.defaults import deciding_files, own_code, own_defaults, with_defaults
-from ..decoding.generate_command import split_by_fairseq
-from ..decoding.rescoring import Target
 from ..errors import SettingsError
 from ..files.digests import digest, digest_files
+from ..pipeline.defaults import deciding_files, own_code, own_defaults, with_defaults
+from ..pipeline.generate_command import split_by_fairseq
+from ..pipeline.rescoring import Target
 from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need

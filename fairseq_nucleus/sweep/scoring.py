@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
-from ..decoding.language_model import FolderModel
 from ..errors import NucleusError
 from ..metrics.reading import Continuations
+from ..pipeline.language_model import FolderModel
 from ..settings.sweep import SweepSettings
 from .cell_folder import CellFolder
 from .store import Cell, Manifest

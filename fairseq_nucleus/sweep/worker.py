@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,12 +12,13 @@ from typing import Any, Callable, List, NamedTuple
 from ..backports import cache, zip
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
-from ..decoding.engine import Engine
-from ..decoding.rescoring import Rescorer, Target
-from ..decoding.sources import SourceLine
-from ..decoding.user_dir import import_user_dir
-from ..decoding.windows import progress_bar
 from ..errors import InputError, NucleusError
+from ..files.digests import stamps
+from ..pipeline.loading import LoadedModel
+from ..pipeline.rescoring import Rescorer, Target
+from ..pipeline.sources import SourceLine
+from ..pipeline.user_dir import import_user_dir
+from ..pipeline.windows import progress_bar
 from ..settings.decode import DecodeSettings
 from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
 from . import engines
@@ -48,10 +48,6 @@ def open_model(path: Path, settings: SweepSettings) -> ModelFolder:
     return ModelFolder(path, settings.decoding.model)
 
 
-def stamps(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:
-    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
-
-
 class Job(ABC):
     """Work that may run through submitit."""
 
@@ -70,7 +66,7 @@ class Job(ABC):
 class Worker(Job):
     model: Path
     settings: SweepSettings
-    files: dict[Path, tuple[int, int]]  # the model's, as they were when the cells got their digests
+    files: dict[Path, Any]  # the model's, as they were when the cells got their digests
     shards: list[Shard]
 
     def __call__(self, model: ModelFolder | None = None) -> None:
@@ -79,16 +75,16 @@ class Worker(Job):
         if not shards:
             return
         model = model or open_model(self.model, self.settings)
-        engine, parts = cache(lambda: Engine(model, shards[0].settings)), _parts_of(model.conventions)
+        weights, parts = cache(lambda: LoadedModel(model, shards[0].settings)), _parts_of(model.conventions)
         is_loaded = self.settings.engine != FAIRSEQ_GENERATE
-        decode = engines.loaded(model, engine()) if is_loaded else engines.through_generate(model, shards[0].settings)
+        decode = engines.loaded(model, weights()) if is_loaded else engines.through_generate(model, shards[0].settings)
         with progress_bar(self.settings.decoding.running.quiet, iterable=shards, unit="shard") as bar:
             for shard in bar:
                 bar.set_description_str(shard.cell, refresh=False)
                 if shard.folder.error is None and shard.targets is None:
                     self._run(shard, partial(_decode, shard, decode, parts))
                 elif shard.folder.error is None:
-                    self._run(shard, partial(_score_references, shard, engine, model.conventions))
+                    self._run(shard, partial(_score_references, shard, weights, model.conventions))
 
     def _run(self, shard: Shard, work: Callable[[], list[Result]]) -> None:
         try:
@@ -110,9 +106,9 @@ def _decode(shard: Shard, decode: engines.ShardDecoder, parts: Parts) -> list[Re
     return [_result(line, decoded, parts) for line in shard.ids]
 
 
-def _score_references(shard: Shard, engine: Callable[[], Engine], model: Conventions) -> list[Result]:
+def _score_references(shard: Shard, weights: Callable[[], LoadedModel], model: Conventions) -> list[Result]:
     """A line that is blank, or too long for the model, gets no score."""
-    rescorer = Rescorer(engine().models, model)
+    rescorer = Rescorer(weights().models, model)
     pairs = {
         source.id: (source.tokens, target)
         for source, target in zip(shard.sources, shard.targets or (), strict=True)

@@ -12,7 +12,7 @@ from subword_nmt import apply_bpe, learn_bpe
 from fairseq_nucleus import NucleusError, decode
 from fairseq_nucleus.backports import removeprefix, zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.decoding.data_bin import read_data_bin
+from fairseq_nucleus.pipeline.data_bin import read_data_bin
 from fairseq_nucleus.settings.model import ModelSettings
 from tests.support import tiny
 from tests.support.commands import call, generate, nucleus

@@ -2,13 +2,13 @@ import pytest
 import torch
 
 from fairseq_nucleus import decode
-from fairseq_nucleus.decoders.layers import Layer
+from fairseq_nucleus.runner.layers import Layer
 from tests.support.builds import needs_torch
 from tests.support.commands import generate, nucleus
 
 
 def test_it_needs_no_model(monkeypatch):
-    monkeypatch.setattr("fairseq_nucleus.decoding.self_check._OUTPUT_TOKENS", 3)
+    monkeypatch.setattr("fairseq_nucleus.pipeline.self_check._OUTPUT_TOKENS", 3)
     printed = nucleus("check --sentences 2 --cpu")
     assert printed.status == 0, printed.text
     for expected in (

@@ -12,7 +12,7 @@ import torch
 import fairseq_nucleus
 from fairseq_nucleus import NucleusError, TextDecoder
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.decoding.engine import Engine
+from fairseq_nucleus.pipeline.pipeline import Pipeline
 from tests.support import tiny
 from tests.support.builds import without_notice
 from tests.support.commands import generate, nucleus, start_nucleus
@@ -120,7 +120,7 @@ def test_a_long_line_is_found_before_decoding_or_cut_and_counted(bart, decode, m
     assert "1 of 4 lines were truncated: line 4" in result.text
     assert result.output[3] == decode(bart.folder, ["x" * 126]).output[0]
     earlier = (tmp_path / "out").read_text()
-    monkeypatch.delattr(Engine, "decode")
+    monkeypatch.delattr(Pipeline, "decode")
     assert "line 4 has 202 tokens, above the limit of 128" in decode(bart.folder, lines, "--buffer-size 1").refusal()
     assert (tmp_path / "out").read_text() == earlier
 
@@ -230,7 +230,7 @@ def test_python(download, tmp_path):
 
 
 def test_input_is_read_no_further_than_one_window(download, monkeypatch):
-    read, seen, decode_batch = [], [], Engine.decode
-    monkeypatch.setattr(Engine, "decode", lambda *args: seen.append(len(read)) or decode_batch(*args))
+    read, seen, decode_batch = [], [], Pipeline.decode
+    monkeypatch.setattr(Pipeline, "decode", lambda *args: seen.append(len(read)) or decode_batch(*args))
     fairseq_nucleus.decode(download, (read.append(i) or "one" for i in range(10)), os.devnull, buffer_size=4)
     assert seen == [4, 8, 10]

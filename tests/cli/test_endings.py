@@ -57,7 +57,7 @@ def test_no_memory_while_loading(download, monkeypatch, error):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("fairseq_nucleus.checkpoints.loading._torch_load", fail)
+    monkeypatch.setattr("torch.load", fail)
     assert nucleus("decode", download, "-i a -o c").refusal().startswith("error: out of memory: raise the limit")
 
 

@@ -4,6 +4,10 @@ import shlex
 
 import pytest
 
+from fairseq_nucleus.settings.builtin import for_help
+from fairseq_nucleus.settings.penalty import PenaltySettings
+from fairseq_nucleus.settings.registry import REGISTRY
+from tests.support.builds import without_notice
 from tests.support.commands import ROOT, nucleus, python
 
 HOOKED = """
@@ -29,7 +33,7 @@ def test_these_import_neither_torch_nor_fairseq_and_print_the_same(command, monk
     lines = result.text.splitlines()
     imported = {line.split("|")[-1].strip() for line in lines if line.startswith("import time")}
     assert "fairseq_nucleus.cli.main" in imported
-    assert not {"torch._C", "fairseq.tasks"} & imported
+    assert not {"torch", "fairseq", "unittest.mock"} & imported
     assert [line for line in lines if not line.startswith("import time")] == nucleus(command).text.splitlines()
 
 
@@ -45,3 +49,21 @@ def test_these_import_neither_torch_nor_fairseq_and_print_the_same(command, monk
 def test_either_order_of_import_hooks_fairseq_in(imports):
     result = python("-c", shlex.quote(imports + HOOKED), cwd=ROOT)
     assert result.status == 0, result.text
+
+
+def test_a_quiet_decoder_is_silent_and_leaves_the_programs_logging_alone(download):
+    script = (
+        "import logging, sys, fairseq_nucleus; root = logging.getLogger(); before = root.level, root.handlers[:];"
+        "decoder = fairseq_nucleus.TextDecoder(sys.argv[1], quiet=True);"
+        "print(decoder(['one']), (root.level, root.handlers) == before);"
+        "logging.basicConfig(level=logging.INFO); print(decoder(['two'], beam=2), decoder.submit('ten').result())"
+    )
+    result = python("-c", shlex.quote(script), download, cwd=ROOT)
+    assert without_notice(result.text) == "['un'] True\n['deux'] dix\n"
+
+
+def test_the_declarations_for_help_are_those_of_the_searches():
+    def flags(search):
+        return search.sampling, {n: s for n, s in search.settings.items() if n not in PenaltySettings.declared()}
+
+    assert {search.name: flags(search) for search in for_help()} == {n: flags(s) for n, s in REGISTRY.items()}

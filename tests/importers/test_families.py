@@ -11,7 +11,6 @@ from fairseq.models import BaseFairseqModel
 from fairseq_nucleus import NucleusError, TextDecoder
 from fairseq_nucleus.backports import removeprefix, removesuffix, zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.generator.framing import tagged
 from fairseq_nucleus.importers.convert import convert
 from fairseq_nucleus.importers.pretrained import Pretrained
 from fairseq_nucleus.settings.model import ModelSettings
@@ -87,12 +86,12 @@ def their_text(family, ids):
 
 
 def decoder(family, **settings):
-    return TextDecoder(family.folder, quiet=True, **{"max_new_tokens": STEPS, **family.languages, **settings})
+    return TextDecoder(family.folder, **{"max_new_tokens": STEPS, **family.languages, **settings})
 
 
 def our_ids(folder, family, text, **settings):
     model = ModelFolder(folder, ModelSettings.read({**family.languages, **settings})).conventions
-    return tagged(model.source.encode(text), model.tokens)
+    return model.tokens.tagged(model.source.encode(text))
 
 
 def test_awkward_text_has_equal_ids(family):

@@ -1,9 +1,12 @@
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from fairseq import checkpoint_utils
 from fairseq.data.multilingual.multilingual_utils import LangTokStyle
 from fairseq.logging import meters
 
@@ -108,3 +111,18 @@ def test_a_dictionary_of_the_wrong_size_gets_one_sentence(trained, tmp_path, lan
         file.write("extra 1\n")
     message = generate(data, *trained[1:]).refusal()
     assert message == f"error: the {side} dictionary has 41 symbols, but {trained[2]} was trained with 40"
+
+
+def test_other_threads_keep_torchs_own_load(toy, tmp_path, monkeypatch):
+    path, seen, load = tiny.checkpoint(tmp_path / "model.pt", toy.data, tiny.TRANSFORMER), [], torch.load
+    torch.save([1, 2], tmp_path / "other.pt")
+
+    def load_beside_another_thread(file, **options):
+        if threading.current_thread() is threading.main_thread():
+            with ThreadPoolExecutor(1) as other:
+                seen.append(other.submit(lambda: torch.load(tmp_path / "other.pt")).result())
+        return load(file, **options)
+
+    monkeypatch.setattr(torch, "load", load_beside_another_thread)
+    assert "model" in checkpoint_utils.load_checkpoint_to_cpu(str(path))
+    assert seen == [[1, 2]]

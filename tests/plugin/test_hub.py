@@ -1,8 +1,10 @@
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
+import torch
 from fairseq.models.bart import BARTModel
 from fairseq.models.transformer import TransformerModel
 from fairseq.sequence_generator import SequenceGenerator
@@ -86,6 +88,30 @@ def test_barts_sample_still_forces_bos(bart):
     assert hub.sample(documents, search="beam", **settings) == hub.sample(documents, **settings)
     found = hub.generate([hub.encode(text) for text in documents], search="p-exact", **settings)
     assert [(int(best[0]["tokens"][0]), best[0]["trace"]["id"]) for best in found] == [(BOS, 0), (BOS, 1)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 3])
+def test_each_sentence_gets_its_own_prefix(trained, batch_size):
+    hub = TransformerModel.from_pretrained(str(trained[0]), "checkpoint_best.pt", batch_size=batch_size)
+    assert hub.cfg.dataset.batch_size == batch_size
+    sentences, firsts = ["one two", "three four five six", "ten"], ["sept", "huit", "neuf"]
+    prefixes = torch.tensor([[hub.tgt_dict.index(word)] for word in firsts])
+    found = hub.translate(sentences, search="beam", inference_step_args={"prefix_tokens": prefixes})
+    assert [text.split()[0] for text in found] == firsts
+    (best,) = hub.generate(hub.encode("ten"), 5, False, False, {"prefix_tokens": prefixes[:1]}, search="beam")
+    assert best["tokens"][0] == prefixes[0]
+    with pytest.raises(NucleusError, match="one row for each sentence: it has 2, for 3"):
+        hub.translate(sentences, search="beam", inference_step_args={"prefix_tokens": prefixes[:2]})
+
+
+def test_threads_that_mix_precisions_each_get_their_own(hub):
+    def score(int8):
+        return float(hub.generate([hub.encode("one two three")], search="beam", int8=int8)[0][0]["score"])
+
+    expected = [score(False), score(True)]
+    assert expected[0] != expected[1]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(score, [False, True] * 12)) == expected * 12
 
 
 def run_examples(page):

@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import fairseq_nucleus
-from fairseq_nucleus.decoding.journal import Journal
+from fairseq_nucleus.pipeline.journal import Journal
 from tests.support import families, hugging_face, tiny
 from tests.support.commands import nucleus
 

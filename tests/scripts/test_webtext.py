@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fairseq_nucleus.decoding.language_model import FolderModel
+from fairseq_nucleus.pipeline.language_model import FolderModel
 from tests.support.commands import ROOT, markdown_table, nucleus, run
 from tests.support.hugging_face import PAIRS
 from tests.support.prompts import PROMPTS, continued, tokenizer_of

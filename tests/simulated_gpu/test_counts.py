@@ -8,8 +8,8 @@ from fairseq import utils
 from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, PenaltySearch, PExactSearch, SamplingSearch
-from fairseq_nucleus.generator.loop import Loop
-from fairseq_nucleus.generator.reading import Call
+from fairseq_nucleus.engine import engine
+from fairseq_nucleus.generator import Call
 from tests.support import tiny
 from tests.support.tables import EOS, TableModel, random_sources, sample_of
 
@@ -24,15 +24,14 @@ def model(toy, gpu):
 @pytest.fixture
 def steps(gpu, monkeypatch):
     """Each step's counts, and its shapes of attention."""
-    seen, step = [], Loop.step
+    seen, step = [], engine.step
 
     def counted(*args):
         before, shapes = gpu.counts.copy(), len(gpu.attention_shapes)
-        pool = step(*args)
+        step(*args)
         seen.append({**(gpu.counts - before), "shapes": tuple(gpu.attention_shapes[shapes:][:2])})
-        return pool
 
-    monkeypatch.setattr(Loop, "step", counted)
+    monkeypatch.setattr(engine, "step", counted)
     return seen
 
 

@@ -7,7 +7,7 @@ import torch
 from fairseq import checkpoint_utils
 
 import fairseq_nucleus
-from fairseq_nucleus import NucleusGenerator
+from fairseq_nucleus.pipeline.pipeline import Pipeline
 from fairseq_nucleus.sweep.grid import even_sample
 from tests.support import tiny
 from tests.support.commands import generate, markdown_table, nucleus
@@ -21,13 +21,13 @@ LINES = tiny.TEST_LINES
 @pytest.fixture
 def decoded(monkeypatch):
     """The search of each sentence that is decoded in this process."""
-    searches, stock = [], NucleusGenerator.generate
+    searches, requests = [], Pipeline.requests
 
-    def counting(generator, models, sample, **options):
-        searches.extend([generator.search.name] * len(sample["id"]))
-        return stock(generator, models, sample, **options)
+    def counting(pipeline, batch):
+        searches.extend([pipeline.params.search.name] * len(batch))
+        return requests(pipeline, batch)
 
-    monkeypatch.setattr(NucleusGenerator, "generate", counting)
+    monkeypatch.setattr(Pipeline, "requests", counting)
     return searches
 
 
@@ -102,6 +102,7 @@ def test_a_cell_is_reused_only_while_all_that_decides_it_is_unchanged(sweep, dow
     assert count()[0] == 0
 
 
+@pytest.mark.fails_a_step
 def test_a_failed_cell_loses_no_other_and_is_tried_again(sweep, tmp_path, decoded, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(fairseq_nucleus.PExactSearch, "keep_per_prefix", lambda *_: 1 / 0)

@@ -14,16 +14,17 @@ import torch
 from fairseq.sequence_generator import EnsembleModel
 from fairseq_cli import generate
 
-from fairseq_nucleus.decoders.products import Product
+from fairseq_nucleus.engine import beam
+from fairseq_nucleus.engine.request import Request
 from fairseq_nucleus.generator import NucleusGenerator
-from fairseq_nucleus.generator.passes import Pass, Policy
 from fairseq_nucleus.plugin.patching import wrap
 from fairseq_nucleus.plugin.read_ahead import ReadAhead
+from fairseq_nucleus.runner.kernels.products import Product
 
 from .peer_worker import peak_bytes
 
 counts: Any = Counter()
-_TOLD = 1.0  # no true bound on a score is positive
+_told: set[Request] = set()
 
 
 def _count_stock_rows(forward: Callable[..., Any], model: Any, tokens: Any, *args: Any) -> Any:
@@ -48,13 +49,15 @@ def time_calls(owner: Any, name: str, total: str) -> None:
     wrap(owner, name, timed)
 
 
-def _then_with_optimal_bound(end: Callable[..., Any], own: Pass, best_cut: float, policy: Policy) -> Pass | None:
+def _then_with_optimal_bound(end_pass: Callable[..., Any], request: Request) -> bool:
     """Count only the rows of one more pass, which is told the result's score beforehand."""
-    wider, outcome = end(own, best_cut, policy), own.request.outcomes[own.place]
-    if wider is not None or own.upper == _TOLD:
-        return wider
-    outcome.rows = 0
-    return Pass(own.request, own.place, [policy.cap], outcome.hypotheses[-1].score, _TOLD)
+    if end_pass(request):
+        return True
+    if request in _told:
+        return False
+    _told.add(request)
+    request.rows, request.caps, request.floor = 0, [request.params.cap], request.hypotheses[-1].score
+    return True
 
 
 def main() -> None:
@@ -65,7 +68,7 @@ def main() -> None:
         time_calls(Product, "__call__", "product_seconds")
     if "--optimal-bound" in sys.argv:
         sys.argv.remove("--optimal-bound")
-        wrap(Pass, "end", _then_with_optimal_bound)
+        wrap(beam, "end_pass", _then_with_optimal_bound)
     if "--one-call-each" in sys.argv:
         sys.argv.remove("--one-call-each")
         wrap(ReadAhead, "next_results", lambda *_: None)

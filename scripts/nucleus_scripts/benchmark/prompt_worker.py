@@ -10,10 +10,11 @@ from pathlib import Path
 
 from fairseq_nucleus.backports import zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.decoders.products import Product
-from fairseq_nucleus.decoding.defaults import with_defaults
-from fairseq_nucleus.decoding.engine import Engine
-from fairseq_nucleus.decoding.sources import SourceEncoder
+from fairseq_nucleus.pipeline.defaults import with_defaults
+from fairseq_nucleus.pipeline.loading import LoadedModel
+from fairseq_nucleus.pipeline.pipeline import Pipeline
+from fairseq_nucleus.pipeline.sources import SourceEncoder
+from fairseq_nucleus.runner.kernels.products import Product
 from fairseq_nucleus.search import Penalty
 from fairseq_nucleus.settings.decode import DecodeSettings
 from fairseq_nucleus.settings.flags import add_flags
@@ -28,16 +29,17 @@ def main() -> None:
     add_flags(parser, DecodeSettings.sections())
     model = ModelFolder(Path(job["model"]))
     settings = with_defaults(DecodeSettings.read(vars(parser.parse_args(job["flags"]))), model)
-    engine = Engine(model, settings)
+    pipeline = Pipeline(LoadedModel(model, settings), model.conventions, settings)
     sources = list(map(SourceEncoder(model.conventions, settings.sources), job["sources"]))
     if job["device"] == "cpu":
         time_calls(Product, "__call__", "product_seconds")
         time_calls(Penalty, "apply", "penalty_seconds")
     texts: dict[int, str] = {}
     start = time.perf_counter()
-    for batch, records in engine.decode(sources):
+    for batch, records in pipeline.decode(sources):
+        counts["rows"] += sum(record["trace"]["rows"] for record in records)
         texts.update({source.id: record["text"].strip() for source, record in zip(batch, records, strict=True)})
-    counts.update(seconds=time.perf_counter() - start, rows=engine.generator.totals.rows, peak_bytes=peak_bytes())
+    counts.update(seconds=time.perf_counter() - start, peak_bytes=peak_bytes())
     path.write_text(json.dumps({"texts": [texts[source.id] for source in sources], **counts}))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.decoding.generate_command import generate, run_python
+from fairseq_nucleus.pipeline.generate_command import generate, run_python
 from fairseq_nucleus.settings.generator import GeneratorSettings
 
 from .contenders import CONTENDERS, NEW_TOKENS, PEERS

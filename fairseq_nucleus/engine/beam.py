@@ -1,0 +1,143 @@
+"""What becomes of a request's candidates: the cap, the finished hypotheses, and when to stop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from ..prefix import Prefix
+from .request import Hypothesis, Request
+
+# A pass goes this far below the last one's bound, so that it finds that result again, with its true ranks,
+# however the products round.
+_SLACK = 1e-3
+
+
+class Candidate(NamedTuple):
+    score: float
+    parent: Prefix
+    token: int
+    token_score: float
+    model_lprob: float
+
+    def as_prefix(self, rank: int) -> Prefix:
+        score, parent, token, token_score, model_lprob = self
+        return Prefix(
+            (*parent.tokens, token),
+            (*parent.token_scores, token_score),
+            score,
+            parent.model_score + model_lprob,
+            max(rank, parent.max_rank),
+            parent.row,
+            parent.state,
+        )
+
+
+def begin(request: Request) -> None:
+    """Put the empty prefix in the beam, once for each state that the search starts with."""
+    search, tokens = request.params.search, (request.start, *request.prompt)
+    request.beam = [Prefix(tokens, state=state) for state in search.initial_states()]
+    if search.group_of is not None:
+        request.beam.sort(key=search.group_of)
+
+
+def take_turns(groups: list[list[Candidate]]) -> list[Candidate]:
+    """One ranking from those of several groups: each one's best, then each one's second best, and so on."""
+    turns = ([candidate for candidate in turn if candidate is not None] for turn in zip_longest(*groups))
+    return [candidate for turn in turns for candidate in sorted(turn, key=lambda candidate: -candidate.score)]
+
+
+def apply_cap(
+    ranked: Sequence[Candidate], cap: int, ends: tuple[int, ...]
+) -> tuple[list[Candidate], list[Candidate], list[Candidate]]:
+    """Those that stay live, those that finish, and those that are cut. An end must rank within the cap."""
+    live: list[Candidate] = []
+    finishing: list[Candidate] = []
+    cut: list[Candidate] = []
+    for rank, candidate in enumerate(ranked):
+        if candidate.token in ends:
+            (finishing if rank < cap else cut).append(candidate)
+        else:
+            (live if len(live) < cap else cut).append(candidate)
+    return live, finishing, cut
+
+
+def advance(request: Request, ranked: list[Candidate]) -> None:
+    """Replace the beam with the candidates that survive. It is empty once the pass is over."""
+    params, search, cap = request.params, request.params.search, request.caps[0]
+    request.steps += 1
+    # A search that looks ahead has the model read an end like any other token, unless there is no choice.
+    live, finishing, cut = apply_cap(ranked, cap, () if search.looks_ahead and len(ranked) > 1 else params.ends)
+    if search.looks_ahead:
+        request.widths.append(len(live) + len(finishing))
+    for candidate in cut:
+        request.best_cut = max(request.best_cut, candidate.score)
+    if params.stops_on_count:
+        finishing = finishing[: cap - request.finished]
+    if finishing:
+        _finish(request, [candidate.as_prefix(1) for candidate in finishing])
+    if params.stops_on_count and request.finished >= cap:
+        live = []
+    if params.scores_fall and (request.found or params.can_prove):
+        live = _hopeful(request, live)
+    request.beam = [candidate.as_prefix(rank) for rank, candidate in enumerate(live, 1)]
+    if search.next_state is not None:
+        for prefix in request.beam:
+            prefix.state = search.next_state(prefix.state, prefix.tokens[-1])
+    if search.group_of is not None:
+        request.beam.sort(key=search.group_of)
+
+
+def keep_only(request: Request, prefix: Prefix) -> None:
+    """The search has looked ahead, and chosen this one of the beam."""
+    has_ended = prefix.length > 0 and prefix.tokens[-1] in request.params.ends
+    request.beam = [] if has_ended else [prefix]
+    if has_ended:
+        _finish(request, [prefix])
+
+
+def _finish(request: Request, prefixes: list[Prefix]) -> None:
+    params, tags = request.params, request.params.tags
+    for prefix in prefixes:
+        token_scores = (sum(prefix.token_scores[: tags + 1]), *prefix.token_scores[tags + 1 :])
+        score = prefix.score / prefix.length**params.length_power
+        request.found.append(
+            Hypothesis(prefix.output[tags:], token_scores, score, prefix.model_score, prefix.max_rank, request.widths)
+        )
+    request.found = _best(request.found, params.nbest)
+    request.finished += len(prefixes)
+
+
+def _hopeful(request: Request, live: list[Candidate]) -> list[Candidate]:
+    """Without those that cannot enter the n best. Unless prefixes are independent, all stay while any one can."""
+    params, bound = request.params, _score_to_beat(request.found, request.params.nbest)
+    # Scores are negative and only fall, so the kindest length gives a prefix's best possible end.
+    kindest = (request.limit + 1 if params.length_power > 0 else request.steps + 1) ** params.length_power
+    hopeful = [candidate for candidate in live if candidate.score / kindest > bound]
+    if params.can_prove:
+        return [candidate for candidate in hopeful if candidate.score >= request.floor]
+    return live if hopeful else []
+
+
+def end_pass(request: Request) -> bool:
+    """Add the pass to the result. Returns whether a wider one might do better, and has been set up."""
+    nbest, found_again = request.params.nbest, {hypothesis.tokens for hypothesis in request.found}
+    earlier = [hypothesis for hypothesis in request.hypotheses if hypothesis.tokens not in found_again]
+    request.hypotheses = _best(request.found + earlier, nbest)
+    request.rows += sum(request.widths)
+    request.best_missed = min(request.best_missed, request.best_cut)
+    bound = _score_to_beat(request.hypotheses, nbest)
+    if len(request.caps) == 1 or request.best_cut <= bound:
+        return False
+    request.caps, request.floor = request.caps[1:], bound - _SLACK
+    return True
+
+
+def _best(hypotheses: list[Hypothesis], count: int) -> list[Hypothesis]:
+    return sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[:count]
+
+
+def _score_to_beat(best: list[Hypothesis], nbest: int) -> float:
+    return best[-1].score if len(best) == nbest else -math.inf

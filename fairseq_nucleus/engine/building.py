@@ -1,0 +1,53 @@
+"""From settings to a search, and whether the models can do as they say."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import asdict, replace
+from typing import Any
+
+from fairseq.models.nat import FairseqNATModel
+
+from ..conventions import BOS, SpecialTokens
+from ..errors import SettingsError
+from ..search import BeamSearch, Penalty
+from ..settings.generator import GeneratorSettings
+from ..settings.search import SearchSettings
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+def build_search(models: Any, tgt_dict: Any, settings: SearchSettings) -> tuple[BeamSearch, GeneratorSettings]:
+    """The search, and the settings that hold for any search."""
+    chosen, sampler, values, common = settings.chosen, settings.sampler, settings.explicit(), settings.generator
+    keywords = chosen.keywords(values)
+    if chosen.takes_penalty and settings.penalty.is_on:
+        keywords["penalty"] = Penalty(**asdict(settings.penalty))
+    if chosen.kind.draws:
+        keywords["seed"] = settings.seed
+    search = chosen.kind(tgt_dict, **keywords)
+    if sampler is not None:
+        search = sampler.kind(tgt_dict, **sampler.keywords(values), penalty=search.penalty, seed=settings.seed)
+    alpha = chosen.settings.get("repetition_penalty")
+    if alpha and not settings.explicit(alpha.name) and any(hasattr(model, "encoder") for model in models):
+        logger.warning(
+            f"the default --repetition-penalty {alpha.default} suits open-ended text, and is usually "
+            "too strong for an encoder-decoder model: try 1.05"
+        )
+    if common.unnormalized and common.len_penalty != 1:
+        logger.warning(f"--lenpen {common.len_penalty:g} has no effect with --unnormalized")
+    return search, common if settings.replace_unk is None else replace(common, print_alignment="hard")
+
+
+def check_models(models: Any, settings: SearchSettings) -> None:
+    for model in models:
+        name, tokens = type(model).__name__, SpecialTokens.of(model)
+        tokens.check()
+        if settings.search is None and not tokens.reads_start:
+            logger.warning(
+                "stock search puts </s> before each prompt, which changes what GPT-2 writes: add --search beam"
+            )
+        if settings.search is not None and isinstance(model, FairseqNATModel):
+            raise SettingsError(f"--search {settings.search} needs an autoregressive model, and {name} is not one")
+        if settings.generator.force_bos and BOS in tokens.absent:
+            raise SettingsError(f"--force-bos needs a model that has <s>, and {name} does not")

@@ -1,0 +1,136 @@
+"""The engine: add requests, step, and cancel. One thread uses it at a time."""
+
+from __future__ import annotations
+
+import logging
+import time
+import traceback
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from .. import devices
+from ..backports import zip
+from ..errors import DecodingError, NucleusError, is_out_of_memory
+from ..runner.interface import Runner
+from . import beam
+from .request import Request
+from .results import conclude
+from .scheduler import Scheduler
+from .step import step
+
+logger = logging.getLogger("fairseq_nucleus")
+
+PROGRESS_SECONDS = 30.0
+_IDLE_CACHE_BYTES = 64 << 20  # An idle engine frees its caches if they are larger.
+
+
+class Engine:
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.scheduler = runner, Scheduler(runner)
+        self._added = self._ended = 0  # since it was last idle
+        self._last_logged = 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.scheduler.running or self.scheduler.waiting)
+
+    def add(self, request: Request) -> None:
+        if self.is_idle:
+            self.scheduler.measure_memory()
+            self._added, self._ended, self._last_logged = 0, 0, time.monotonic()
+        self.scheduler.add(request)
+        self._added += 1
+
+    def cancel(self, request: Request) -> None:
+        """Nothing happens to a request that has ended."""
+        if not request.has_ended:
+            self.scheduler.remove(request)
+            self._rest_if_idle()
+
+    @torch.no_grad()
+    def step(self) -> list[Request]:
+        """Advance the pool by one token. Returns the requests that have ended, each with its result or its error."""
+        if self.is_idle:
+            return []
+        try:
+            with devices.without_cudnn_attention(self.runner.device), self._cheapest_mode():
+                self._start(self.scheduler.admit())
+                step(self.runner, self.scheduler.next_batch())
+        except Exception as error:  # A user's model, search or rule can raise anything.
+            self._recover(error)
+        ended = self._leave()
+        self._ended += len(ended)
+        self._log_progress()
+        self._rest_if_idle()
+        return ended
+
+    def _cheapest_mode(self) -> AbstractContextManager[Any]:
+        """Inference mode makes each call cheaper, but could spoil the tensors that a model's own code keeps."""
+        is_safe = self.runner.mixes_batches and devices.is_host(self.runner.device)
+        return torch.inference_mode() if is_safe else torch.no_grad()
+
+    def _start(self, requests: list[Request]) -> None:
+        if requests:
+            states = self.runner.start([request.source for request in requests])
+            for request, state in zip(requests, states, strict=True):
+                request.cache = state
+                beam.begin(request)
+
+    def _recover(self, error: Exception) -> None:
+        """The pool starts again, half as many at a time. So a request that is to blame ends up alone, and fails."""
+        scheduler, pool = self.scheduler, self.scheduler.running
+        if not pool:
+            raise error
+        traceback.clear_frames(error.__traceback__)  # They hold the tensors of the failed step.
+        self.runner.reset()
+        lacks_memory, half = is_out_of_memory(error), len(pool) // 2
+        if len(pool) == 1:
+            pool[0].error = _does_not_fit(pool[0]) if lacks_memory else error
+            return
+        if lacks_memory:
+            logger.warning(f"out of memory with {len(pool)} sentences at once; retrying with {half}")
+        elif not isinstance(error, NucleusError) and any(request.most_together > 2 * len(pool) for request in pool):
+            logger.warning(f"a step failed for {len(pool)} sentences at once ({error!r}); retrying with fewer")
+        scheduler.running = []
+        for request in pool:
+            request.error, request.most_together = None, half
+            scheduler.requeue(request)
+        if lacks_memory:  # Those in the queue would fill the pool as far. Later ones may try again.
+            for _, _, request in scheduler.waiting:
+                request.most_together = min(request.most_together, half)
+
+    def _leave(self) -> list[Request]:
+        """Take out of the pool those whose pass is over."""
+        scheduler, ended = self.scheduler, []
+        leaving = [request for request in scheduler.running if request.error or not request.beam]
+        if leaving:
+            scheduler.running = [request for request in scheduler.running if request.beam and not request.error]
+        for request in leaving:
+            if request.error is None and beam.end_pass(request):
+                scheduler.requeue(request)
+                continue
+            request.begin_pass()  # This frees its part of the caches.
+            if request.error is None:
+                try:
+                    conclude(request)
+                except Exception as error:  # A user's utility can raise anything.
+                    request.error = error
+            ended.append(request)
+        return ended
+
+    def _rest_if_idle(self) -> None:
+        if self.is_idle:
+            self.runner.reset(unless_below=_IDLE_CACHE_BYTES)
+
+    def _log_progress(self) -> None:
+        if time.monotonic() - self._last_logged >= PROGRESS_SECONDS:
+            self._last_logged, rows = time.monotonic(), sum(len(request.beam) for request in self.scheduler.running)
+            logger.info(f"{self._ended:,} of {self._added:,} sentences done, of those read; {rows} rows live")
+
+
+def _does_not_fit(request: Request) -> DecodingError:
+    return DecodingError(
+        f"{request.name} alone does not fit in memory at --beam {request.params.cap}: lower --beam or the length limit"
+    )

@@ -1,0 +1,180 @@
+"""How to search: what the requests of one call share, and the limits and rules that follow for each."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .. import devices
+from ..backports import removeprefix
+from ..conventions import SpecialTokens
+from ..errors import InputError, SettingsError
+from ..rules import Rule
+from ..rules.builtin import ForcedTokens, Lengths, NoRepeatedNgrams
+from ..runner.choice import runner_for
+from ..runner.fast import FastRunner
+from ..runner.interface import Runner, Scoring, Source
+from ..search import BeamSearch
+from ..settings.generator import GeneratorSettings
+from ..settings.option import flag, need
+from .budget import Widths
+from .request import Request
+from .selection import Selection
+from .signature import signature
+
+logger = logging.getLogger("fairseq_nucleus")
+
+SCOUTING_CAPS = (2, 16)
+
+
+class SearchParams:
+    """It checks the settings against the models and the search, and logs them.
+
+    Args:
+        tokens: the special tokens, with the language tags.
+        text_of: from an output's symbols, with spaces between, to its text.
+        rules: more of them, for every request.
+    """
+
+    def __init__(
+        self,
+        models: list[Any],
+        tgt_dict: Any,
+        search: BeamSearch,
+        settings: GeneratorSettings,
+        tokens: SpecialTokens,
+        lm_model: Any = None,
+        text_of: Callable[[str], str] = str,
+        rules: Iterable[Rule] = (),
+    ) -> None:
+        self.models, self.lm_model = models, lm_model if settings.lm_weight else None
+        self.tgt_dict, self.search, self.settings, self.text_of = tgt_dict, search, settings, text_of
+        self.rules = list(rules)
+        self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores.
+        self.tokens = replace(tokens, ends=tokens.ends or (search.eos,))
+        self.ends, self.tags = self.tokens.ends, int(tokens.tag is not None)
+        self.hidden = {self.ends[0], *tokens.hidden}  # These are no part of an output's text.
+        wants_logits = search.penalty is not None and search.penalty.space == "logits"
+        self.scoring = Scoring(settings.temperature, settings.lm_weight, wants_logits)
+        self.cap = self._choose_cap()
+        self.select, self.widths = Selection(search), Widths(self.cap, search.prunes)
+
+        # When a request stops. docs/searches.md gives the reasons.
+        self.nbest = settings.nbest if search.agreement is None else self.cap  # the hypotheses to keep until then
+        self.length_power = 0.0 if settings.unnormalized else settings.len_penalty
+        self.stops_on_count = not (search.stops_on_score and settings.unnormalized)
+        self.scores_fall = settings.unk_penalty >= 0 and settings.lm_weight >= 0
+        self.can_prove = self.scores_fall and not self.stops_on_count and search.prefixes_are_independent
+        scouting = {max(cap, self.nbest) for cap in SCOUTING_CAPS} if self.can_prove else set()
+        self.caps = [*sorted(cap for cap in scouting if 4 * cap <= self.cap), self.cap]  # one for each pass
+
+        every_model = [model for model in (*models, self.lm_model) if model is not None]
+        self._positions = min(
+            (m.max_decoder_positions() for m in every_model if hasattr(m, "max_decoder_positions")), default=2**31
+        )
+        self._total_lengths = settings.explicit("max_total_len", "min_total_len")
+        self._check(every_model)
+        logger.info(self.signature + self._proof_note())
+        logger.info(f"decoding on the {self.new_runner(verifies=False).description}")
+
+    def request(
+        self,
+        id: int,
+        name: str,
+        source: Source,
+        source_length: int,
+        *,
+        prompt: list[int] | None = None,
+        forced: Sequence[int] = (),
+        start: int | None = None,
+    ) -> Request:
+        """A `prompt` is read in one pass, and is no part of the output. `forced` tokens are, and each takes a step."""
+        settings, tokens = self.settings, self.tokens if start is None else replace(self.tokens, start=start)
+        if prompt is None:
+            need("prompts to continue", self._total_lengths)
+        elif settings.force_bos:
+            raise SettingsError("--force-bos does not work when continuing a prompt")
+        decoder_input, forced = tokens.decoder_input(prompt or ()), tokens.forced(forced, settings.force_bos)
+        room = self._positions - len(decoder_input)
+        if room < 0:
+            raise InputError(f"{name} is longer than the model's {self._positions:,} positions")
+        if settings.max_total_len is not None:
+            room = min(room, max(0, settings.max_total_len - len(decoder_input)))
+        limit = int(min(max(settings.max_len_a * source_length + settings.max_len_b, 0) + self.tags, room))
+        least = max(settings.min_len + self.tags, (settings.min_total_len or 0) - len(decoder_input))
+        rules: list[Rule] = [Lengths(least, limit, self.ends)]
+        if forced:
+            rules.append(ForcedTokens(forced))
+        if settings.no_repeat_ngram_size:
+            rules.append(NoRepeatedNgrams(settings.no_repeat_ngram_size, self.ends))
+        return Request(
+            params=self,
+            id=id,
+            name=name,
+            source=source,
+            source_length=source_length,
+            prompt=prompt or [],
+            decoder_input=decoder_input,
+            start=tokens.start_symbol,
+            forced=forced,
+            limit=limit,
+            rules=[*rules, *self.rules],
+            seed=id,
+        )
+
+    def new_runner(self, verifies: bool = True) -> Runner:
+        weight = devices.weight_of(self.models[0])
+        self.settings.check_precision(weight.device.type == "cpu", weight.dtype == torch.float32)
+        runner = runner_for(self.models, self.lm_model, self.settings.int8, verifies)
+        if self.search.looks_ahead and not isinstance(runner, FastRunner):
+            raise SettingsError(f"--search {self.search.name} needs the hidden states of one model, on the fast path")
+        return runner
+
+    def symbols_of(self, tokens: Sequence[int]) -> str:
+        return self.tgt_dict.string(tokens, extra_symbols_to_ignore=self.hidden)
+
+    @property
+    def signature(self) -> str:
+        dtype = removeprefix(str(devices.weight_of(self.models[0]).dtype), "torch.")
+        return signature(self.search, self.settings, self.cap, self.rules, "int8" if self.settings.int8 else dtype)
+
+    def _choose_cap(self) -> int:
+        search, beam = self.search, self.settings.beam_size
+        samples = getattr(search, "samples", None) if search.cap_setting else None
+        self.settings.check(samples, search.cap_setting)
+        if samples and beam not in (samples, GeneratorSettings.beam_size):
+            logger.warning(
+                f"--beam {beam} has no effect with --search {search.name}, which draws "
+                f"{flag(str(search.cap_setting))} {samples}"
+            )
+        # fairseq's beam search cuts the beam to the vocabulary too.
+        return min(beam, self.vocab_size - 1) if type(search) is BeamSearch else samples or beam
+
+    def _check(self, every_model: list[Any]) -> None:
+        self.tokens.check()
+        weight = devices.weight_of(self.models[0])
+        if weight.dtype == torch.float16 and devices.is_host(weight.device) and not devices.has_torch("2.2"):
+            raise SettingsError(f"--fp16 on a CPU needs torch 2.2, and this is {torch.__version__}: leave it out")
+        if len({SpecialTokens.of(model).reads_start for model in every_model}) > 1:
+            raise SettingsError(
+                "an imported GPT-2 starts without </s>, so it cannot be joined with a model that needs it"
+            )
+        if type(self.search).step is not BeamSearch.step:
+            raise SettingsError(f"{type(self.search).__name__} overrides step, which NucleusGenerator never calls")
+        self.search.check_settings(self.settings)
+        if self.search.penalty is not None:
+            self.search.penalty.check_models(len(self.models), self.lm_model is not None)
+        for model in every_model:
+            if model.training:
+                model.eval()
+
+    def _proof_note(self) -> str:
+        if not self.search.prefixes_are_independent or self.can_prove:
+            return ""
+        if not self.settings.unnormalized:
+            return " (--unnormalized is needed for a proof of exactness)"
+        return " (no proof of exactness: a negative --unkpen or --lm-weight lets scores rise)"

@@ -1,0 +1,98 @@
+"""One record holds all of a sentence's state, from its arrival to its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ..prefix import Prefix, common_prefix
+from ..rules import Rule
+from ..runner.interface import Source
+
+if TYPE_CHECKING:
+    from ..search import Frontier
+    from .params import SearchParams
+
+
+@dataclass
+class Hypothesis:
+    """A finished output. It has its end, but no language tag, whose score goes to the first token."""
+
+    tokens: tuple[int, ...]
+    token_scores: tuple[float, ...]
+    score: float  # reranked, if reranking is on
+    model_score: float = 0.0
+    max_rank: int = 1
+    widths: list[int] = field(default_factory=list)  # of the pass that found it
+    extras: dict[str, Any] = field(default_factory=dict)  # "agreement", "attention" and "alignment", if asked for
+
+
+@dataclass(eq=False)
+class Request:
+    """`SearchParams.request` makes one."""
+
+    params: SearchParams
+    id: int  # for the trace
+    name: str  # for errors
+    source: Source
+    source_length: int  # or the prompt's
+    prompt: list[int]
+    decoder_input: list[int]  # what the first forward pass reads
+    start: int  # the start symbol
+    forced: list[int]
+    limit: int  # on the output's tokens before its end
+    rules: list[Rule]
+    seed: int  # With the search's own seed, it decides the random draws.
+    priority: int = 0  # The lowest starts first.
+    watcher: Callable[[Request, Frontier], None] | None = None  # It is shown each step before the search is.
+
+    # The scheduler's notes.
+    number: int = field(init=False)  # in the order of arrival
+    most_together: float = field(init=False)  # A failed step halves how many requests may run beside this one.
+    most_steps: int = field(init=False)  # in any pass
+    last_batch: object = field(init=False)  # Requests that last ran together have the same.
+    cache: Any = field(init=False)  # the runner's state
+
+    # The current pass. Only p-exact search makes more than one.
+    caps: list[int] = field(init=False)  # its own, then those of the passes that may follow
+    floor: float = field(init=False)  # Prefixes that score less are dropped.
+    steps: int = field(init=False)
+    beam: list[Prefix] = field(init=False)
+    widths: list[int] = field(init=False)  # the rows of each step
+    found: list[Hypothesis] = field(init=False)  # the best first
+    finished: int = field(init=False)  # with those too poor to keep
+    best_cut: float = field(init=False)  # the best score that the cap has cut
+
+    # The result so far.
+    hypotheses: list[Hypothesis] = field(init=False)  # the best first
+    rows: int = field(init=False)
+    best_missed: float = field(init=False)  # No sequence that the passes have missed scores more.
+    trace: dict[str, Any] | None = field(init=False)  # It is set once the request has succeeded.
+    error: Exception | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget all that has been decoded."""
+        self.most_together, self.most_steps, self.caps, self.floor = math.inf, 0, self.params.caps, -math.inf
+        self.hypotheses, self.rows, self.best_missed, self.trace, self.error = [], 0, math.inf, None, None
+        self.begin_pass()
+
+    def begin_pass(self) -> None:
+        self.cache, self.steps, self.beam, self.widths = None, 0, [], []
+        self.found, self.finished, self.best_cut = [], 0, -math.inf
+
+    @property
+    def has_ended(self) -> bool:
+        return self.trace is not None or self.error is not None
+
+    def settled_tokens(self) -> tuple[int, ...]:
+        """What the best hypothesis will begin with, whatever happens in the remaining steps."""
+        if len(self.caps) > 1 or not self.beam:  # A wider pass may find anything.
+            return ()
+        rivals = [prefix.output[self.params.tags :] for prefix in self.beam]
+        rivals += [hypothesis.tokens for hypothesis in (*self.found, *self.hypotheses)]
+        return common_prefix(rivals)

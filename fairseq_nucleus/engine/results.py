@@ -1,0 +1,63 @@
+"""Completes a request whose search is over: the order of its hypotheses, their alignments, and its trace."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ..backports import zip
+from ..errors import DecodingError, InputError
+from .alignment import add_alignments
+from .request import Hypothesis, Request
+
+TRACE_FORMAT = 1
+
+
+def conclude(request: Request) -> None:
+    params = request.params
+    if not request.hypotheses:
+        rules = (
+            "--min-len, --no-repeat-ngram-size and the rules"
+            if params.rules
+            else "--min-len and --no-repeat-ngram-size"
+        )
+        raise DecodingError(
+            f"no hypothesis for {request.name} has any probability: the model rules out a token that "
+            f"--force-bos or --prefix-size forces, or all that {rules} allow"
+        )
+    if params.search.agreement is not None:
+        request.hypotheses = _by_agreement(request)
+    if params.settings.print_alignment:
+        add_alignments(request)
+    best = request.hypotheses[0]
+    request.trace = {
+        "id": request.id,
+        "rows": request.rows,
+        "widths": best.widths,
+        "max_rank": best.max_rank,
+        "exact": request.best_missed <= best.score if params.can_prove else None,
+        "model_score": best.model_score + params.settings.unk_penalty * best.tokens.count(params.tgt_dict.unk()),
+        "length": len(best.tokens) - 1,
+        "limit": request.limit - params.tags,
+        "format": TRACE_FORMAT,
+    }
+
+
+def _by_agreement(request: Request) -> list[Hypothesis]:
+    """The best distinct texts. Of equals, the one that the model scores higher comes first."""
+    params, samples = request.params, request.hypotheses
+    texts = [params.text_of(params.symbols_of(sample.tokens[:-1])) for sample in samples]
+    distinct: dict[str, Hypothesis] = {}
+    for text, sample, agreement in zip(texts, samples, params.search.agreement(texts), strict=True):
+        sample.extras["agreement"] = agreement
+        distinct.setdefault(text, sample)
+    return sorted(distinct.values(), key=lambda sample: -sample.extras["agreement"])[: params.settings.nbest]
+
+
+def write_trace(path: str, records: Iterable[dict[str, Any]], append: bool) -> None:
+    try:
+        with open(path, "a" if append else "w", encoding="utf-8") as file:
+            file.writelines(json.dumps(record) + "\n" for record in records)
+    except OSError as error:
+        raise InputError(f"--search-trace must be a writable file, got {path!r}: {error.strerror}") from None

@@ -1,0 +1,103 @@
+"""One call of a search: from the prefixes of some requests to a `Frontier`, and from its ranking back to them."""
+
+from __future__ import annotations
+
+import math
+from itertools import groupby, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import devices
+from ..backports import zip
+from ..conventions import PAD
+from ..errors import DecodingError
+from ..prefix import Prefix
+from ..rows import Rows
+from ..rules.mask import TokenMask
+from ..runner.interface import Prediction
+from ..search import Frontier
+from . import beam
+from .request import Request
+
+
+class SearchBatch:
+    """The requests of one call of a search, and what the host knows of their prefixes before the model has run."""
+
+    def __init__(self, requests: list[Request], uploads: devices.Uploads) -> None:
+        self.requests, self._params, self._uploads = requests, requests[0].params, uploads
+        search = self._params.search
+        # A search sees each of its own groups as a sentence.
+        self._owners, widths = requests, [len(request.beam) for request in requests]
+        if search.group_of is not None:
+            groups = [(r, len(list(group))) for r in requests for _, group in groupby(r.beam, search.group_of)]
+            self._owners, widths = [request for request, _ in groups], [width for _, width in groups]
+        numbers, self._steps, self._seeds = np.array([(r.number, r.steps, r.seed) for r in self._owners]).T
+        self.rows = Rows(numbers, np.array(widths), uploads.device, uploads)
+        self._prefixes = [prefix for request in requests for prefix in request.beam]
+        self._mask = TokenMask.of(((r.rules, prefix) for r in requests for prefix in r.beam), self._params.vocab_size)
+        self._scores = np.array([prefix.score for prefix in self._prefixes], np.float32)
+        self._width = max(len(request.beam[0].tokens) for request in requests)
+        self._tokens = self._skipped = None
+        if search.reads_tokens or search.penalty is not None:
+            self._tokens = _right_aligned(self._prefixes, self._width)
+            forced = [len(request.forced) - request.forced.count(PAD) for request in self._owners]
+            self._skipped = (forced + self._steps.max() - self._steps).repeat(widths)
+            uploads.stage(self._tokens, self._skipped)
+        uploads.stage(*self._mask, self._scores)
+
+    def advance(self, prediction: Prediction) -> None:
+        frontier = self._frontier(prediction)
+        for request in self.requests:
+            if request.watcher is not None:
+                request.watcher(request, frontier)
+        ranked = self._params.select(frontier, max(request.caps[0] for request in self.requests))
+        for owner in self.rows.groups_on_host[ranked.has_nan].tolist():
+            request = self._owners[owner]
+            request.error = DecodingError(
+                f"the model gave NaN for {request.name} at step {request.steps}. "
+                "If you use --fp16, try --bf16 or neither; otherwise check the checkpoint's weights"
+            )
+        present = ranked.scores > -math.inf
+        scores, parents, *others = (column[present].tolist() for column in ranked[:5])
+        candidates = map(beam.Candidate, scores, [self._prefixes[row] for row in parents], *others)
+        by_request: dict[Request, list[list[beam.Candidate]]] = {request: [] for request in self.requests}
+        for request, count in zip(self._owners, present.sum(1).tolist(), strict=True):
+            by_request[request].append(list(islice(candidates, count)))
+        for request, groups in by_request.items():
+            if request.error is None:
+                beam.advance(request, groups[0] if len(groups) == 1 else beam.take_turns(groups))
+
+    def _frontier(self, prediction: Prediction) -> Frontier:
+        params, uploads, lprobs = self._params, self._uploads, prediction.lprobs.contiguous()
+        if params.settings.unk_penalty:
+            lprobs[:, params.tgt_dict.unk()].sub_(params.settings.unk_penalty)
+        log_mass = self._mask.apply(lprobs, uploads, not (params.settings.unk_penalty or params.settings.lm_weight))
+        # A tensor on the meta device has a shape and no values, so a search that reads it after all gets an error.
+        unread: Tensor = torch.empty(self.rows.count, self._width, dtype=torch.long, device="meta")
+        return Frontier(
+            rows=self.rows,
+            lprobs=lprobs,
+            scores=uploads.tensor(self._scores),
+            tokens=unread if self._tokens is None else uploads.tensor(self._tokens),
+            eos=params.ends[0],
+            prompt_lengths=unread[:, 0] if self._skipped is None else uploads.tensor(self._skipped),
+            seeds=self._seeds if params.search.draws else None,
+            logit_offset=prediction.logit_offset,
+            known_log_mass=log_mass,
+            patient=devices.is_host(uploads.device),
+            given=self._width - 1 - int(self._steps.max()),
+            other_ends=params.ends[1:],
+            tag=params.tokens.tag,
+            steps=self._steps,
+            prefixes=self._prefixes,
+        )
+
+
+def _right_aligned(prefixes: list[Prefix], width: int) -> np.ndarray:
+    """As `Frontier.tokens` has them: the start symbol in the first column, and the newest token in the last."""
+    tokens = np.full((len(prefixes), width), PAD)
+    for row, prefix in zip(tokens, prefixes, strict=True):
+        row[0], row[width + 1 - len(prefix.tokens) :] = prefix.tokens[0], prefix.tokens[1:]
+    return tokens

@@ -1,0 +1,140 @@
+"""One engine for many threads. Whichever of them waits for a result takes the steps for all."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+
+from .engine import Engine
+from .request import Request
+
+# It is called after each step of a request. It must not raise, and may wait for results only after the last step.
+Listener = Callable[[Request], None]
+
+
+class SharedEngine:
+    """Steps run in the callers' own threads, where Ctrl-C reaches them and torch's settings are the caller's."""
+
+    def __init__(self, new_engine: Callable[[], Engine]) -> None:
+        self._new_engine, self._is_forked = new_engine, False
+        self._reset()
+        _every_engine.add(self)
+
+    def _reset(self) -> None:
+        self._engine: Engine | None = None
+        self._listeners: dict[Request, Listener] = {}  # Only the driver touches this and the engine.
+        self._inbox: deque[tuple[Request, Listener | None]] = deque()  # Without a listener, it is cancelled.
+        self._changed = threading.Condition()  # It guards the next two.
+        self._driver: int | None = None  # the thread that takes the steps
+        self._waits: list[Callable[[], bool]] = []  # what the other threads wait for
+        # A fork holds both, so that no child starts in the middle of a step. The gate keeps it from being overtaken.
+        self._gate, self._stepping = threading.RLock(), threading.RLock()
+        self._background = ThreadPoolExecutor(1, "fairseq_nucleus")  # Its thread starts on first use.
+
+    def add(self, requests: list[Request], listener: Listener) -> None:
+        self._inbox.extend([(request, listener) for request in requests])
+
+    def cancel(self, requests: list[Request]) -> None:
+        """They leave before the next step."""
+        self._inbox.extend([(request, None) for request in requests])
+        with self._changed:
+            if self._driver is None:
+                self._read_inbox()
+            self._changed.notify_all()
+
+    def run_until(self, is_ready: Callable[[], bool]) -> None:
+        """A listener or a cancellation must make `is_ready` true before the engine runs out of requests."""
+        if self._is_forked and self._driver != threading.get_ident():
+            self.run_in_background_until(is_ready).result()
+        else:
+            self._drive_or_wait(is_ready)
+
+    def run_in_background_until(self, is_ready: Callable[[], bool]) -> Future[None]:
+        return self._background.submit(copy_context().run, self._drive_or_wait, is_ready)
+
+    def _drive_or_wait(self, is_ready: Callable[[], bool]) -> None:
+        me, outer = threading.get_ident(), self._driver  # A listener of the driver may come here again.
+        try:
+            with self._changed:
+                self._waits.append(is_ready)
+                try:
+                    self._changed.wait_for(lambda: is_ready() or self._driver in (None, me))
+                finally:
+                    self._waits.remove(is_ready)
+                if is_ready():
+                    return
+                self._driver = me
+            while not is_ready():
+                self._step()
+        except BaseException:
+            if self._driver == me:  # Ctrl-C may have stopped the step anywhere, so the requests start again.
+                self._engine = None
+            raise
+        finally:
+            with self._changed:
+                if self._driver == me and outer != me:
+                    self._driver = None
+                    self._changed.notify_all()
+
+    def _step(self) -> None:
+        with self._gate:
+            pass
+        with self._stepping:
+            engine = self._read_inbox()
+            ended = engine.step()
+        for request in engine.scheduler.running:
+            self._listeners[request](request)
+        for request in ended:
+            if request in self._listeners:
+                self._listeners[request](request)
+                self._listeners.pop(request, None)
+        with self._changed:
+            if any(is_ready() for is_ready in self._waits):
+                self._changed.notify_all()
+
+    def _read_inbox(self) -> Engine:
+        if self._engine is None:
+            self._engine = self._new_engine()
+            for request in self._listeners:
+                request.clear()
+                self._engine.add(request)
+        while self._inbox:
+            request, listener = self._inbox[0]
+            if listener is None and self._listeners.pop(request, None) is not None:
+                self._engine.cancel(request)
+            elif listener is not None and request not in self._listeners:
+                self._listeners[request] = listener
+                self._engine.add(request)
+            self._inbox.popleft()
+        return self._engine
+
+
+_every_engine: weakref.WeakSet[SharedEngine] = weakref.WeakSet()
+_held = threading.local()
+
+
+def _before_fork() -> None:
+    _held.locks = [lock for shared in list(_every_engine) for lock in (shared._gate, shared._stepping)]
+    for lock in _held.locks:
+        lock.acquire()
+
+
+def _in_parent() -> None:
+    while _held.locks:
+        _held.locks.pop().release()
+
+
+def _in_child() -> None:
+    """OpenMP would wait for ever for the helpers of the thread that forked, so a child steps in a new thread."""
+    for shared in _every_engine:
+        shared._reset()
+        shared._is_forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -1,0 +1,1 @@
+"""Text to text: sources, the loaded model, resuming, and the way through fairseq-generate."""

@@ -1,0 +1,155 @@
+"""The finished batches of a run, from which the same command resumes.
+
+Each line is a checksum and a JSON object: first what the results depend on, then one batch a line. The file is
+only appended to, so whatever stops a run costs its last line at most.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Dict
+
+from ..backports import zip
+from ..errors import InputError, WriteError, writing
+from ..files.digests import Snapshot
+from ..settings.decode import DecodeSettings
+from ..settings.option import flag
+from .sources import SourceLine
+
+logger = logging.getLogger("fairseq_nucleus")
+
+FORMAT = 1
+
+Record = Dict[str, Any]
+
+
+class Journal:
+    """Without a `path`, it keeps nothing."""
+
+    def __init__(self, settings: DecodeSettings, path: Path | None = None, output: str = "") -> None:
+        self._settings, self._path, self._output = settings, path, output
+        self.unit = "sentences" if settings.output.split_sentences else "lines"
+        self.sources = self.tokens = 0  # finished
+        # The earlier runs' windows may have ended elsewhere, so their batches are found by their least ids.
+        self._unread: list[tuple[int, int]] = []  # that id, and where the batch begins; the least id last
+        self._read: dict[int, tuple[str, Record]] = {}  # by id: the source's digest, and its record
+
+    @contextmanager
+    def open(self, model_files: Snapshot, code_digest: str) -> Iterator[None]:
+        if self._path is None:
+            yield
+            return
+        settings = self._settings
+        defaults, values = settings.defaults(), settings.in_effect()
+        header = {
+            "format": FORMAT,
+            "model": model_files.digest(),
+            "code": code_digest,
+            "settings": {name: values[name] for name in settings.decisive()},
+        }
+        with writing(self._output):
+            if settings.output.restart or not self._resume(self._path, header, defaults):
+                self._path.write_bytes(_sealed(header))
+        try:
+            yield
+        except WriteError as error:
+            raise WriteError(f"{error}; {self._way_back()}") if self.sources else error from None
+        except KeyboardInterrupt:
+            if self.sources:
+                logger.warning(self._way_back())
+            raise
+        finally:
+            if not self.sources:
+                self._path.unlink()
+
+    def _resume(self, path: Path, header: Record, defaults: Record) -> bool:
+        entries = _intact(path)
+        stored, end = next(entries, (header, 0))
+        if stored["format"] > FORMAT:
+            raise InputError(f"{path} has format {stored['format']}, and this version reads {FORMAT}: upgrade")
+        for batch, batch_end in entries:
+            self._unread.append((min(batch["ids"]), end))
+            self.sources, self.tokens, end = self.sources + len(batch["ids"]), self.tokens + batch["tokens"], batch_end
+        if not self._unread:
+            return False
+        if stored["model"] != header["model"]:
+            raise self._changed("another model")
+        before = {**defaults, **stored["settings"]}  # a setting that it does not name was at its default
+        for name, now in header["settings"].items():
+            if before[name] != now:
+                raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now)}")
+        if stored.get("code", header["code"]) != header["code"]:
+            logger.warning("the code of --user-dir has changed since the unfinished run: if that matters, --restart")
+        with path.open("r+b") as file:
+            file.truncate(end)
+        self._unread.sort(reverse=True)
+        return True
+
+    def recall(self, window: list[SourceLine]) -> dict[int, Record]:
+        """The results that an earlier run left for these sources, by id."""
+        while self._path and self._unread and self._unread[-1][0] <= window[-1].id:
+            batch, _ = next(_intact(self._path, self._unread.pop()[1]))
+            self._read.update(zip(batch["ids"], zip(batch["sources"], batch["records"], strict=True), strict=True))
+        records = {}
+        for source in window:
+            if source.id in self._read:
+                digest, records[source.id] = self._read.pop(source.id)
+                if digest != _digest(source):
+                    raise self._changed(f"another input (line {source.line_id + 1:,} differs)")
+        return records
+
+    def add(self, batch: list[SourceLine], records: list[Record]) -> None:
+        if self._path is not None:
+            ids, digests = [source.id for source in batch], [_digest(source) for source in batch]
+            tokens = sum(len(source.tokens) for source in batch)
+            with writing(self._output), self._path.open("ab") as file:
+                file.write(_sealed({"ids": ids, "sources": digests, "tokens": tokens, "records": records}))
+            self.sources += len(batch)
+
+    def check_all_recalled(self) -> None:
+        if self._unread or self._read:
+            raise self._changed("a longer input")
+
+    def _way_back(self) -> str:
+        return f"the same command will resume after {self.sources:,} {self.unit}"
+
+    def _changed(self, what: str) -> InputError:
+        return InputError(
+            f"the unfinished run for {self._output} had {what}: go back to that, or add --restart to discard it"
+        )
+
+
+def _in_words(value: Any) -> str:
+    if value is None or value is False or value == "":
+        return "unset"
+    return "set" if value is True else str(value)
+
+
+def _sealed(entry: Record) -> bytes:
+    return _with_checksum(json.dumps(entry).encode())
+
+
+def _with_checksum(body: bytes) -> bytes:
+    return b"%08x %s\n" % (zlib.crc32(body), body)
+
+
+def _intact(path: Path, start: int = 0) -> Iterator[tuple[Record, int]]:
+    """The entries before the first damaged one, each with the place where it ends."""
+    if path.exists():
+        with path.open("rb") as file:
+            file.seek(start)
+            for line in file:
+                body = line[9:-1]
+                if line != _with_checksum(body):
+                    return
+                yield json.loads(body), file.tell()
+
+
+def _digest(source: SourceLine) -> str:
+    return hashlib.sha256(json.dumps(source.symbols).encode()).hexdigest()[:16]

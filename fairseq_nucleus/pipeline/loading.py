@@ -1,0 +1,63 @@
+"""A model folder's weights in memory, and the engine that all of their users share."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+
+from .. import devices
+from ..checkpoints.model_folder import KNOWN_TASKS, ModelFolder
+from ..conventions import Conventions, SpecialTokens
+from ..engine.engine import Engine
+from ..engine.shared import SharedEngine
+from ..runner.choice import promise_unchanged, runner_for
+from ..settings.decode import DecodeSettings, DeviceSettings
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+class LoadedModel:
+    """Of the `settings`, it keeps to the device, the precision and the fused language model."""
+
+    def __init__(self, folder: ModelFolder, settings: DecodeSettings) -> None:
+        if folder.task not in (*KNOWN_TASKS, "denoising"):
+            logger.warning(f"the model was trained for the task {folder.task}, and is decoded as for translation")
+        lm_path, int8 = settings.searching.lm_path, settings.searching.generator.int8
+        self.models = models = load_models(folder, settings)
+        self.lm_model = lm_model = load_models(folder, settings, lm_path)[0] if lm_path else None
+        self.engine = SharedEngine(lambda: Engine(runner_for(models, lm_model, int8)))
+
+
+def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None = None) -> list[Any]:
+    """The folder's own, or else the language model `fused`, which reads the target's dictionary."""
+    target, common = folder.conventions.target, settings.searching.generator
+    source = target if fused else folder.conventions.source
+    task = TranslationTask(TranslationConfig(data=None), source.dictionary, target.dictionary)
+    overrides = {"trust_checkpoint": True} if folder.trusted else None
+    paths = [fused] if fused else list(map(str, folder.checkpoints))
+    models, _ = checkpoint_utils.load_model_ensemble(paths, overrides, task)
+    config = Namespace(generation=Namespace(beam=common.beam_size, print_alignment=common.print_alignment))
+    for model in models:
+        if not fused:
+            special_tokens(model, folder.conventions).attach_to(model)
+        on_its_device(model, settings.running).prepare_for_inference_(config)
+        promise_unchanged(model)
+    return models
+
+
+def special_tokens(model: Any, conventions: Conventions) -> SpecialTokens:
+    """The conventions' tokens, with what only the architecture knows."""
+    known = SpecialTokens.of(model)
+    return replace(conventions.tokens, absent=known.absent, reads_start=known.reads_start)
+
+
+def on_its_device(model: Any, settings: DeviceSettings) -> Any:
+    if settings.is_half:
+        model.to(torch.bfloat16 if settings.bf16 else torch.float16)
+    return model.to(devices.choose(settings.cpu))

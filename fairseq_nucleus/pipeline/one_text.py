@@ -1,0 +1,115 @@
+"""One text's result as a future, or in pieces. Either is what a plain call gives for a list of that one text."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+from ..engine.request import Request
+from ..errors import DecodingError
+from ..files.text import clean
+from ..metrics.writing_systems import joined
+from ..settings.option import need
+from .job import Job
+from .journal import Record
+from .quiet import quietly
+from .setups import Setup
+from .tally import Tally
+from .windows import by_line
+
+
+class _OneText:
+    def __init__(self, setup: Setup, text: str) -> None:
+        settings = setup.settings
+        need("a plain call, and not submit or stream", settings.explicit("search_trace"))
+        need("a file as the input", settings.reading.explicit())
+        self._setup, self._encoder, self.is_quiet = setup, setup.encoder(), settings.running.quiet
+        self.sources = setup.sources(self._encoder, clean(text, "the text", setup.folder.conventions.continues))
+        self.job = Job(setup.pipeline(), [source for source in self.sources if not source.is_blank])
+
+    def record(self) -> Record:
+        """Once the job has ended. It logs what a plain call ends with."""
+        if self.job.error is not None:
+            raise self.job.error
+        (record,), tally = by_line(self.sources, self.job.records), Tally(self._setup.settings)
+        tally.add(record)
+        with quietly(self.is_quiet):
+            tally.log(self._setup.pipeline().params, self._encoder)
+        return record
+
+
+def submit_text(setup: Setup, text: str) -> Future[Any]:
+    one, as_json = _OneText(setup, text), setup.settings.output.output_format == "jsonl"
+    job = one.job
+    future: Future[Any] = Future()
+
+    def resolve(_: Any) -> None:
+        with suppress(InvalidStateError):  # It has been cancelled meanwhile.
+            try:
+                record = one.record()
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                future.set_result(record if as_json else record["text"])
+
+    def let_go(_: Any) -> None:
+        job.on_end = None
+        if future.cancelled():
+            job.cancel()
+            future.set_running_or_notify_cancel()  # `concurrent.futures.wait` counts it as done only after this.
+
+    if job.has_ended():  # The text is blank.
+        resolve(job)
+        return future
+    # The future never counts as running, so it can be cancelled at any step.
+    job.on_end = resolve
+    future.add_done_callback(let_go)
+    with quietly(one.is_quiet):
+        job.start()
+        setup.pipeline().engine.run_in_background_until(future.done)
+    return future
+
+
+def stream_text(setup: Setup, text: str) -> Iterator[str]:
+    """Bad input is refused at once, but the work starts with the first piece that is asked for."""
+    return _pieces(setup, _OneText(setup, text))
+
+
+def _pieces(setup: Setup, one: _OneText) -> Iterator[str]:
+    job, pipeline, sent, news = one.job, setup.pipeline(), "", threading.Event()
+    settled: dict[int, tuple[int, ...]] = {}  # by the sources' ids
+
+    def note(request: Request) -> None:
+        if len(tokens := request.settled_tokens()) > len(settled.get(request.id, ())):
+            settled[request.id] = tokens
+            news.set()
+
+    def settled_text() -> str:
+        """That of the finished sentences, and the settled part of the next one."""
+        parts = []
+        for source in one.sources:
+            if source.id in job.records:
+                parts.append(job.records[source.id]["text"])
+            elif not source.is_blank:
+                parts.append(pipeline.settled_text(settled.get(source.id, ())))
+                break
+        return parts[0] if setup.split is None else joined(parts)
+
+    job.on_step = note
+    with job:
+        is_whole = False
+        while not is_whole:
+            finished = len(job.records)
+            with quietly(one.is_quiet):
+                job.run_until(lambda: news.is_set() or len(job.records) > finished)  # noqa: B023  (It is used at once.)
+            news.clear()
+            is_whole = job.has_ended()
+            text = one.record()["text"] if is_whole else settled_text()
+            if not text.startswith(sent):
+                raise DecodingError(f"the output no longer begins with the pieces that were given: it is {text!r}")
+            if text != sent:
+                piece, sent = text[len(sent) :], text
+                yield piece

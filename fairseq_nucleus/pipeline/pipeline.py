@@ -1,0 +1,130 @@
+"""A loaded model under one set of settings: tokenized lines become requests, and their results become records."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import utils
+
+from ..conventions import Conventions
+from ..engine.alignment import replace_unknowns
+from ..engine.building import build_search, check_models
+from ..engine.params import SearchParams
+from ..engine.request import Hypothesis, Request
+from ..errors import InputError
+from ..metrics.suspects import loop_in
+from ..runner.interface import Source
+from ..settings.decode import DecodeSettings
+from .defaults import for_retrying
+from .job import Job
+from .journal import Record
+from .loading import LoadedModel, special_tokens
+from .own_generator import OwnGenerator
+from .sources import SourceLine
+
+
+class Pipeline:
+    def __init__(self, model: LoadedModel, conventions: Conventions, settings: DecodeSettings) -> None:
+        self.model, self.conventions, self.settings = model, conventions, settings
+        searching, words, first = settings.searching, conventions.target.dictionary, model.models[0]
+        check_models(model.models, searching)
+        search, common = build_search(model.models, words, searching)
+        common = replace(common, trace=None)  # The trace is written with the output, in the input's order.
+        self.params = SearchParams(
+            model.models, words, search, common, special_tokens(first, conventions), model.lm_model, conventions.text_of
+        )
+        self.engine: Any = model.engine if search.generator_class is None else OwnGenerator(self.params)
+        self._replacements = _load_replacements(searching.replace_unk)
+        self._penalized: Pipeline | None = None
+
+    def decode(self, sources: list[SourceLine]) -> Generator[tuple[list[SourceLine], list[Record]], None, None]:
+        """Each batch with its records, as soon as it is whole. Closing this cancels the rest."""
+        with Job(self, sources) as job:
+            for batch in job.batches:
+                yield batch, job.wait_for(batch)
+
+    def batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
+        """The longest come first, so that a lack of memory shows early, and short ones fill the pool at the end."""
+        running = self.settings.running
+        ordered, start = sorted(sources, key=lambda source: -len(source.tokens)), 0
+        while start < len(ordered):
+            size = running.batch_size or len(ordered)
+            if running.max_tokens:
+                size = max(1, min(size, running.max_tokens // max(1, len(ordered[start].tokens))))
+            yield ordered[start : start + size]
+            start += size
+
+    def requests(self, batch: list[SourceLine]) -> list[Request]:
+        params = self.params
+        of_this_batch: dict[str, Any] = {}
+        return [
+            params.request(
+                line.id,
+                f"line {line.line_id + 1:,}",
+                Source(params.tokens.tagged(line.tokens), of_this_batch),
+                len(line.tokens),
+                prompt=line.tokens if self.conventions.continues else None,
+            )
+            for line in batch
+        ]
+
+    def record(self, source: SourceLine, request: Request) -> Record:
+        nbest = [self._entry(source, hypothesis) for hypothesis in request.hypotheses]
+        return {"text": nbest[0]["text"], "score": nbest[0]["score"], "nbest": nbest, "trace": request.trace}
+
+    def _entry(self, source: SourceLine, hypothesis: Hypothesis) -> Record:
+        conventions, tokens, extras = self.conventions, hypothesis.tokens, hypothesis.extras
+        words = conventions.target.dictionary
+        source_symbols = [conventions.source.dictionary[i] for i in conventions.source.before] + source.symbols
+        if self._replacements is None:
+            symbols = self.params.symbols_of(tokens)
+        else:
+            symbols = replace_unknowns(
+                torch.tensor(tokens), source_symbols, extras["alignment"], self._replacements, words, self.params.hidden
+            )
+        entry = {"text": conventions.text_of(symbols), "score": float(np.float32(hypothesis.score))}
+        if "agreement" in extras:
+            entry["agreement"] = extras["agreement"]
+        if kind := self.settings.searching.generator.print_alignment:
+            number = int if kind == "hard" else float
+            entry["source_symbols"], entry["symbols"] = source_symbols, [words[i] for i in tokens[:-1]]
+            entry["alignment"] = [list(map(number, row)) for row in extras["alignment"]]
+        return entry
+
+    def settled_text(self, tokens: tuple[int, ...]) -> str:
+        """What the record's text begins with, if its best hypothesis begins with `tokens`."""
+        if self.settings.output.retry_loops:  # A second try may replace all of it.
+            return ""
+        if self._replacements is not None and (unk := self.conventions.target.dictionary.unk()) in tokens:
+            tokens = tokens[: tokens.index(unk)]  # Its replacement waits for the alignment.
+        return self.conventions.settled_text_of(self.params.symbols_of(tokens))
+
+    def retry_of(self, source: SourceLine, record: Record) -> Request | None:
+        """Under --retry-loops, an output that loops gets a second try, with the penalty."""
+        if not (self.settings.output.retry_loops and loop_in(record["text"], source.given)):
+            return None
+        if self._penalized is None:
+            self._penalized = Pipeline(self.model, self.conventions, for_retrying(self.settings))
+        return self._penalized.requests([source])[0]
+
+    def better_try(self, source: SourceLine, first: Record, retry: Request) -> Record:
+        second, penalty = self.record(source, retry), retry.params.search.penalty
+        assert penalty is not None
+        is_mended = bool(second["text"].strip()) and not loop_in(second["text"], source.given)
+        kept, dropped = (second, first) if is_mended else (first, second)
+        return {
+            **kept,
+            "trace": {**kept["trace"], "rows": first["trace"]["rows"] + second["trace"]["rows"]},
+            "retry": {"kept": is_mended, "repetition_penalty": penalty.alpha, "other_text": dropped["text"]},
+        }
+
+
+def _load_replacements(path: str | None) -> dict[str, str] | None:
+    try:
+        return utils.load_align_dict(path)
+    except (IndexError, UnicodeError):
+        raise InputError(f"--replace-unk needs two words of text on each line, which {path} does not have") from None

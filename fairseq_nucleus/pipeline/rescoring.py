@@ -1,0 +1,108 @@
+"""What a model makes of targets that are already written. Each is read in one pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..backports import zip
+from ..conventions import PAD, Conventions
+from ..devices import Uploads
+from ..errors import DecodingError, InputError
+from ..rows import ranges
+from ..runner.choice import runner_for
+from ..runner.interface import Feed, Scoring, Source
+
+_BATCH_LOGITS, _BATCH_TOKENS = 32 << 20, 4000
+
+
+class Target(NamedTuple):
+    tokens: list[int]  # as a search would write them, with its end
+    forced: int  # how many of the first it would not have chosen
+
+    @classmethod
+    def of(cls, model: Conventions, ids: list[int], force_bos: bool) -> Target:
+        """`ids` are those of its text."""
+        words, special = model.target.dictionary, model.tokens
+        ids = [token for token in ids if token not in (words.eos(), words.bos())]
+        forced = special.forced([], force_bos)
+        before_end = [words.eos()] if special.end == special.start != words.eos() else []  # mBART-25 writes both.
+        return cls([*forced, *ids, *before_end, special.end], len(forced))
+
+
+class Rescored(NamedTuple):
+    """For each of a target's tokens."""
+
+    lprobs: list[float]
+    ranks: list[int]
+    least_p: list[float]  # the mass of the better tokens: a nucleus holds this one if its p is above that
+
+
+class Rescorer:
+    def __init__(self, models: list[Any], conventions: Conventions) -> None:
+        self._runner, self._conventions = runner_for(models), conventions
+        self._positions = min(model.max_decoder_positions() for model in models)
+
+    def problem(self, source: list[int], target: Target) -> str | None:
+        if (length := len(self._conventions.decoder_input(source)) + len(target.tokens) - 1) > self._positions:
+            return f"takes {length:,} of the model's {self._positions:,} positions"
+        return None
+
+    @torch.no_grad()
+    def __call__(self, pairs: Sequence[tuple[list[int], Target]]) -> list[Rescored]:
+        found: dict[int, Rescored] = {}
+        for places in self._batches(pairs):
+            batch = [pairs[place] for place in places]
+            each = self._lprobs(batch).split([len(target.tokens) for _, target in batch])
+            for place, (_, target), lprobs in zip(places, batch, each, strict=True):
+                found[place] = _of_tokens(lprobs, target.tokens)
+        return [found[place] for place in range(len(pairs))]
+
+    def _batches(self, pairs: Sequence[tuple[list[int], Target]]) -> Iterator[list[int]]:
+        """The longest sources come first, as an LSTM needs."""
+        room, longest = min(_BATCH_TOKENS, _BATCH_LOGITS // len(self._conventions.target.dictionary)), 0
+        batch: list[int] = []
+        for place in sorted(range(len(pairs)), key=lambda place: -len(pairs[place][0])):
+            length = len(pairs[place][0]) + len(pairs[place][1].tokens)
+            if batch and (len(batch) + 1) * max(longest, length) > room:
+                yield batch
+                batch, longest = [], 0
+            batch.append(place)
+            longest = max(longest, length)
+        if batch:
+            yield batch
+
+    def _lprobs(self, pairs: list[tuple[list[int], Target]]) -> Tensor:
+        """[N, V] the distribution before each token of the targets, from one forward pass."""
+        runner, model, uploads = self._runner, self._conventions, Uploads(self._runner.device)
+        of_this_batch: dict[str, Any] = {}
+        states = runner.start([Source(model.tokens.tagged(source), of_this_batch) for source, _ in pairs])
+        feeds = [Feed([0], model.decoder_input(source) + target.tokens[:-1]) for source, target in pairs]
+        lengths = np.array([len(target.tokens) for _, target in pairs])
+        wanted = ranges(np.cumsum([len(feed.tokens) for feed in feeds]) - lengths, lengths)
+        return (
+            runner.forward(states, feeds, uploads, every_token=True).predict(uploads.tensor(wanted), Scoring()).lprobs
+        )
+
+
+def _of_tokens(lprobs: Tensor, tokens: list[int]) -> Rescored:
+    """As in the searches, pad is no part of a nucleus, and ties go to the lower id."""
+    chosen = torch.tensor(tokens, device=lprobs.device)[:, None]
+    own = lprobs.gather(1, chosen)
+    if own.isnan().any():
+        raise DecodingError("the model gave NaN: if you use --fp16, try --bf16 or neither")
+    lprobs[:, PAD] = -math.inf
+    is_better = (lprobs > own) | ((lprobs == own) & (torch.arange(lprobs.shape[1], device=lprobs.device) < chosen))
+    masses = lprobs.exp()
+    least_p = (masses * is_better).sum(1) / masses.sum(1)
+    return Rescored(own[:, 0].tolist(), (1 + is_better.sum(1)).tolist(), least_p.clamp(max=1).tolist())
+
+
+def check_fits(rescorer: Rescorer, source: list[int], target: Target, line: int) -> None:
+    if problem := rescorer.problem(source, target):
+        raise InputError(f"target line {line + 1:,} {problem}")

@@ -1,0 +1,160 @@
+"""A decoder's settings with a call's on top, and all that follows from them. The weights are loaded once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..backports import cache
+from ..checkpoints.model_folder import ModelFolder
+from ..errors import SettingsError
+from ..files.digests import Snapshot, digest_files
+from ..importers import locate_model
+from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
+from ..settings.model import ModelSettings
+from ..settings.option import FILE, flag
+from ..settings.registry import REGISTRY, SearchKeywords, searches
+from .defaults import deciding_files, named_files, own_code, with_defaults
+from .loading import LoadedModel
+from .paragraphs import sentence_splitter
+from .pipeline import Pipeline
+from .sources import SourceEncoder, SourceLine
+from .user_dir import import_user_dir
+
+_NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16", "int8")
+# Each pair says one thing in two ways, so a call's setting on one side takes the decoder's on the other away.
+_RIVALS = (
+    ({"max_new_tokens"}, {"max_len_a", "max_len_b"}),
+    ({"force_bos"}, {"no_force_bos"}),
+    ({"field"}, {"column"}),
+)
+_KEPT = 32  # of the calls' setups, and of their folders
+
+
+@dataclass
+class Setup:
+    folder: ModelFolder
+    settings: DecodeSettings
+    files: Snapshot  # those that decide the results
+    code: str  # a digest of the user's own
+    split: Callable[[str], list[str]] | None
+    load: Callable[[], LoadedModel]
+    _pipeline: Pipeline | None = None
+
+    def pipeline(self) -> Pipeline:
+        """The first call may have to load the model."""
+        if self._pipeline is None:
+            self._pipeline = Pipeline(self.load(), self.folder.conventions, self.settings)
+        return self._pipeline
+
+    def encoder(self) -> SourceEncoder:
+        return SourceEncoder(self.folder.conventions, self.settings.sources, self.settings.suspects.translates)
+
+    def sources(self, encoder: SourceEncoder, text: str) -> list[SourceLine]:
+        return [encoder(text)] if self.split is None else encoder.sentences_of(text, self.split)
+
+
+class Setups:
+    def __init__(self, model: Any, settings: dict[str, Any]) -> None:
+        import_user_dir(settings.get("user_dir"))
+        asked, path = DecodeSettings.read(settings), locate_model(model)
+        folder = ModelFolder(path, asked.model)
+        complete = with_defaults(asked, folder)
+        files = Snapshot(deciding_files(folder, complete))
+        code = digest_files(own_code(complete))
+        self.default = Setup(folder, complete, files, code, _splitter(folder, complete), _once(folder, complete, files))
+        # The process may change its folder before the next call.
+        self.path, self.values = Path(path).absolute(), _with_absolute_paths(asked.explicit(), folder)
+        self._as_given, self._model_files = asked.explicit(), [path.absolute() for path in folder.files()]
+        self._setups: dict[Any, Setup] = {}
+        self._folders: dict[ModelSettings, ModelFolder] = {}
+
+    def of(self, overrides: dict[str, Any]) -> Setup:
+        if not overrides:
+            return self.default
+        given = DecodeSettings.read(overrides).explicit()
+        values = {**_giving_way(self.values, overrides), **_with_absolute_paths(given, None)}
+        for name in _NEED_RELOADING:
+            if name in overrides and (given.get(name) or None) != (self._as_given.get(name) or None):
+                raise SettingsError(f"a call cannot change {flag(name)}, which needs a new TextDecoder")
+            values[name] = self.values.get(name)
+        key = frozenset(values.items())
+        return self._setups.get(key) or _keep(self._setups, key, self._new(DecodeSettings.read(values)))
+
+    def _new(self, asked: DecodeSettings) -> Setup:
+        default, folder = self.default, self._folder(asked.model)
+        settings = with_defaults(asked, folder)
+        files = default.files
+        if folder is not default.folder or settings.searching.replace_unk != self.values.get("replace_unk"):
+            of_the_model = self._model_files if folder is default.folder else folder.files()
+            files = Snapshot([*of_the_model, *map(Path, named_files(settings).values())], default.files)
+        return Setup(folder, settings, files, default.code, _splitter(folder, settings), default.load)
+
+    def _folder(self, settings: ModelSettings) -> ModelFolder:
+        """Other languages, or another way to tokenize, need the folder's small files again, but not its weights."""
+        loaded = self.default.folder
+        if settings == ModelSettings.pick(self.values):
+            return loaded
+        if settings in self._folders:
+            return self._folders[settings]
+        self.default.files.check_unchanged()
+        folder = ModelFolder(self.path, settings)
+        if [one.dictionary for one in folder.vocabularies] != [one.dictionary for one in loaded.vocabularies]:
+            raise SettingsError("this call's settings give the model other dictionaries, which needs a new TextDecoder")
+        return _keep(self._folders, settings, folder)
+
+
+def _once(folder: ModelFolder, settings: DecodeSettings, files: Snapshot) -> Callable[[], LoadedModel]:
+    @cache
+    def load() -> LoadedModel:
+        model = LoadedModel(folder, settings)
+        files.check_unchanged()
+        return model
+
+    return load
+
+
+def _splitter(folder: ModelFolder, settings: DecodeSettings) -> Callable[[str], list[str]] | None:
+    if not settings.output.split_sentences:
+        return None
+    return sentence_splitter(settings.output.split_language or folder.conventions.written_in)
+
+
+def _giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """The decoder's settings, without those that a call replaces, or would leave with no effect."""
+    dropped = set(overrides)
+    given = {name for name, value in overrides.items() if value not in (None, False)}
+    for one, other in _RIVALS:
+        dropped |= (other if given & one else set()) | (one if given & other else set())
+    truncations = {name for sampler in searches("only").values() for name in sampler.settings}
+    search = REGISTRY[overrides.get("search", values.get("search")) or DEFAULT_SEARCH]
+    if "search" in overrides:
+        dropped |= SearchKeywords.declared().keys() - search.settings.keys() - truncations
+        dropped |= {"sampling"} if search.sampling == "refused" else set()
+    if given & truncations or ("sampling" in dropped and "sampling" not in given):
+        dropped |= truncations
+    if "split_sentences" in overrides and "split_sentences" not in given:
+        dropped.add("split_language")
+    return {name: value for name, value in values.items() if name not in dropped}
+
+
+def _with_absolute_paths(values: dict[str, Any], folder: ModelFolder | None) -> dict[str, Any]:
+    """For the files that are read. The trace is written, in the folder that the process is in by then."""
+    declared, found = DecodeSettings.declared(), dict(values)
+    for name, value in values.items():
+        is_path = declared[name].option.metavar in (FILE, "FOLDER") or name == "user_dir"
+        if is_path and name != "search_trace" and os.path.exists(value):
+            found[name] = os.path.abspath(value)
+    if folder is not None and "path" in values:
+        found["path"] = os.pathsep.join(map(os.path.abspath, folder.checkpoints))
+    return found
+
+
+def _keep(kept: dict[Any, Any], key: Any, value: Any) -> Any:
+    """Threads that race here all get the first value, so that their requests share a call of the search."""
+    for oldest in list(kept)[: 1 - _KEPT]:
+        kept.pop(oldest, None)
+    return kept.setdefault(key, value)

@@ -1,0 +1,81 @@
+"""The closing log of a run, counted from its records, so that a resumed run ends as an uninterrupted one does."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from dataclasses import replace
+
+from ..engine.params import SearchParams
+from ..engine.totals import Totals
+from ..metrics.suspects import KINDS, UNKNOWN, Fault
+from ..settings.decode import DecodeSettings
+from .journal import Record
+from .paragraphs import sentences_in
+from .sources import SourceEncoder
+
+logger = logging.getLogger("fairseq_nucleus")
+
+_LISTED = 5
+_FINDINGS = {
+    "loop": "outputs loop",
+    "cut": "outputs were ended by the length limit",
+    "empty": "outputs are empty",
+    "short": "outputs are far shorter than a translation should be",
+    "unknown": f"lines hold text that the model's vocabulary lacks, or got {UNKNOWN}",
+    "truncated": "lines were truncated",
+}
+
+
+class Tally:
+    def __init__(self, settings: DecodeSettings) -> None:
+        self._settings, self._totals = settings, Totals()
+        self._lines = self._retried = self._mended = 0
+        self._counts: Counter[str] = Counter()
+        self._firsts: dict[str, list[tuple[int, Fault]]] = {kind: [] for kind in KINDS}
+
+    def add(self, record: Record) -> None:
+        """The next line's."""
+        self._lines += 1
+        for own in sentences_in(record):
+            if own["trace"]:
+                self._totals.add(own["trace"], len(own["nbest"]), self._settings.searching.generator)
+            if "retry" in own:
+                self._retried, self._mended = self._retried + 1, self._mended + own["retry"]["kept"]
+        for kind, fault in {fault["kind"]: fault for fault in reversed(record["warnings"])}.items():
+            self._counts[kind] += 1
+            if len(self._firsts[kind]) < _LISTED:
+                self._firsts[kind].append((self._lines, fault))
+
+    def log(self, params: SearchParams, encoder: SourceEncoder) -> None:
+        settings = self._settings
+        replace(self._totals, at_limit=0).log(settings.searching.generator, params.search.proof_scope)
+        if settings.output.retry_loops:
+            logger.info(f"--retry-loops decoded {self._retried:,} looping outputs again, and mended {self._mended:,}")
+        if settings.sources.truncate and not self._counts["truncated"]:
+            logger.info(f"truncated 0 of {self._lines:,} lines")
+        for kind in filter(self._counts.get, KINDS):
+            count, firsts = self._counts[kind], self._firsts[kind]
+            # What is unknown differs from line to line, and is what a user must mend.
+            places = [
+                f"{line:,} ({fault['detail']})" if kind == "unknown" or not place else f"{line:,}"
+                for place, (line, fault) in enumerate(firsts)
+            ]
+            listing = f"line{'s' * (count > 1)} {', '.join(places)}{' and more' * (count > _LISTED)}"
+            logger.warning(f"{count:,} of {self._lines:,} {_FINDINGS[kind]}: {listing}. {self._remedy(kind, encoder)}")
+        encoder.log_missing_prefix()
+        params.widths.log_widest(params.settings.max_rows)
+
+    def _remedy(self, kind: str, encoder: SourceEncoder) -> str:
+        output = self._settings.output
+        if kind == "unknown":
+            why = encoder.why_unknown
+            return f"Mend the sources{why}" if why.remedy else "Replace such text, or use a model that knows it"
+        return {
+            "loop": "Try a higher --repetition-penalty on those" if output.retry_loops else "Add --retry-loops",
+            "cut": "Unless they loop, raise --max-new-tokens or --max-len-b",
+            "empty": "Try a lower --beam, a higher --min-len, or reranking by length",
+            "short": ("Try a higher --lenpen" if output.split_sentences else "For paragraphs, add --split-sentences")
+            + "; if they are no translations, --translates no",
+            "truncated": "Shorten or split them",
+        }[kind]

@@ -1,0 +1,183 @@
+"""`NucleusGenerator`: fairseq's generator interface, as an adapter on the engine."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Dict, List
+
+import torch
+from fairseq import search as fairseq_search
+from torch import Tensor
+
+from ..conventions import SpecialTokens
+from ..engine.engine import Engine
+from ..engine.params import SearchParams
+from ..engine.request import Request
+from ..engine.results import write_trace
+from ..engine.totals import Totals
+from ..errors import SettingsError
+from ..rules import Rule
+from ..runner.interface import Runner
+from ..search import BeamSearch
+from ..settings.generator import GeneratorSettings
+from .samples import Call, SampleReader, as_fairseq
+
+Results = List[List[Dict[str, Any]]]
+
+
+class NucleusGenerator:
+    """Takes the place of fairseq's `SequenceGenerator`, and its argument names.
+
+    Args:
+        models: one model, or several as an ensemble.
+        search_strategy: one of this package's searches; beam search by default.
+        text_of: from an output's symbols, with spaces between, to the text that consensus decoding compares.
+        rules: your own limits on which tokens may come next.
+        keywords: any field of `GeneratorSettings`, such as `beam_size` and `nbest`. They overrule `settings`.
+    """
+
+    loop_class: Any = Engine
+
+    def __init__(
+        self,
+        models: Iterable[Any],
+        tgt_dict: Any,
+        search_strategy: Any = None,
+        *,
+        eos: int | None = None,
+        symbols_to_strip_from_output: Iterable[int] | None = None,
+        lm_model: Any = None,
+        text_of: Callable[[str], str] = str,
+        rules: Iterable[Rule] = (),
+        normalize_scores: bool | None = None,
+        settings: GeneratorSettings | None = None,
+        **keywords: Any,
+    ) -> None:
+        if normalize_scores is not None:
+            keywords["unnormalized"] = not normalize_scores
+        if lm_model is None:
+            keywords["lm_weight"] = 0.0
+        self.settings = replace(settings or GeneratorSettings(lm_weight=1.0), **keywords)  # fairseq's default weight
+        self.models, self.tgt_dict, self.search = list(models), tgt_dict, _as_ours(search_strategy, tgt_dict)
+        tokens = SpecialTokens.of(self.models[0])
+        hidden = (*tokens.hidden, *(symbols_to_strip_from_output or ()))
+        tokens = replace(tokens, ends=tokens.ends if eos is None else (eos,), hidden=hidden)
+        self._params = params = SearchParams(
+            self.models, tgt_dict, self.search, self.settings, tokens, lm_model, text_of, rules
+        )
+        self.vocab_size, self.cap, self.lm_weight = params.vocab_size, params.cap, self.settings.lm_weight
+        self.ends, self.eos, self.symbols_to_strip_from_output = params.ends, params.ends[0], params.hidden
+        self.totals = Totals()
+        self.sentences_done = 0  # in its whole life
+        self._read = SampleReader(params)
+        if self.settings.trace is not None:
+            write_trace(self.settings.trace, [], append=False)
+
+    @property
+    def signature(self) -> str:
+        """The settings in force, the precision and the version, on one line."""
+        return self._params.signature
+
+    def generate(
+        self,
+        models: Any,
+        sample: dict[str, Any],
+        prefix_tokens: Tensor | None = None,
+        constraints: Tensor | None = None,
+        bos_token: int | None = None,
+    ) -> Results:
+        """Each sentence's `nbest` hypotheses, best first, in fairseq's format. The first also has a "trace".
+
+        As in fairseq, `models` is ignored in favour of those given at the start.
+
+        If `sample["continues"]`, and always for an imported GPT-2, `prefix_tokens` are prompts: they are read in
+        one pass, and the hypotheses, their lengths and their scores are of the continuations alone.
+        """
+        if constraints is not None:
+            raise SettingsError("--constraints does not work with --search")
+        (results,) = self._stream([Call(sample, prefix_tokens, bos_token)])
+        return results
+
+    def stream(self, calls: Iterable[Call]) -> Iterator[Results]:
+        """What `generate` gives for each, in order. It reads ahead, so that sentences enter as others leave."""
+        if type(self).generate is _GENERATE:
+            return self._stream(calls)
+        # A subclass's own `generate` must see every batch.
+        return (
+            self.generate(self.models, c.sample, prefix_tokens=c.prefix_tokens, bos_token=c.bos_token) for c in calls
+        )
+
+    def _stream(self, calls: Iterable[Call]) -> Iterator[Results]:
+        runner, batches = self._params.new_runner(), map(self._read, calls)
+        engine = self.loop_class(runner)
+        if type(self).decode is NucleusGenerator.decode:
+            yield from map(self._results, _run_in_order(engine, batches))
+        else:
+            yield from (self._results(self.decode(batch, runner, engine, runner.device)) for batch in batches)
+
+    def decode(self, batch: list[Request], decoder: Runner, loop: Engine, device: torch.device) -> list[Request]:
+        """Run one batch to its end. If a subclass overrides this, each batch goes through it."""
+        return next(_run_in_order(loop, iter([batch])))
+
+    def log_totals(self) -> None:
+        """Log the counts for the sentences decoded since the last call."""
+        self.totals.log(self.settings, self.search.proof_scope)
+        self.totals = Totals()
+        self.log_widest()
+
+    def log_widest(self) -> None:
+        self._params.widths.log_widest(self.settings.max_rows)
+
+    def _results(self, requests: list[Request]) -> Results:
+        results = list(map(as_fairseq, requests))
+        for hypotheses in results:
+            self.totals.add(hypotheses[0]["trace"], len(hypotheses), self.settings)
+        self.sentences_done += len(results)
+        if self.settings.trace is not None:
+            write_trace(self.settings.trace, (hypotheses[0]["trace"] for hypotheses in results), append=True)
+        return results
+
+
+_GENERATE = NucleusGenerator.generate
+
+
+def _run_in_order(engine: Engine, batches: Iterator[list[Request]]) -> Iterator[list[Request]]:
+    """Yield each batch once it is whole. A sentence's error is raised when its batch's turn comes."""
+    unfinished: deque[list[Request]] = deque()
+    while unfinished or _read_ahead(engine, batches, unfinished):
+        running, ended = set(unfinished[0]), unfinished[0]
+        while running:
+            for request in ended:
+                if request in running and request.has_ended:
+                    running.remove(request)
+                    if request.error is not None:
+                        raise request.error
+            if running:
+                _read_ahead(engine, batches, unfinished)
+                ended = engine.step()
+        yield unfinished.popleft()
+
+
+def _read_ahead(engine: Engine, batches: Iterator[list[Request]], unfinished: deque[list[Request]]) -> bool:
+    """Add batches if the engine is running short. Returns whether any are unfinished."""
+    requests: list[Request] = []
+    for batch in batches if engine.scheduler.wants_more() else ():
+        unfinished.append(batch)
+        requests += batch
+        if batch and len(requests) >= engine.scheduler.read_ahead(batch[-1]):
+            break
+    if engine.runner.mixes_batches:  # The longest start first, so that the short ones fill the pool beside them.
+        requests.sort(key=lambda request: -request.source_length)
+    for request in requests:
+        engine.add(request)
+    return bool(unfinished)
+
+
+def _as_ours(search: Any, tgt_dict: Any) -> BeamSearch:
+    if search is None or type(search) is fairseq_search.BeamSearch:
+        return BeamSearch(tgt_dict)
+    if not isinstance(search, BeamSearch):
+        raise SettingsError(f"search_strategy must subclass fairseq_nucleus.BeamSearch, got {type(search).__name__}")
+    return search

@@ -1,0 +1,121 @@
+"""From a fairseq sample to requests, and from their results to fairseq's hypotheses."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from fairseq.data.data_utils import collate_tokens
+from torch import Tensor
+
+from .. import devices
+from ..conventions import PAD, SpecialTokens
+from ..engine.params import SearchParams
+from ..engine.request import Request
+from ..errors import InputError
+from ..runner.interface import main_input, sources_in
+
+
+class Call(NamedTuple):
+    """The arguments of `generate` that differ between batches."""
+
+    sample: dict[str, Any]
+    prefix_tokens: Tensor | None = None
+    bos_token: int | None = None
+
+
+class PrefixesById(NamedTuple):
+    """The `prefix_tokens` of a whole hub call, whose sentences fairseq sorts and splits into batches."""
+
+    rows: Tensor
+
+    def of(self, sample: dict[str, Any]) -> Tensor:
+        return self.rows[sample["id"].to(self.rows.device)].to(sample["id"].device)
+
+
+class SampleReader:
+    def __init__(self, params: SearchParams) -> None:
+        self._params = params
+        self._seen: Counter[int] = Counter()  # how often each source has come without an id
+
+    def __call__(self, call: Call) -> list[Request]:
+        sample, params = call.sample, self._params
+        if not sample or not len(main_input(sample["net_input"])):
+            return []
+        lengths = _source_lengths(sample["net_input"])
+        prefixes = [[]] * len(lengths) if call.prefix_tokens is None else call.prefix_tokens.long().tolist()
+        check_prefix_count(len(prefixes), len(lengths))
+        start = None if call.bos_token is None else int(call.bos_token)
+        has_ids, requests = torch.is_tensor(sample.get("id")), []
+        ids = sample["id"].tolist() if has_ids else range(len(lengths))
+        for row, source in enumerate(sources_in(with_tags(sample["net_input"], params.tokens))):
+            name = f"sentence {ids[row]}" if has_ids else f"sentence {row} of the batch"
+            if sample.get("continues") or not params.tokens.reads_start:
+                prompt = [token for token in prefixes[row] if token != PAD]
+                request = params.request(ids[row], name, source, len(prompt), prompt=prompt, start=start)
+                content = np.array(request.decoder_input)
+            else:
+                request = params.request(ids[row], name, source, lengths[row], forced=prefixes[row], start=start)
+                content = np.array(source.tokens)
+            if params.search.draws and not has_ids:
+                if not content.size:
+                    content = main_input(source.batch)[row, : lengths[row]].float().cpu().numpy()
+                request.seed = self._seed_of(content)
+            requests.append(request)
+        return requests
+
+    def _seed_of(self, content: np.ndarray) -> int:
+        """It depends on the source itself, and on how often that has come before."""
+        digest = zlib.crc32(content.tobytes())
+        self._seen[digest] += 1
+        return digest << 30 | self._seen[digest] - 1
+
+
+def check_prefix_count(rows: int, sentences: int) -> None:
+    if rows != sentences:
+        raise InputError(f"prefix_tokens needs one row for each sentence: it has {rows:,}, for {sentences:,}")
+
+
+def _source_lengths(net_input: dict[str, Any]) -> list[int]:
+    """Each source's own length, EOS counted."""
+    inputs = main_input(net_input)
+    if inputs.dim() == 2 and not inputs.is_floating_point():
+        return inputs.ne(PAD).sum(1).tolist()
+    if net_input.get("src_lengths") is not None:
+        return net_input["src_lengths"].reshape(-1).tolist()
+    if net_input.get("padding_mask") is not None:
+        return net_input["padding_mask"].logical_not().sum(1).tolist()
+    return [inputs.shape[1]] * len(inputs)
+
+
+def with_tags(net_input: dict[str, Any], tokens: SpecialTokens) -> dict[str, Any]:
+    if not (tokens.before_source or tokens.after_source):
+        return net_input
+    device, rows = (
+        net_input["src_tokens"].device,
+        [torch.tensor(tokens.tagged(s.tokens)) for s in sources_in(net_input)],
+    )
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    return {**net_input, "src_tokens": collate_tokens(rows, PAD, left_pad=True).to(device), "src_lengths": lengths}
+
+
+def as_fairseq(request: Request) -> list[dict[str, Any]]:
+    """Its hypotheses, on the device that its sample came from. The first also has the trace."""
+    device, results = main_input(request.source.batch).device, []
+    for hypothesis in request.hypotheses:
+        result: dict[str, Any] = {
+            "tokens": devices.to_device(np.array(hypothesis.tokens, np.int64), device),
+            "score": devices.to_device(np.array(hypothesis.score, np.float32), device),
+            "attention": torch.empty(0),
+            "alignment": torch.empty(0),
+            "positional_scores": devices.to_device(np.array(hypothesis.token_scores, np.float32), device),
+            **hypothesis.extras,
+        }
+        if "attention" in hypothesis.extras:
+            result["attention"] = result["attention"].to(device)
+        results.append(result)
+    results[0]["trace"] = request.trace
+    return results

@@ -1,0 +1,81 @@
+"""Dense attention for tokens that are packed without padding."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import devices
+from ..rows import ranges
+
+# From scaled queries [N, heads, head size] and one layer's cache, to [N, heads * head size].
+Attend = Callable[[Tensor, Tensor], Tensor]
+
+_MOST_BATCHED = 32768  # CUDA's attention kernels fail above 65,535.
+
+
+class AttentionPlan(Protocol):
+    """Which cached keys each token of a forward pass attends to."""
+
+    def kernel(self) -> Attend:
+        """Do the work that all layers share, such as building a mask."""
+
+
+class Grid(NamedTuple):
+    """Where N packed tokens lie in a padded batch of [lines, width]. Without padding, both indices are None."""
+
+    lines: int
+    width: int
+    to_grid: Any  # [lines * width] the token in each cell
+    to_tokens: Any  # [N] the cell of each token
+
+    @classmethod
+    def of(cls, lines: np.ndarray, counts: np.ndarray, shape: tuple[int, int], size: int | None = None) -> Grid:
+        """The next `counts[i]` tokens go to line `lines[i]`. With a `size`, filler tokens follow, up to that many."""
+        cells = ranges(lines * shape[1], counts)
+        if size is None and np.array_equal(cells, np.arange(shape[0] * shape[1])):
+            return cls(*shape, None, None)
+        # A padding cell repeats its line's first token, so that a NaN in another line cannot reach it.
+        firsts = np.zeros(shape[0], int)
+        firsts[lines] = counts.cumsum() - counts
+        to_grid = firsts.repeat(shape[1])
+        to_grid[cells] = np.arange(len(cells))
+        return cls(*shape, to_grid, padded(cells, size or len(cells)))
+
+    def spread(self, x: Tensor) -> Tensor:
+        """[N, ...] to [lines, width, ...]."""
+        cells = x if self.to_grid is None else x.index_select(0, self.to_grid)
+        return cells.view(self.lines, self.width, *x.shape[1:])
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
+    ) -> Tensor:
+        """[N, heads * size], from `queries` [N, heads, size] and each line's `keys` [lines, key heads, T, size]."""
+        mixed = _dense(self.spread(queries).transpose(1, 2), keys, values, mask, causal)
+        mixed = mixed.transpose(1, 2).reshape(self.lines * self.width, -1)
+        return mixed if self.to_tokens is None else mixed.index_select(0, self.to_tokens)
+
+
+def _dense(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+    if len(queries) > _MOST_BATCHED:
+        spans = (slice(start, start + _MOST_BATCHED) for start in range(0, len(queries), _MOST_BATCHED))
+        parts = (_dense(queries[s], keys[s], values[s], None if mask is None else mask[s], causal) for s in spans)
+        return torch.cat(list(parts))
+    if (sharing := queries.shape[1] // keys.shape[1]) > 1:
+        keys, values = keys.repeat_interleave(sharing, 1), values.repeat_interleave(sharing, 1)
+    return devices.attention(queries, keys, values, mask, causal)
+
+
+def key_head_of(heads: int, key_heads: int) -> np.ndarray:
+    """[heads] the key head that each query head reads. Neighbours share one."""
+    return np.arange(heads, dtype=np.int32) // (heads // key_heads)
+
+
+def padded(array: np.ndarray, size: int, value: int = 0) -> np.ndarray:
+    """With more rows, up to `size`."""
+    if len(array) == size:
+        return array
+    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), value, array.dtype)])

@@ -1,0 +1,140 @@
+"""The fast path's bookkeeping. It plans a forward pass on the host, and `Transformer.forward` does the arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import devices
+from ..backports import zip
+from ..rows import ranges
+from .attention import padded
+from .encoder import length_groups, run_models_encoder
+from .interface import Feed, Footprint, Output, Prediction, Scoring, Source, Tokens, from_logits, from_model
+from .kv_cache import PADDING_SLOT, SCRATCH_SLOT, KVCache
+from .source_cache import CachedSource, SourceCache
+from .transformer import Plan, Transformer
+
+_LEAST_BUCKET = 32
+
+
+@dataclass(eq=False)
+class FastState:
+    """What the caches hold of one request. They reuse the space once nothing refers to this."""
+
+    slots: np.ndarray  # [rows, tokens so far]
+    source: CachedSource | None
+
+
+class _Batch(NamedTuple):
+    """The R rows and N new tokens of one call."""
+
+    slots: np.ndarray  # [R, T] of each row's old and new tokens, padded on the right
+    lengths: np.ndarray  # [R] with the new tokens
+    counts: np.ndarray  # [R] of new tokens
+    owners: np.ndarray  # [R] indices of `states`
+    new: np.ndarray  # [3, N] each new token, its position and its slot
+    states: list[FastState]
+
+
+class FastRunner:
+    mixes_positions = True
+
+    def __init__(self, model: Transformer) -> None:
+        self.model, self.device = model, model.like.device
+        self.mixes_batches = model.encoder is not None or not hasattr(model.model, "encoder")
+        self.description = "fast path" + ("" if self.mixes_batches else ", after the model's own encoder")
+        self.reset()
+
+    def reset(self, unless_below: int = 0) -> None:
+        if unless_below and sum(t.numel() * t.element_size() for t in self.buffers()) < unless_below:
+            return
+        self.past, self.sources = KVCache(self.model), SourceCache(self.model)
+
+    def buffers(self) -> list[Tensor]:
+        return [*self.past.tables, *self.sources.tables.values()]
+
+    def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
+        return Footprint(self.model.token_bytes * source_tokens, self.model.token_bytes * target_tokens)
+
+    def start(self, sources: list[Source]) -> list[FastState]:
+        empty = np.zeros((1, 0), np.int32)
+        if not self.sources.tables:
+            return [FastState(empty, None) for _ in sources]
+        encode = self.model.encoder or partial(run_models_encoder, self.model.model.encoder)
+        return [FastState(empty, source) for source in self.sources.add(encode(sources, self.device))]
+
+    def forward(
+        self, states: list[FastState], feeds: list[Feed], uploads: devices.Uploads, every_token: bool
+    ) -> Output:
+        batch = self._allocate(states, feeds)
+        rows = np.arange(len(batch.counts))
+        if batch.new.shape[1] == len(rows):
+            hidden = self._run(batch, rows, slice(None), uploads)
+            return Output(batch.states, partial(self._predict, hidden, len(rows)), hidden)
+        # Attention pads each row to the longest of its pass, so rows of like length go together.
+        order, ends = np.argsort(-batch.counts, kind="stable"), batch.counts.cumsum()
+        prompts, steps = np.split(order, [np.count_nonzero(batch.counts > 1)])
+        passes, done = [], []
+        for rows in filter(len, [*length_groups(prompts, batch.counts, self.device), steps]):
+            done.append(ranges(ends[rows] - batch.counts[rows], batch.counts[rows]))
+            passes.append(self._run(batch, rows, done[-1], uploads)[: len(done[-1])])
+        places = np.argsort(np.concatenate(done))
+        hidden = torch.cat(passes).index_select(0, uploads.tensor(places if every_token else places[ends - 1]))
+        return Output(batch.states, partial(self._predict, hidden, len(hidden)), hidden)
+
+    def _allocate(self, states: list[FastState], feeds: list[Feed]) -> _Batch:
+        """Give each row its parent's slots, and a new slot for each of its tokens."""
+        widths = [len(feed.parents) for feed in feeds]
+        owners = np.arange(len(feeds)).repeat(widths)
+        counts = np.array([feed.tokens_per_row for feed in feeds])[owners]
+        before = np.array([state.slots.shape[1] for state in states])[owners]
+        lengths, positions = before + counts, ranges(before, counts)
+        slots = np.full((len(owners), devices.bucket(int(lengths.max()), self.device)), PADDING_SLOT, np.int32)
+        new_slots = self.past.allocate(len(positions), len(owners))
+        slots[np.arange(len(owners)).repeat(counts), positions] = new_slots
+        start, extended = 0, []
+        for state, feed, width in zip(states, feeds, widths, strict=True):
+            length = state.slots.shape[1]
+            own = slots[start : start + width, : length + feed.tokens_per_row]
+            own[:, :length] = state.slots.take(feed.parents, 0)
+            extended.append(FastState(own, state.source))
+            start += width
+        self.past.holders.update(extended)
+        new = np.array([[token for feed in feeds for token in feed.tokens], positions, new_slots])
+        return _Batch(slots, lengths, counts, owners, new, extended)
+
+    def _run(self, batch: _Batch, rows: np.ndarray, tokens: Tokens, uploads: devices.Uploads) -> Tensor:
+        """The hidden states of these rows' new `tokens`, and then of any that only fill an accelerator's bucket."""
+        ids, positions, new_slots = batch.new[:, tokens]
+        lengths, counts, is_step = batch.lengths[rows], batch.counts[rows], len(ids) == len(rows)
+        size = devices.bucket(len(ids), self.device, _LEAST_BUCKET) if is_step else len(ids)
+        bound = devices.bucket(int(lengths.max()), self.device)
+        to_sources = None
+        if self.sources.tables:
+            # A request's rows are adjacent in any pass.
+            firsts = np.flatnonzero(np.diff(batch.owners[rows], prepend=-1))
+            sources: list = [batch.states[owner].source for owner in batch.owners[rows[firsts]].tolist()]
+            to_sources = self.sources.plan(sources, np.add.reduceat(counts, firsts), size, is_step)
+        plan = Plan(
+            tokens=padded(ids, size),
+            positions=padded(positions, size),
+            slots=padded(new_slots, size, SCRATCH_SLOT),
+            bound=bound,
+            past=self.past.plan(batch.slots[rows, :bound], lengths, counts, size),
+            sources=to_sources,
+        )
+        return self.model.forward(uploads.send(plan), self.past.tables, self.sources.tables)
+
+    def _predict(self, hidden: Tensor, count: int, tokens: Tokens, scoring: Scoring) -> Prediction:
+        """Only the first `count` of `hidden` are real."""
+        if self.model.output is None:
+            return from_model(self.model.model, hidden[tokens][:, None], None, scoring)
+        if isinstance(tokens, slice) and tokens == slice(0, count):
+            return from_logits(self.model.output(hidden)[:count], scoring)  # The product keeps the bucket's shape.
+        return from_logits(self.model.output(hidden[tokens]), scoring)

@@ -1,0 +1,1 @@
+"""Matrix products and attention, each by the fastest operators that this torch and processor have."""

@@ -1,0 +1,89 @@
+"""One Transformer layer on packed weights, for the encoder and the decoder of every architecture."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Callable, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .kernels.products import Product
+from .layout import LayerLayout, Transform
+
+# From queries [N, heads, size], and keys and values [N, 2, key heads, size], to [N, heads * size].
+SelfAttention = Callable[[Tensor, Tensor], Tensor]
+
+
+class Rotation(NamedTuple):
+    """A rotary embedding at the positions of N tokens. Both are [N, 1, head size / 2]."""
+
+    cos: Tensor
+    sin: Tensor
+
+    @classmethod
+    def at(cls, positions: Tensor, frequencies: Tensor | None) -> Rotation | None:
+        if frequencies is None:
+            return None
+        angles = positions[:, None, None] * frequencies.float()
+        return cls(angles.cos(), angles.sin())
+
+    def apply_(self, x: Tensor) -> None:
+        """Turn each head of `x` [N, heads, size] in place. Its two halves are the coordinates."""
+        first, second = x.chunk(2, dim=2)
+        x.copy_(torch.cat([first * self.cos - second * self.sin, second * self.cos + first * self.sin], dim=2))
+
+
+class Layer:
+    def __init__(self, layout: LayerLayout, int8: bool, many_rows: bool = False) -> None:
+        """Products with `many_rows`, as an encoder's have, gain too little from a packed copy of their weights."""
+        self.layout = layout
+        product = partial(Product, int8=int8, packs=not many_rows)
+        attention, cross, feed = layout.self_attention, layout.cross_attention, layout.feed_forward
+        self.heads, self.key_heads, self.head_size = attention.heads, attention.key_heads, attention.head_size
+        self.query_key_value = product([attention.query, attention.key, attention.value], scale=attention.scale)
+        self.self_output = product([attention.output])
+        if cross is not None:
+            self.cross_query = product([cross.query], scale=cross.scale)
+            self.cross_key_value = product([cross.key, cross.value], packs=False)
+            self.cross_output = product([cross.output])
+        self.up = product([feed.up] if feed.gate is None else [feed.up, feed.gate])
+        self._widens = layout.overflows_half and feed.down.weight.dtype == torch.float16
+        self.down = product([feed.down], dtype=torch.float32 if self._widens else None)
+
+    def __call__(
+        self, x: Tensor, rotation: Rotation | None, attend_self: SelfAttention, attend_source: Transform | None = None
+    ) -> Tensor:
+        """`x` is [N, C]. `attend_source` takes queries [N, heads, size]."""
+        layout = self.layout
+
+        def self_attention(x: Tensor) -> Tensor:
+            projected = self.query_key_value(x).view(x.shape[0], -1, self.head_size)
+            if rotation is not None:
+                rotation.apply_(projected[:, : self.heads + self.key_heads])
+            queries, others = projected.split_with_sizes([self.heads, 2 * self.key_heads], 1)
+            return self.self_output(attend_self(queries, others.view(x.shape[0], 2, self.key_heads, self.head_size)))
+
+        x = self._residual(x, layout.self_attention.norm, self_attention)
+        if attend_source is not None and (cross := layout.cross_attention) is not None:
+
+            def cross_attention(x: Tensor) -> Tensor:
+                return self.cross_output(attend_source(self.cross_query(x).view(x.shape[0], cross.heads, -1)))
+
+            x = self._residual(x, cross.norm, cross_attention)
+        return self._residual(x, layout.feed_forward.norm, self._feed_forward)
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        feed = self.layout.feed_forward
+        hidden = self.up(x).float() if self._widens else self.up(x)
+        if feed.gate is not None:
+            hidden, gate = hidden.chunk(2, dim=1)
+            return self.down(feed.activation(hidden) * gate)
+        return self.down(hidden.relu_() if feed.activation is F.relu else feed.activation(hidden))
+
+    def _residual(self, x: Tensor, norm: Transform, block: Callable[[Tensor], Tensor]) -> Tensor:
+        if not self.layout.pre_norm:
+            return norm(block(x).add_(x))
+        change = block(norm(x))
+        return change.add_(x) if change.dtype == x.dtype else x + change

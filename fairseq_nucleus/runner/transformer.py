@@ -1,0 +1,76 @@
+"""The fast path's arithmetic: a model's packed weights, and its decoder as a pure function of tensors."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import devices
+from .attention import AttentionPlan
+from .encoder import Encoder
+from .kernels.products import OutputLayer
+from .layers import Layer, Rotation
+from .layout import TransformerLayout
+
+_LEAST_BIAS_REACH = 64
+
+
+class Plan(NamedTuple):
+    """All that differs between two forward passes, for N tokens. The host fills it with arrays, and uploads them."""
+
+    tokens: Any  # [N]
+    positions: Any  # [N]
+    slots: Any  # [N] where their keys and values go
+    bound: int  # above every position
+    past: AttentionPlan
+    sources: AttentionPlan | None
+
+
+class Transformer:
+    """It holds nothing of any request, so all the runners of a model share one."""
+
+    def __init__(self, model: Any, layout: TransformerLayout, int8: bool) -> None:
+        self.model = weakref.proxy(model)  # The cache of packed weights must not keep a model alive.
+        self.layout = layout
+        self.layers = [Layer(layer, int8) for layer in layout.decoder.layers]
+        self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, int8)
+        self.output = None if layout.output is None else OutputLayer(layout.output, int8, layout.absent_tokens)
+        self.like = layout.decoder.layers[0].self_attention.query.weight.detach()  # It gives the device and type.
+        self.token_bytes = sum(2 * one.key_heads * one.head_size for one in self.layers) * self.like.element_size()
+        self._biases: dict[int, Tensor] = {}
+
+    def forward(self, plan: Plan, past: list[Tensor], sources: dict[int, Tensor]) -> Tensor:
+        """The last hidden states [N, C]. It writes the plan's slots in `past`, and reads no value on the host."""
+        stack, attend_past = self.layout.decoder, plan.past.kernel()
+        attend_source = None if plan.sources is None else plan.sources.kernel()
+
+        def self_attention(table: Tensor, queries: Tensor, keys_and_values: Tensor) -> Tensor:
+            if padding := table.shape[3] - keys_and_values.shape[3]:
+                keys_and_values = F.pad(keys_and_values, (0, padding))
+            return attend_past(queries, table.index_copy_(0, plan.slots, keys_and_values))
+
+        def cross_attention(layer: int, queries: Tensor) -> Tensor:
+            assert attend_source is not None
+            return attend_source(queries, sources[layer])
+
+        assert stack.embed_at is not None
+        x = stack.embed_at(plan.tokens, plan.positions, plan.bound)
+        rotation = Rotation.at(plan.positions, stack.rotary_frequencies)
+        for i, layer in enumerate(self.layers):
+            x = layer(x, rotation, partial(self_attention, past[i]), partial(cross_attention, i))
+        return stack.finish(x)
+
+    def bias_by_offset(self, length: int) -> Tensor:
+        """[heads or 1, 2 T + 1] what is added to a key's score, for offsets from -T to T, with T >= `length`."""
+        reach = devices.power_of_two(max(length, _LEAST_BIAS_REACH))
+        if reach not in self._biases:
+            offsets, bias = torch.arange(-reach, reach + 1, device=self.like.device), self.layout.decoder.position_bias
+            added = self.like.new_zeros(1, len(offsets)) if bias is None else bias(offsets)
+            self._biases[reach] = added.masked_fill(offsets > 0, -math.inf).contiguous()
+        return self._biases[reach]

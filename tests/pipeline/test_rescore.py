@@ -1,0 +1,102 @@
+import json
+import math
+
+import pytest
+
+from fairseq_nucleus import NucleusError, decode, rescore
+from fairseq_nucleus.backports import zip
+from tests.support.commands import generate, nucleus
+from tests.support.families import ENGLISH, save_family
+from tests.support.prompts import PROMPTS, continued
+
+
+def test_the_command_equals_stocks_score_reference(toy, trained, tmp_path):
+    files = "--source", toy.text / "test.en", "--target", toy.text / "test.fr", "-o", tmp_path / "out"
+    assert nucleus("rescore", trained[2], "--bpe none", *files).status == 0
+    stock = generate(*trained, "--score-reference").lines("P")
+    records = list(map(json.loads, (tmp_path / "out").read_text().splitlines()))
+    assert [record["id"] for record in records] == list(stock)
+    for record, ((scores,),), text in zip(
+        records, stock.values(), (toy.text / "test.fr").read_text().splitlines(), strict=True
+    ):
+        expected = [float(bits) * math.log(2) for bits in scores.split()]
+        assert [token["lprob"] for token in record["tokens"]] == pytest.approx(expected, abs=1e-3)
+        assert record["model_score"] == pytest.approx(sum(expected), abs=1e-3)
+        assert [token["token"] for token in record["tokens"]] == [*text.split(), "</s>"]
+
+
+def test_least_p_is_where_the_nucleus_begins_to_hold_a_text(hesitant):
+    def outputs(p):
+        settings = {"search": "p-exact", "search_p": p, "beam": 50, "nbest": 50, "min_len": 0, "max_len_b": 4}
+        return {
+            entry["text"]
+            for entry in decode(hesitant, ["two"], bpe="none", output_format="jsonl", **settings)[0]["nbest"]
+        }
+
+    records = rescore(hesitant, ["two"] * 2, ["deux", "DEUX"], bpe="none")
+    assert [record["tokens"][0]["rank"] for record in records] == [1, 2]
+    least = max(token["least_p"] for token in records[1]["tokens"])
+    assert least == pytest.approx(math.exp(records[0]["tokens"][0]["lprob"]), abs=1e-3)
+    assert "DEUX" in outputs(least + 1e-3) - outputs(least - 1e-3)
+
+
+@pytest.mark.parametrize("name", ["bart", "gpt2", "mbart-25", "nllb"])
+def test_a_first_token_scores_as_it_did_in_the_search(request, name, tmp_path):
+    """Forced tokens, tags and prompts included. One token is always split again as it was written."""
+    if name in ("bart", "gpt2"):
+        folder, settings = request.getfixturevalue(name).folder, {}
+    else:
+        folder, settings = tmp_path / "origin", save_family(name, tmp_path / "origin").languages
+    lines = PROMPTS if name == "gpt2" else ENGLISH[:12]
+    found = decode(
+        folder,
+        lines,
+        max_new_tokens=1,
+        min_len=1,
+        beam=40,
+        nbest=40,
+        print_alignment=name != "gpt2",
+        output_format="jsonl",
+        **settings,
+    )
+    compared = 0
+    for line, record in zip(lines[:2], found, strict=False):
+        again = rescore(folder, [line] * 40, [entry["text"] for entry in record["nbest"]], **settings)
+        for entry, own in zip(record["nbest"], again, strict=True):
+            free = [token["token"] for token in own["tokens"] if not token.get("forced")]
+            if len(free) == 2 and (name in ("bart", "gpt2") or free[:1] == entry["symbols"]):
+                power = 2 if name == "bart" else 1
+                assert own["model_score"] / len(own["tokens"]) ** power == pytest.approx(entry["score"], abs=1e-3)
+                compared += 1
+    assert compared > 3
+
+
+def test_what_cannot_be_scored_is_refused(gpt2, download, toy):
+    with pytest.raises(NucleusError, match="there are 2 sources, but 1 targets"):
+        rescore(download, ["one", "two"], ["un"])
+    with pytest.raises(NucleusError, match="target line 1 takes 301 of the model's 256 positions"):
+        rescore(gpt2.folder, ["a"], ["b" * 300])
+    with pytest.raises(NucleusError, match="unknown setting search"):
+        rescore(download, ["one"], ["un"], search="beam")
+    files = "--source", toy.text / "test.en", "--target", toy.text / "test.fr"
+    assert "is an input" in nucleus("rescore", download, *files, "-o", toy.text / "test.fr").refusal()
+
+
+def test_the_recipe_for_search_errors_proves_the_models_own_best(gpt2, caplog):
+    caplog.set_level("INFO")
+
+    def scores(**settings):
+        records = continued(gpt2, max_new_tokens=3, min_len=2, unnormalized=True, output_format="jsonl", **settings)
+        return [(record["trace"]["model_score"], record["trace"]["exact"]) for record in records]
+
+    beam, inside = scores(), scores(search="p-exact", search_p=0.1, beam=320, quiet=False)
+    assert "the best among the outputs inside the nucleus of 0.1, by renormalized scores" in caplog.text
+    assert any(exact and score < other - 1e-3 for (score, exact), (other, _) in zip(inside, beam, strict=True))
+    proven = [
+        (score, other)
+        for (score, exact), (other, _) in zip(scores(search="p-exact", search_p=1, beam=2000), beam, strict=True)
+        if exact
+    ]
+    assert proven
+    assert all(score >= other - 1e-4 for score, other in proven)
+    assert "the best among all outputs, by the model's own scores" in caplog.text
