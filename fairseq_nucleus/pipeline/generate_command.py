@@ -21,9 +21,9 @@ class Generated(NamedTuple):
     seconds: float  # fairseq's own timer: decoding, without loading or printing
 
 
-def user_dir_flags(own: str | None) -> list[str]:
+def user_dir_flags(user_dir: str | None) -> list[str]:
     """Ours comes last, since fairseq loads only that one, and we load the others."""
-    others = ["--user-dir", path_word(own)] if own and own != USER_DIR.name else []
+    others = ["--user-dir", path_word(user_dir)] if user_dir and user_dir != USER_DIR.name else []
     return [*others, "--user-dir", str(USER_DIR)]
 
 
@@ -35,18 +35,18 @@ def split_by_fairseq(paths: Iterable[Path]) -> str:
     return ""
 
 
-def run_python(*arguments: str, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, env=env, check=False)
+def run_python(
+    *arguments: str, env: dict[str, str] | None = None, cwd: Path | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, env=env, cwd=cwd, check=False)
     if done.returncode:
         ending = done.stderr.decode(errors="replace").strip().splitlines()[-3:]
         raise NucleusError(f"{' '.join(arguments[:2])} ended with status {done.returncode}: {' / '.join(ending)}")
     return done
 
 
-def generate(
-    flags: Sequence[str], module: str = "fairseq_cli.generate", env: dict[str, str] | None = None
-) -> Generated:
-    done = run_python("-m", module, *flags, env=env)
+def generate(flags: Sequence[str]) -> Generated:
+    done = run_python("-m", "fairseq_cli.generate", *flags)
     return read_output((done.stdout + done.stderr).decode(errors="replace"))
 
 

@@ -37,6 +37,15 @@ def test_the_benchmark_on_a_random_transformer(t5, benchmark_script):
     assert "a model that came from Hugging Face" in benchmark_script(t5.folder, flags, "transformers").refusal()
 
 
+@pytest.mark.slow
+def test_the_benchmark_runs_an_earlier_commit_as_a_peer(t5, benchmark_script):
+    flags = "--random-transformer 4 --repeats 1 --only beam --against"
+    table = benchmark_script(t5.folder, flags, "e942939").table()
+    assert table["beam"]["speed"].endswith("x beam@e942939")
+    assert table["beam"]["rows"] == table["beam@e942939"]["rows"]
+    assert "--against needs a commit of this clone" in benchmark_script(t5.folder, flags, "nowhere").refusal()
+
+
 @pytest.mark.hub
 @pytest.mark.slow
 def test_the_demo_translates(tmp_path):

@@ -27,7 +27,8 @@ from fairseq_nucleus.settings.text import SourceSettings
 from fairseq_nucleus.sweep.examples import from_documents
 from fairseq_nucleus.version import __version__
 
-from .contenders import BATCH_SIZES, CONTENDERS, CONTINUING, DEFAULT, NEW_TOKENS, PEERS, PROMPT_TOKENS
+from .commits import short_name
+from .contenders import BATCH_SIZES, CONTENDERS, CONTINUING, DEFAULT, NEW_TOKENS, PEERS, PROMPT_TOKENS, contender_of
 from .random_transformer import Shape, made_up_lines, write_random_transformer
 from .trials import Bench, Trial
 
@@ -66,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--every", type=_positive, default=1, metavar="N", help="take every N-th line, from the first")
     add("--metric", choices=("bleu", "rouge"), help="default: bleu")
     add("--only", nargs="+", choices=CONTENDERS, metavar="ROW", help=f"any of {', '.join(CONTENDERS)}")
+    add("--against", metavar="COMMIT", help="also run each of our rows as this earlier commit has it")
     add("--repeats", type=_positive, default=3, help="runs to take the median of (default: 3)")
     add(
         "--batch-sizes",
@@ -89,7 +91,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="WIDTH,HEADS,LAYERS[,VOCABULARY,SOURCE]",
         help="of that Transformer; with the last two, its text is made up: so many symbols, and so many in a line",
     )
-    add("--work", type=Path, default=Path("runs/benchmark"), help="finished runs are kept here and reused")
+    add(
+        "--work",
+        type=lambda text: Path(text).absolute(),
+        default="runs/benchmark",
+        help="finished runs are kept here and reused",
+    )
     return parser
 
 
@@ -138,8 +145,8 @@ def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) 
     )
 
 
-def _names(only: list[str] | None, bench: Bench) -> list[str]:
-    names = []
+def _names(only: list[str] | None, against: str | None, bench: Bench) -> list[str]:
+    names, commit = [], against and short_name(against)
     for name in only or (CONTINUING if bench.model.conventions.continues else DEFAULT):
         if (name in CONTINUING) != bench.model.conventions.continues:
             raise InputError(
@@ -152,7 +159,7 @@ def _names(only: list[str] | None, bench: Bench) -> list[str]:
                 raise InputError(reason)
             print(f"left out: {reason}", file=sys.stderr)
         else:
-            names.append(name)
+            names += [name, f"{name}@{commit}"] if commit and engine == "ours" else [name]
     return names
 
 
@@ -161,14 +168,14 @@ def _run(
 ) -> dict[str, tuple[int, list[Trial]]]:
     results = {}
     for name in names:
-        contender = CONTENDERS[name]
+        contender = contender_of(name)
         candidates = [contender.batch_size] if contender.batch_size else sizes[contender.engine]
         tried = {size: bench.trial(name, size, 0) for size in candidates}
         best = min(tried.items(), key=lambda item: item[1].seconds)
         results[name] = best[0], [best[1]]
     for repeat in range(1, repeats):  # in turn, so that a slow spell of the machine falls on all
         for name, (size, trials) in results.items():
-            if CONTENDERS[name].timed:
+            if contender_of(name).timed:
                 trials.append(bench.trial(name, size, repeat))
     return results
 
@@ -177,9 +184,10 @@ def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], m
     seconds = {name: median(trial.seconds for trial in trials) for name, (_, trials) in results.items()}
     lines = []
     for name, (size, trials) in results.items():
-        first, contender = trials[0], CONTENDERS[name]
+        first, contender = trials[0], contender_of(name)
         scores = Metrics([metric]).score(first.texts, references)
-        ratios = (f"{seconds[peer] / seconds[name]:.2f}x {peer}" for peer in contender.against if peer in seconds)
+        peers = [*contender.against, *(other for other in seconds if other.startswith(f"{name}@"))]
+        ratios = (f"{seconds[peer] / seconds[name]:.2f}x {peer}" for peer in peers if peer in seconds)
         timing = {
             "seconds": f"{seconds[name]:.1f}",
             "speed": ", ".join(ratios),
@@ -206,10 +214,12 @@ def main() -> None:
     args = _parser().parse_args()
     logging.getLogger().setLevel(logging.WARNING)
     try:
-        path = locate_model(args.model)
+        path = locate_model(args.model).absolute()
         pairs = _read(args, ModelFolder(path))[:: args.every]
         bench = _set_up(args, path, pairs)
-        results = _run(bench, _names(args.only, bench), {**BATCH_SIZES, **dict(args.batch_sizes)}, args.repeats)
+        results = _run(
+            bench, _names(args.only, args.against, bench), {**BATCH_SIZES, **dict(args.batch_sizes)}, args.repeats
+        )
         metric = "diversity" if bench.model.conventions.continues else args.metric or "bleu"
         print(_table(results, [reference for _, reference in pairs], metric))
     except NucleusError as error:

@@ -62,3 +62,8 @@ CONTINUING = {
 CONTENDERS.update(CONTINUING)
 PROMPT_TOKENS, NEW_TOKENS = 32, 128
 DEFAULT = [*_FLOAT32, "ctranslate2-int8", "beam", "dynamic", "dynamic-int8"]
+
+
+def contender_of(name: str) -> Contender:
+    """NAME@COMMIT is that row as an earlier commit runs it."""
+    return CONTENDERS[name.partition("@")[0]]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.pipeline.generate_command import generate, run_python
+from fairseq_nucleus.pipeline.generate_command import read_output, run_python
 from fairseq_nucleus.settings.generator import GeneratorSettings
 
-from .contenders import CONTENDERS, NEW_TOKENS, PEERS
+from .commits import copy_of
+from .contenders import NEW_TOKENS, PEERS, contender_of
 
 
 @dataclass
@@ -34,14 +36,16 @@ class Bench:
     sources: list[str]  # with their prefix
     threads: int
     device: str
+    code: Path | None = None  # a copy of an earlier commit, to run in place of this one
 
     def trial(self, name: str, batch_size: int, repeat: int) -> Trial:
-        """A `batch_size` of 0 is fairseq's default of 12,000 tokens."""
+        """`name` is a contender's, or NAME@COMMIT. A `batch_size` of 0 is fairseq's default of 12,000 tokens."""
         path = self.folder / f"{name}.batch{batch_size}.run{repeat}.json"
         if not path.exists():
             scratch = path.with_suffix(".partial")
-            contender = CONTENDERS[name]
-            ours = self._prompts if self.model.conventions.continues else self._fairseq
+            contender, commit = contender_of(name), name.partition("@")[2]
+            bench = replace(self, code=copy_of(commit, self.folder.parent)) if commit else self
+            ours = bench._prompts if self.model.conventions.continues else bench._fairseq
             run = self._peer if contender.engine in PEERS else ours
             scratch.write_text(json.dumps(asdict(run(contender.engine, contender.flags.split(), batch_size, scratch))))
             scratch.replace(path)
@@ -55,7 +59,14 @@ class Bench:
 
     @property
     def _environment(self) -> dict[str, str]:
-        return {**os.environ, "OMP_NUM_THREADS": str(self.threads), "MKL_NUM_THREADS": str(self.threads)}
+        environment = {**os.environ, "OMP_NUM_THREADS": str(self.threads), "MKL_NUM_THREADS": str(self.threads)}
+        if self.code is not None:
+            environment["PYTHONPATH"] = os.pathsep.join([str(self.code), str(self.code / "scripts")])
+        return environment
+
+    def _worker(self, name: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        """Python puts its folder first on the path, so an earlier commit must run from its own."""
+        return run_python("-m", f"{__package__}.{name}", *arguments, env=self._environment, cwd=self.code)
 
     def _fairseq(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
         flags = [
@@ -68,7 +79,8 @@ class Bench:
         ]
         flags += ["--batch-size", str(batch_size), "--required-batch-size-multiple", "1"] if batch_size else []
         flags += ["--cpu"] if self.device == "cpu" or "--int8" in flags else []
-        generated = generate(flags, f"{__package__}.fairseq_worker", self._environment)
+        done = self._worker("fairseq_worker", *flags)
+        generated = read_output((done.stdout + done.stderr).decode(errors="replace"))
         return Trial(*generated, **json.loads(scratch.read_text()))
 
     def _prompts(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
@@ -76,7 +88,7 @@ class Bench:
         flags += ["--batch-size", str(batch_size)] if batch_size else []
         job = {"model": str(self.model.path), "flags": flags, "sources": self.sources, "device": self.device}
         scratch.write_text(json.dumps(job))
-        run_python("-m", f"{__package__}.prompt_worker", str(scratch), env=self._environment)
+        self._worker("prompt_worker", str(scratch))
         return Trial(**json.loads(scratch.read_text()))
 
     def _peer(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
