@@ -49,7 +49,7 @@ class ContrastiveSearch(BeamSearch):
         ]
         chosen = []
         for beam, past, new, likeness in zip(beams, pasts, hidden, devices.to_host(*likenesses), strict=True):
-            probability = np.exp([prefix.token_scores[-1] if prefix.length else 0 for prefix in beam])
+            probability = np.exp([prefix.token_score for prefix in beam])
             best = int(np.argmax((1 - self.alpha) * probability - self.alpha * likeness))
             beam[best].state = torch.cat([past, new[best]])
             chosen.append(beam[best])

@@ -1,11 +1,13 @@
-"""What becomes of a request's candidates: the cap, the finished hypotheses, and when to stop."""
+"""What becomes of a request's candidates: the cap, the finished hypotheses, and when to stop.
+
+A candidate is a `Prefix` that is not in the beam yet.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NamedTuple
 
 from ..prefix import Prefix
 from .request import Hypothesis, Request
@@ -15,47 +17,25 @@ from .request import Hypothesis, Request
 _SLACK = 1e-3
 
 
-class Candidate(NamedTuple):
-    score: float
-    parent: Prefix
-    token: int
-    token_score: float
-    model_lprob: float
-
-    def as_prefix(self, rank: int) -> Prefix:
-        score, parent, token, token_score, model_lprob = self
-        return Prefix(
-            (*parent.tokens, token),
-            (*parent.token_scores, token_score),
-            score,
-            parent.model_score + model_lprob,
-            max(rank, parent.max_rank),
-            parent.row,
-            parent.state,
-        )
-
-
 def begin(request: Request) -> None:
     """Put the empty prefix in the beam, once for each state that the search starts with."""
     search, tokens = request.params.search, (request.start, *request.prompt)
-    request.beam = [Prefix(tokens, state=state) for state in search.initial_states()]
-    if search.group_of is not None:
-        request.beam.sort(key=search.group_of)
+    _set_beam(request, [Prefix.empty(tokens, state) for state in search.initial_states()])
 
 
-def take_turns(groups: list[list[Candidate]]) -> list[Candidate]:
+def take_turns(groups: list[list[Prefix]]) -> list[Prefix]:
     """One ranking from those of several groups: each one's best, then each one's second best, and so on."""
     turns = ([candidate for candidate in turn if candidate is not None] for turn in zip_longest(*groups))
     return [candidate for turn in turns for candidate in sorted(turn, key=lambda candidate: -candidate.score)]
 
 
 def apply_cap(
-    ranked: Sequence[Candidate], cap: int, ends: tuple[int, ...]
-) -> tuple[list[Candidate], list[Candidate], list[Candidate]]:
+    ranked: Sequence[Prefix], cap: int, ends: tuple[int, ...]
+) -> tuple[list[Prefix], list[Prefix], list[Prefix]]:
     """Those that stay live, those that finish, and those that are cut. An end must rank within the cap."""
-    live: list[Candidate] = []
-    finishing: list[Candidate] = []
-    cut: list[Candidate] = []
+    live: list[Prefix] = []
+    finishing: list[Prefix] = []
+    cut: list[Prefix] = []
     for rank, candidate in enumerate(ranked):
         if candidate.token in ends:
             (finishing if rank < cap else cut).append(candidate)
@@ -64,7 +44,7 @@ def apply_cap(
     return live, finishing, cut
 
 
-def advance(request: Request, ranked: list[Candidate]) -> None:
+def advance(request: Request, ranked: list[Prefix]) -> None:
     """Replace the beam with the candidates that survive. It is empty once the pass is over."""
     params, search, cap = request.params, request.params.search, request.caps[0]
     request.steps += 1
@@ -77,40 +57,63 @@ def advance(request: Request, ranked: list[Candidate]) -> None:
     if params.stops_on_count:
         finishing = finishing[: cap - request.finished]
     if finishing:
-        _finish(request, [candidate.as_prefix(1) for candidate in finishing])
+        _finish(request, finishing)
     if params.stops_on_count and request.finished >= cap:
         live = []
     if params.scores_fall and (request.found or params.can_prove):
         live = _hopeful(request, live)
-    request.beam = [candidate.as_prefix(rank) for rank, candidate in enumerate(live, 1)]
-    if search.next_state is not None:
-        for prefix in request.beam:
-            prefix.state = search.next_state(prefix.state, prefix.tokens[-1])
-    if search.group_of is not None:
-        request.beam.sort(key=search.group_of)
+    if search.next_state is None:
+        for prefix in live:
+            prefix.state = prefix.parent.state
+    else:
+        for prefix in live:
+            prefix.state = search.next_state(prefix.parent.state, prefix.token)
+    for parent in request.beam:  # The tree keeps these, and a state may be large.
+        parent.state = None
+    _set_beam(request, live)
+
+
+def _set_beam(request: Request, ranked: list[Prefix]) -> None:
+    for row, prefix in enumerate(ranked):
+        prefix.row, prefix.rank = row, row + 1
+    if (group_of := request.params.search.group_of) is not None:
+        ranked.sort(key=group_of)
+        for row, prefix in enumerate(ranked):
+            prefix.row = row
+    request.beam = ranked
 
 
 def keep_only(request: Request, prefix: Prefix) -> None:
     """The search has looked ahead, and chosen this one of the beam."""
-    has_ended = prefix.length > 0 and prefix.tokens[-1] in request.params.ends
+    has_ended = prefix.length > 0 and prefix.token in request.params.ends
     request.beam = [] if has_ended else [prefix]
     if has_ended:
         _finish(request, [prefix])
 
 
 def _finish(request: Request, prefixes: list[Prefix]) -> None:
-    params, tags = request.params, request.params.tags
+    params, bound = request.params, _score_to_beat(request.found, request.params.nbest)
     for prefix in prefixes:
-        token_scores = (sum(prefix.token_scores[: tags + 1]), *prefix.token_scores[tags + 1 :])
-        score = prefix.score / prefix.length**params.length_power
-        request.found.append(
-            Hypothesis(prefix.output[tags:], token_scores, score, prefix.model_score, prefix.max_rank, request.widths)
-        )
-    request.found = _best(request.found, params.nbest)
+        if (score := prefix.score / prefix.length**params.length_power) > bound:
+            request.found = _best([*request.found, _hypothesis(request, prefix, score)], params.nbest)
+            bound = _score_to_beat(request.found, params.nbest)
     request.finished += len(prefixes)
 
 
-def _hopeful(request: Request, live: list[Candidate]) -> list[Candidate]:
+def _hypothesis(request: Request, prefix: Prefix, score: float) -> Hypothesis:
+    path, tags = prefix.path(), request.params.tags
+    token_scores = [step.token_score for step in path]
+    return Hypothesis(
+        tokens=tuple(step.token for step in path[tags:]),
+        token_scores=(sum(token_scores[: tags + 1]), *token_scores[tags + 1 :]),
+        score=score,
+        model_score=sum(step.model_lprob for step in path),
+        max_rank=max(step.rank for step in path),
+        widths=request.widths,
+    )
+
+
+def _hopeful(request: Request, live: list[Prefix]) -> list[Prefix]:
     """Without those that cannot enter the n best. Unless prefixes are independent, all stay while any one can."""
     params, bound = request.params, _score_to_beat(request.found, request.params.nbest)
     # Scores are negative and only fall, so the kindest length gives a prefix's best possible end.

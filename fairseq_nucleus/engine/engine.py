@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import time
 import traceback
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -55,7 +57,7 @@ class Engine:
         if self.is_idle:
             return []
         try:
-            with devices.without_cudnn_attention(self.runner.device), self._cheapest_mode():
+            with devices.without_cudnn_attention(self.runner.device), self._cheapest_mode(), _collector_paused():
                 self._start(self.scheduler.admit())
                 step(self.runner, self.scheduler.next_batch())
         except Exception as error:  # A user's model, search or rule can raise anything.
@@ -128,6 +130,18 @@ class Engine:
         if time.monotonic() - self._last_logged >= PROGRESS_SECONDS:
             self._last_logged, rows = time.monotonic(), sum(len(request.beam) for request in self.scheduler.running)
             logger.info(f"{self._ended:,} of {self._added:,} sentences done, of those read; {rows} rows live")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A step's many short-lived prefixes would set off collections that scan all of the libraries' objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _does_not_fit(request: Request) -> DecodingError:

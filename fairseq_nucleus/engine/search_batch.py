@@ -36,9 +36,9 @@ class SearchBatch:
         numbers, self._steps, self._seeds = np.array([(r.number, r.steps, r.seed) for r in self._owners]).T
         self.rows = Rows(numbers, np.array(widths), uploads.device, uploads)
         self._prefixes = [prefix for request in requests for prefix in request.beam]
-        self._mask = TokenMask.of(((r.rules, prefix) for r in requests for prefix in r.beam), self._params.vocab_size)
+        self._mask = TokenMask.of([(request.rules, request.beam) for request in requests], self._params.vocab_size)
         self._scores = np.array([prefix.score for prefix in self._prefixes], np.float32)
-        self._width = max(len(request.beam[0].tokens) for request in requests)
+        self._width = max(1 + len(request.prompt) + request.steps for request in requests)
         self._tokens = self._skipped = None
         if search.reads_tokens or search.penalty is not None:
             self._tokens = _right_aligned(self._prefixes, self._width)
@@ -60,9 +60,9 @@ class SearchBatch:
                 "If you use --fp16, try --bf16 or neither; otherwise check the checkpoint's weights"
             )
         present = ranked.scores > -math.inf
-        scores, parents, *others = (column[present].tolist() for column in ranked[:5])
-        candidates = map(beam.Candidate, scores, [self._prefixes[row] for row in parents], *others)
-        by_request: dict[Request, list[list[beam.Candidate]]] = {request: [] for request in self.requests}
+        scores, rows, tokens, token_scores, model_lprobs = (column[present].tolist() for column in ranked[:5])
+        candidates = map(Prefix, [self._prefixes[row] for row in rows], tokens, scores, token_scores, model_lprobs)
+        by_request: dict[Request, list[list[Prefix]]] = {request: [] for request in self.requests}
         for request, count in zip(self._owners, present.sum(1).tolist(), strict=True):
             by_request[request].append(list(islice(candidates, count)))
         for request, groups in by_request.items():

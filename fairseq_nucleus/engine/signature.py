@@ -28,9 +28,11 @@ def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, rules: 
         "version": __version__,
     }
     # A search's own `signature` adds to its keywords, and hides none of them.
-    own = {**BeamSearch.signature(search), **search.signature()}
-    own = {f"search-{label}" if label in (*common, "search") else label: value for label, value in own.items()}
-    parts = {"search": search.name, **own, **common}
+    of_the_search = {**BeamSearch.signature(search), **search.signature()}
+    of_the_search = {
+        f"search-{label}" if label in (*common, "search") else label: value for label, value in of_the_search.items()
+    }
+    parts = {"search": search.name, **of_the_search, **common}
     return "|".join(f"{label}:{_word(value)}" for label, value in parts.items() if value is not None)
 
 

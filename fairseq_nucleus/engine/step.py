@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import devices
 from ..backports import zip
+from ..prefix import Prefix
 from ..runner.interface import Feed, Output, Prediction, Runner
 from . import beam
 from .request import Request
@@ -40,19 +41,18 @@ def step(runner: Runner, requests: list[Request]) -> None:
 
 
 def _feed(request: Request) -> Feed:
-    """Give each prefix its row in this forward pass."""
-    search, rows = request.params.search, [(prefix.row, prefix.tokens[-1]) for prefix in request.beam]
+    search, prefixes = request.params.search, request.beam
     if search.shares_rows:
-        distinct = {row: number for number, row in enumerate(dict.fromkeys(rows))}
-        numbers, rows = [distinct[row] for row in rows], list(distinct)
-    else:
-        numbers = list(range(len(rows)))
-    for prefix, number in zip(request.beam, numbers, strict=True):
-        prefix.row = number
+        firsts: dict[tuple[int, int], Prefix] = {}
+        for prefix in prefixes:
+            first = firsts.setdefault((prefix.parent.row if prefix.length else 0, prefix.token), prefix)
+            prefix.row = len(firsts) - 1 if first is prefix else first.row
+        prefixes = list(firsts.values())
     if not search.looks_ahead:
-        request.widths.append(len(rows))
-    parents, tokens = zip(*rows, strict=True)
-    return Feed(parents, tokens if request.steps else request.decoder_input * len(rows))
+        request.widths.append(len(prefixes))
+    if request.steps == 0:
+        return Feed([0] * len(prefixes), request.decoder_input * len(prefixes))
+    return Feed([prefix.parent.row for prefix in prefixes], [prefix.token for prefix in prefixes])
 
 
 def _look_ahead(requests: list[Request], hidden: Any, spans: dict[Request, tuple[int, int]]) -> None:

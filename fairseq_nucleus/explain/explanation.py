@@ -18,7 +18,7 @@ from ..pipeline.pipeline import Pipeline
 from ..pipeline.rescoring import Target
 from ..pipeline.sources import SourceEncoder, SourceLine
 from ..settings.decode import DecodeSettings
-from .steps import BY_THE_CAP, FINISHED, KEPT, Prefix, Tokens, Watcher
+from .steps import BY_THE_CAP, FINISHED, KEPT, ShownPrefix, Tokens, Watcher
 
 
 class Rival(NamedTuple):
@@ -32,7 +32,7 @@ class Explanation:
     model: Conventions
     source: str
     signature: str
-    steps: list[list[Prefix]]
+    steps: list[list[ShownPrefix]]
     text: str
     tokens: Tokens
     score: float

@@ -12,6 +12,7 @@ import torch
 from ..backports import zip
 from ..engine import beam
 from ..engine.request import Request
+from ..prefix import Prefix
 from ..search import BeamSearch, Frontier
 
 Tokens = Tuple[int, ...]
@@ -33,7 +34,7 @@ class Candidate:
 
 
 @dataclass
-class Prefix:
+class ShownPrefix:
     tokens: Tokens
     score: float
     candidates: list[Candidate] = field(default_factory=list)
@@ -44,9 +45,9 @@ class Watcher:
 
     def __init__(self, followed: Tokens = ()) -> None:
         self._followed = followed
-        self._passes: list[list[list[Prefix]]] = []
+        self._passes: list[list[list[ShownPrefix]]] = []
 
-    def steps(self, widths: list[int], result: Tokens) -> list[list[Prefix]]:
+    def steps(self, widths: list[int], result: Tokens) -> list[list[ShownPrefix]]:
         """Those of the last pass that had these widths."""
         steps = next((s for s in reversed(self._passes) if list(map(len, s)) == widths), self._passes[-1])
         steps = list(map(_merge_equal, steps))
@@ -73,7 +74,7 @@ class Watcher:
         is_full = BY_THE_CAP in fates.values()
         prefixes = []
         for row, score in enumerate(frontier.scores.tolist()):
-            prefix = Prefix(frontier.prefixes[row].output, score)
+            prefix = ShownPrefix(frontier.prefixes[row].output, score)
             model, own = frontier.lprobs[row].cpu(), penalized.lprobs[row].cpu()
             best = (values.topk(min(_SHOWN_TOKENS, len(values))) for values in (model, own))
             tokens = {int(t) for top in best for value, t in zip(*top, strict=True) if value > -math.inf}
@@ -101,18 +102,20 @@ class Watcher:
             return set(), {}
         groups = []
         for columns in zip(*(column.tolist() for column in search.choose(frontier, cap)), strict=True):
-            listed = (beam.Candidate(score, row, token, 0, 0) for score, row, token, _ in zip(*columns, strict=True))
-            groups.append([candidate for candidate in listed if candidate.score > -math.inf])
-        parts = zip(
-            beam.apply_cap(beam.take_turns(groups), cap, frontier.ends), (KEPT, FINISHED, BY_THE_CAP), strict=True
-        )
-        fates: dict[Any, str] = {(one.parent, one.token): fate for part, fate in parts for one in part}
+            listed = ((row, token, score) for score, row, token, _ in zip(*columns, strict=True) if score > -math.inf)
+            groups.append([Prefix(frontier.prefixes[row], token, score, 0, 0) for row, token, score in listed])
+        parts, rows = beam.apply_cap(beam.take_turns(groups), cap, frontier.ends), frontier.prefixes
+        fates = {
+            (rows.index(candidate.parent), candidate.token): fate
+            for part, fate in zip(parts, (KEPT, FINISHED, BY_THE_CAP), strict=True)
+            for candidate in part
+        }
         return {pair for pair, fate in fates.items() if fate != BY_THE_CAP}, fates
 
 
-def _merge_equal(step: list[Prefix]) -> list[Prefix]:
+def _merge_equal(step: list[ShownPrefix]) -> list[ShownPrefix]:
     """Samples that are equal so far are one prefix, with the tokens that any of them drew."""
-    merged: dict[Tokens, Prefix] = {}
+    merged: dict[Tokens, ShownPrefix] = {}
     for prefix in step:
         first = merged.setdefault(prefix.tokens, prefix)
         drawn_last = sorted(first.candidates + prefix.candidates, key=lambda own: own.fate in (KEPT, FINISHED))

@@ -9,12 +9,12 @@ from string import Template
 
 from ..files.output_file import text_line, visible
 from .explanation import Explanation
-from .steps import FINISHED, KEPT, Candidate, Prefix
+from .steps import FINISHED, KEPT, Candidate, ShownPrefix
 
 _PREFIXES, _CUT, _CHARACTERS = 8, 2, 70  # the most that are shown
 
 
-def _shown(found: Explanation, step: list[Prefix]) -> Iterator[tuple[Prefix, list[Candidate]]]:
+def _shown(found: Explanation, step: list[ShownPrefix]) -> Iterator[tuple[ShownPrefix, list[Candidate]]]:
     """The best prefixes and their best cut candidates, with all that lies on the way of the two texts."""
     texts = [found.tokens, *([found.rival.tokens] if found.rival else [])]
 
@@ -28,7 +28,7 @@ def _shown(found: Explanation, step: list[Prefix]) -> Iterator[tuple[Prefix, lis
             yield prefix, [candidate for candidate in prefix.candidates if candidate not in hidden]
 
 
-def _label(found: Explanation, prefix: Prefix) -> str:
+def _label(found: Explanation, prefix: ShownPrefix) -> str:
     text = visible(found.text_of(prefix.tokens)) or "(start)"
     return text if len(text) <= _CHARACTERS else "…" + text[1 - _CHARACTERS :]
 
@@ -85,7 +85,7 @@ def as_page(found: Explanation) -> str:
     return page.substitute(signature=_text(found.signature), summary=summary, loss=loss, steps="\n".join(steps))
 
 
-def _prefix_table(found: Explanation, prefix: Prefix, candidates: list[Candidate]) -> str:
+def _prefix_table(found: Explanation, prefix: ShownPrefix, candidates: list[Candidate]) -> str:
     rows = []
     for candidate in candidates:
         kind = "stays" if candidate.fate in (KEPT, FINISHED) else "cut"

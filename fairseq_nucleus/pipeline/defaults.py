@@ -28,8 +28,8 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
     if not running.batch_size:
         ours["max_tokens"] = MAX_TOKENS
-    own = own_defaults(conventions, asked.searching.search or DEFAULT_SEARCH)
-    values = {**ours, **TextSearchSettings.read(own).explicit(), **asked.explicit()}
+    of_the_model = own_defaults(conventions, asked.searching.search or DEFAULT_SEARCH)
+    values = {**ours, **TextSearchSettings.read(of_the_model).explicit(), **asked.explicit()}
     _give_way(values, asked.searching)
     searching = TextSearchSettings.pick(values)
     if searching.samples:

@@ -52,9 +52,9 @@ def _has_text(part: str) -> bool:
 
 def joined_record(sources: list[str], records: list[Record]) -> Record:
     """One line's, from those of its sentences."""
-    decoded = [{"source": source, **own} for source, own in zip(sources, records, strict=True) if own["trace"]]
+    decoded = [{"source": source, **record} for source, record in zip(sources, records, strict=True) if record["trace"]]
     if not decoded:
         return {**records[0], "sentences": []}
-    best = {"text": joined([own["text"] for own in decoded]), "score": sum(own["score"] for own in decoded)}
-    warnings = [{**fault, "sentence": place} for place, own in enumerate(decoded) for fault in own["warnings"]]
+    best = {"text": joined([record["text"] for record in decoded]), "score": sum(record["score"] for record in decoded)}
+    warnings = [{**fault, "sentence": place} for place, record in enumerate(decoded) for fault in record["warnings"]]
     return {**best, "nbest": [best], "trace": None, "warnings": warnings, "sentences": decoded}

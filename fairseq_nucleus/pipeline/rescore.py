@@ -49,11 +49,13 @@ def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) 
             Target.of(conventions, conventions.target.encode(text), decoding.searching.generator.force_bos)
             for _, text in window
         ]
-        for line, own in zip(sources, targets, strict=True):
-            check_fits(rescorer, line.tokens, own, line.id)
-            unknown += words.unk() in own.tokens
-        found = rescorer([(line.tokens, own) for line, own in zip(sources, targets, strict=True)])
-        yield [_record(line.id, own, one, folder) for line, own, one in zip(sources, targets, found, strict=True)]
+        for line, written in zip(sources, targets, strict=True):
+            check_fits(rescorer, line.tokens, written, line.id)
+            unknown += words.unk() in written.tokens
+        found = rescorer([(line.tokens, written) for line, written in zip(sources, targets, strict=True)])
+        yield [
+            _record(line.id, written, one, folder) for line, written, one in zip(sources, targets, found, strict=True)
+        ]
     encoder.log_counts()
     if unknown:
         logger.warning(f"{unknown:,} targets hold text that the model's vocabulary lacks, which is scored as <unk>")

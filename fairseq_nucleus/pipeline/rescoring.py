@@ -93,14 +93,16 @@ class Rescorer:
 def _of_tokens(lprobs: Tensor, tokens: list[int]) -> Rescored:
     """As in the searches, pad is no part of a nucleus, and ties go to the lower id."""
     chosen = torch.tensor(tokens, device=lprobs.device)[:, None]
-    own = lprobs.gather(1, chosen)
-    if own.isnan().any():
+    of_chosen = lprobs.gather(1, chosen)
+    if of_chosen.isnan().any():
         raise DecodingError("the model gave NaN: if you use --fp16, try --bf16 or neither")
     lprobs[:, PAD] = -math.inf
-    is_better = (lprobs > own) | ((lprobs == own) & (torch.arange(lprobs.shape[1], device=lprobs.device) < chosen))
+    is_better = (lprobs > of_chosen) | (
+        (lprobs == of_chosen) & (torch.arange(lprobs.shape[1], device=lprobs.device) < chosen)
+    )
     masses = lprobs.exp()
     least_p = (masses * is_better).sum(1) / masses.sum(1)
-    return Rescored(own[:, 0].tolist(), (1 + is_better.sum(1)).tolist(), least_p.clamp(max=1).tolist())
+    return Rescored(of_chosen[:, 0].tolist(), (1 + is_better.sum(1)).tolist(), least_p.clamp(max=1).tolist())
 
 
 def check_fits(rescorer: Rescorer, source: list[int], target: Target, line: int) -> None:

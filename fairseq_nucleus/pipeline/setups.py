@@ -126,7 +126,7 @@ def _splitter(folder: ModelFolder, settings: DecodeSettings) -> Callable[[str], 
 def _giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """The decoder's settings, without those that a call replaces, or would leave with no effect."""
     dropped = set(overrides)
-    given = {name for name, value in overrides.items() if value not in (None, False)}
+    given = {name for name, value in overrides.items() if value is not None and value is not False}
     for one, other in _RIVALS:
         dropped |= (other if given & one else set()) | (one if given & other else set())
     truncations = {name for sampler in searches("only").values() for name in sampler.settings}

@@ -37,11 +37,11 @@ class Tally:
     def add(self, record: Record) -> None:
         """The next line's."""
         self._lines += 1
-        for own in sentences_in(record):
-            if own["trace"]:
-                self._totals.add(own["trace"], len(own["nbest"]), self._settings.searching.generator)
-            if "retry" in own:
-                self._retried, self._mended = self._retried + 1, self._mended + own["retry"]["kept"]
+        for sentence in sentences_in(record):
+            if sentence["trace"]:
+                self._totals.add(sentence["trace"], len(sentence["nbest"]), self._settings.searching.generator)
+            if "retry" in sentence:
+                self._retried, self._mended = self._retried + 1, self._mended + sentence["retry"]["kept"]
         for kind, fault in {fault["kind"]: fault for fault in reversed(record["warnings"])}.items():
             self._counts[kind] += 1
             if len(self._firsts[kind]) < _LISTED:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, SettingsError
 from .one_text import stream_text, submit_text
 from .quiet import quietly
 from .run import FileName, run
@@ -43,6 +43,8 @@ class TextDecoder:
 
     def stream(self, text: str, **settings: Any) -> Iterator[str]:
         """The output for one text, in pieces as they become final. Closing the iterator stops the work."""
+        if settings.get("output_format") == "jsonl":
+            raise SettingsError("stream gives text: --output-format jsonl needs a plain call, or submit")
         return stream_text(self._setup(settings), text)
 
     def _setup(self, settings: dict[str, Any]) -> Setup:

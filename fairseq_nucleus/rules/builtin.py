@@ -32,6 +32,9 @@ class ForcedTokens(NamedTuple):
         return Force(self.tokens[prefix.length]) if is_forced else None
 
 
+BY_LENGTH = (Lengths, ForcedTokens)  # These read nothing of a prefix but its length.
+
+
 class NoRepeatedNgrams(NamedTuple):
     """The prompt counts too. An end is never banned."""
 

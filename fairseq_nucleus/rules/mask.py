@@ -14,6 +14,7 @@ from .. import devices
 from ..conventions import PAD
 from ..errors import SettingsError
 from ..prefix import Prefix
+from .builtin import BY_LENGTH
 from .protocol import Allow, Ban, Force, Rule
 
 LEAST_SHARE_LEFT = 0.2  # of a row's mass. Below it, the difference of two float32 sums is too coarse.
@@ -27,21 +28,25 @@ class TokenMask(NamedTuple):
     kept_cells: np.ndarray
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[Sequence[Rule], Prefix]], vocab_size: int) -> TokenMask:
-        """Ask each row's rules about its prefix. No output ever has a pad."""
-        banned_cells, closed_rows, kept_cells = [], [], []
-        for row, (rules, prefix) in enumerate(rows):
-            start = row * vocab_size
-            answers = [answer for rule in rules if (answer := rule(prefix)) is not None]
-            if not answers:
-                banned_cells.append(start + PAD)
-                continue
-            banned, allowed = _combined(answers, vocab_size)
-            if allowed is None:
-                banned_cells += [start + token for token in banned]
-            else:
-                closed_rows.append(row)
-                kept_cells += [start + token for token in allowed]
+    def of(cls, beams: Iterable[tuple[Sequence[Rule], Sequence[Prefix]]], vocab_size: int) -> TokenMask:
+        """Ask each beam's rules about its prefixes, which are the rows. No output ever has a pad."""
+        banned_cells: list[int] = []
+        kept_cells: list[int] = []
+        closed_rows: list[int] = []
+        start = 0  # the row's first cell
+        for rules, beam in beams:
+            # A beam's prefixes have one length, so rules that read nothing else are asked once for all.
+            alike = len(beam) if all(isinstance(rule, BY_LENGTH) for rule in rules) else 1
+            for prefix in beam[::alike]:
+                banned, allowed = _combined(rules, prefix, vocab_size)
+                stop = start + alike * vocab_size
+                for token in banned if allowed is None else ():
+                    banned_cells += range(start + token, stop, vocab_size)
+                for token in allowed or ():
+                    kept_cells += range(start + token, stop, vocab_size)
+                if allowed is not None:
+                    closed_rows += range(start // vocab_size, stop // vocab_size)
+                start = stop
         return cls(*(np.array(indices, np.int64) for indices in (banned_cells, closed_rows, kept_cells)))
 
     def apply(self, lprobs: Tensor, uploads: devices.Uploads, sums_to_one: bool) -> Tensor | None:
@@ -68,10 +73,11 @@ class TokenMask(NamedTuple):
         return log_mass
 
 
-def _combined(answers: list[Ban | Allow | Force], vocab_size: int) -> tuple[set[int], set[int] | None]:
+def _combined(rules: Sequence[Rule], prefix: Prefix, vocab_size: int) -> tuple[set[int], set[int] | None]:
     """The banned tokens, and the only allowed ones if a rule lists them."""
     banned, allowed = {PAD}, None
-    for answer in answers:
+    for rule in rules:
+        answer = rule(prefix)
         if isinstance(answer, Ban):
             banned |= _checked(answer.tokens, vocab_size)
         elif isinstance(answer, Allow):
@@ -79,7 +85,7 @@ def _combined(answers: list[Ban | Allow | Force], vocab_size: int) -> tuple[set[
             allowed = listed if allowed is None else allowed & listed
         elif isinstance(answer, Force):
             return set(), _checked([answer.token], vocab_size)
-        else:
+        elif answer is not None:
             raise SettingsError(f"a rule must return Ban, Allow, Force or None, got {type(answer).__name__}")
     return banned, None if allowed is None else allowed - banned
 

@@ -43,7 +43,7 @@ def runner_for(models: Sequence[Any], lm_model: Any = None, int8: bool = False, 
 
 def _runner(model: Any, int8: bool, verifies: bool) -> Runner:
     try:
-        return FastRunner(_pack(model, layout_of(model), int8, verifies))
+        return FastRunner(model, _pack(model, layout_of(model), int8, verifies))
     except Unsupported as reason:
         if int8:
             raise SettingsError(f"--int8 needs the fast path, which does not serve {reason}") from None
@@ -59,7 +59,7 @@ def _pack(model: Any, layout: TransformerLayout, int8: bool, verifies: bool) -> 
             packed = _packed[model] = _Packed(fingerprint, {})
     if kind not in packed.by_kind:
         check_room_to_pack(model)
-        packed.by_kind[kind] = Transformer(model, layout, int8)
+        packed.by_kind[kind] = Transformer(layout, int8)
         release_freed_memory()
     return packed.by_kind[kind]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -45,28 +45,28 @@ class _Batch(NamedTuple):
 class FastRunner:
     mixes_positions = True
 
-    def __init__(self, model: Transformer) -> None:
-        self.model, self.device = model, model.like.device
-        self.mixes_batches = model.encoder is not None or not hasattr(model.model, "encoder")
+    def __init__(self, model: Any, transformer: Transformer) -> None:
+        self._model, self.transformer, self.device = model, transformer, transformer.like.device
+        self.mixes_batches = transformer.encoder is not None or not hasattr(model, "encoder")
         self.description = "fast path" + ("" if self.mixes_batches else ", after the model's own encoder")
         self.reset()
 
     def reset(self, unless_below: int = 0) -> None:
         if unless_below and sum(t.numel() * t.element_size() for t in self.buffers()) < unless_below:
             return
-        self.past, self.sources = KVCache(self.model), SourceCache(self.model)
+        self.past, self.sources = KVCache(self.transformer), SourceCache(self.transformer)
 
     def buffers(self) -> list[Tensor]:
         return [*self.past.tables, *self.sources.tables.values()]
 
     def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
-        return Footprint(self.model.token_bytes * source_tokens, self.model.token_bytes * target_tokens)
+        return Footprint(self.transformer.token_bytes * source_tokens, self.transformer.token_bytes * target_tokens)
 
     def start(self, sources: list[Source]) -> list[FastState]:
         empty = np.zeros((1, 0), np.int32)
         if not self.sources.tables:
             return [FastState(empty, None) for _ in sources]
-        encode = self.model.encoder or partial(run_models_encoder, self.model.model.encoder)
+        encode = self.transformer.encoder or partial(run_models_encoder, self._model.encoder)
         return [FastState(empty, source) for source in self.sources.add(encode(sources, self.device))]
 
     def forward(
@@ -101,9 +101,9 @@ class FastRunner:
         start, extended = 0, []
         for state, feed, width in zip(states, feeds, widths, strict=True):
             length = state.slots.shape[1]
-            own = slots[start : start + width, : length + feed.tokens_per_row]
-            own[:, :length] = state.slots.take(feed.parents, 0)
-            extended.append(FastState(own, state.source))
+            rows = slots[start : start + width, : length + feed.tokens_per_row]
+            rows[:, :length] = state.slots.take(feed.parents, 0)
+            extended.append(FastState(rows, state.source))
             start += width
         self.past.holders.update(extended)
         new = np.array([[token for feed in feeds for token in feed.tokens], positions, new_slots])
@@ -129,12 +129,14 @@ class FastRunner:
             past=self.past.plan(batch.slots[rows, :bound], lengths, counts, size),
             sources=to_sources,
         )
-        return self.model.forward(uploads.send(plan), self.past.tables, self.sources.tables)
+        return self.transformer.forward(uploads.send(plan), self.past.tables, self.sources.tables)
 
     def _predict(self, hidden: Tensor, count: int, tokens: Tokens, scoring: Scoring) -> Prediction:
         """Only the first `count` of `hidden` are real."""
-        if self.model.output is None:
-            return from_model(self.model.model, hidden[tokens][:, None], None, scoring)
+        if self.transformer.output is None:
+            return from_model(self._model, hidden[tokens][:, None], None, scoring)
         if isinstance(tokens, slice) and tokens == slice(0, count):
-            return from_logits(self.model.output(hidden)[:count], scoring)  # The product keeps the bucket's shape.
-        return from_logits(self.model.output(hidden[tokens]), scoring)
+            return from_logits(
+                self.transformer.output(hidden)[:count], scoring
+            )  # The product keeps the bucket's shape.
+        return from_logits(self.transformer.output(hidden[tokens]), scoring)

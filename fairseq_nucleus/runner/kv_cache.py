@@ -76,13 +76,14 @@ class KVCache:
     def _plan_sparse(self, slots: np.ndarray, lengths: np.ndarray) -> SparsePast:
         (capacity, _, key_heads, _), layer = self.tables[0].shape, self._model.layers[0]
         index = slots[:, None] * np.int32(2 * key_heads) + key_head_of(layer.heads, key_heads)[:, None]
-        is_real = np.broadcast_to((np.arange(slots.shape[1]) < lengths[:, None])[:, None], index.shape)
+        if lengths.min() < slots.shape[1]:
+            index = index[np.broadcast_to((np.arange(slots.shape[1]) < lengths[:, None])[:, None], index.shape)]
         lengths, bias = lengths.repeat(layer.heads), None
         if self._model.layout.decoder.position_bias is not None:
             by_offset = self._model.bias_by_offset(slots.shape[1])
             zeros = np.tile(np.arange(layer.heads), len(slots)) * by_offset.shape[1] + by_offset.shape[1] // 2
             bias = by_offset.view(-1).index_select(0, torch.from_numpy(ranges(zeros + 1 - lengths, lengths)))
-        return SparsePast(sparse.SparseAttention(index[is_real], lengths, (2 * capacity - 1) * key_heads, bias))
+        return SparsePast(sparse.SparseAttention(index.ravel(), lengths, (2 * capacity - 1) * key_heads, bias))
 
 
 class GatheredPast(NamedTuple):

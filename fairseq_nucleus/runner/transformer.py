@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,8 +34,7 @@ class Plan(NamedTuple):
 class Transformer:
     """It holds nothing of any request, so all the runners of a model share one."""
 
-    def __init__(self, model: Any, layout: TransformerLayout, int8: bool) -> None:
-        self.model = weakref.proxy(model)  # The cache of packed weights must not keep a model alive.
+    def __init__(self, layout: TransformerLayout, int8: bool) -> None:
         self.layout = layout
         self.layers = [Layer(layer, int8) for layer in layout.decoder.layers]
         self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, int8)

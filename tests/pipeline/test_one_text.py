@@ -100,6 +100,8 @@ def test_bad_input_is_refused_at_once(decoders, tmp_path):
             method("one", search_trace=tmp_path / "trace")
         with pytest.raises(NucleusError, match="add --truncate"):
             method("one two", max_source_tokens=2)
+    with pytest.raises(NucleusError, match="stream gives text"):
+        decoders["toy"].stream("one", output_format="jsonl")
 
 
 def tokenizers_with_symbols(folder):

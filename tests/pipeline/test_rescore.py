@@ -1,10 +1,13 @@
 import json
 import math
+import shutil
 
 import pytest
+import torch
 
 from fairseq_nucleus import NucleusError, decode, rescore
 from fairseq_nucleus.backports import zip
+from tests.support import tiny
 from tests.support.commands import generate, nucleus
 from tests.support.families import ENGLISH, save_family
 from tests.support.prompts import PROMPTS, continued
@@ -86,10 +89,11 @@ def test_the_recipe_for_search_errors_proves_the_models_own_best(gpt2, caplog):
     caplog.set_level("INFO")
 
     def scores(**settings):
-        records = continued(gpt2, max_new_tokens=3, min_len=2, unnormalized=True, output_format="jsonl", **settings)
+        settings.update(quiet=False, output_format="jsonl")
+        records = continued(gpt2, max_new_tokens=3, min_len=2, unnormalized=True, **settings)
         return [(record["trace"]["model_score"], record["trace"]["exact"]) for record in records]
 
-    beam, inside = scores(), scores(search="p-exact", search_p=0.1, beam=320, quiet=False)
+    beam, inside = scores(), scores(search="p-exact", search_p=0.1, beam=320)
     assert "the best among the outputs inside the nucleus of 0.1, by renormalized scores" in caplog.text
     assert any(exact and score < other - 1e-3 for (score, exact), (other, _) in zip(inside, beam, strict=True))
     proven = [
@@ -100,3 +104,16 @@ def test_the_recipe_for_search_errors_proves_the_models_own_best(gpt2, caplog):
     assert proven
     assert all(score >= other - 1e-4 for score, other in proven)
     assert "the best among all outputs, by the model's own scores" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["--adaptive-softmax-cutoff 10,20 --criterion adaptive_loss", "--scale-fc"])
+@torch.no_grad()
+def test_either_path_gives_the_models_own_scores(toy, tmp_path, kind):
+    shutil.copy(toy.lm_data / "dict.txt", tmp_path)
+    model, args, _ = tiny.build(toy.lm_data, f"{tiny.LANGUAGE_MODEL} {kind}")
+    tiny.save(tmp_path / "model.pt", model, args=args)
+    prompts, targets = ["un deux trois", "dix"], ["quatre", "cinq six sept"]
+    for prompt, target, record in zip(prompts, targets, rescore(tmp_path, prompts, targets, bpe="none"), strict=True):
+        tokens = model.decoder.dictionary.encode_line(f"{prompt} {target}").long()
+        lprobs = model.get_normalized_probs(model(tokens.roll(1)[None]), True)[0].gather(1, tokens[:, None])
+        assert record["model_score"] == pytest.approx(float(lprobs[len(prompt.split()) :].sum()), abs=1e-4)

@@ -132,7 +132,7 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
     assert len(names["batches"]) == 2
     assert names["best"]["trace"]["exact"] is not None
     with mock.patch.dict(REGISTRY):
-        margin = run_examples("own-search.md")["MarginSearch"]
+        margin, rule = map(run_examples("own-search.md").get, ("MarginSearch", "no_token_twice_running"))
         assert decode("t5", ["the cat"], search="margin", search_margin=3, max_len_b=4) != [""]
     hub, sample = names["model"], names["sample"]
     settings = {"search_strategy": margin(hub.tgt_dict), "beam_size": 5, "max_len_b": 30}
@@ -141,6 +141,10 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
         for kind in (NucleusGenerator, SequenceGenerator)
     )
     assert ours == theirs
+    varied = NucleusGenerator(hub.models, hub.tgt_dict, rules=[rule], **settings).generate(None, sample)[0][0]["tokens"]
+    assert varied.diff().all()
+    assert not torch.tensor(ours).diff().all()
+    assert (len(names["german"]), names["future"].done()) == (2, True)
 
 
 def test_the_examples_of_the_design_page_run(bart):

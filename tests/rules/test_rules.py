@@ -84,5 +84,5 @@ def test_ngram_blocking_bans_just_what_would_repeat(size):
     for _ in range(300):
         tokens = tuple(draw.choices([EOS, 4, 5], k=draw.randint(1, 12)))
         seen = {tokens[start : start + size] for start in range(len(tokens) - size + 1)}
-        answer = NoRepeatedNgrams(size, (EOS,))(Prefix(tokens))
+        answer = NoRepeatedNgrams(size, (EOS,))(Prefix.empty(tokens))
         assert set(answer.tokens if answer else ()) == {token for token in (4, 5) if (*tokens, token)[-size:] in seen}

@@ -141,8 +141,8 @@ def test_a_step_where_one_sentence_gains_a_row_as_another_loses_one(toy, path, m
 
 def test_packed_weights_follow_the_model_through_training(toy):
     model = tiny.build(toy.data, tiny.TRANSFORMER)[0]
-    packed = choice.runner_for([model]).model
-    assert choice.runner_for([model]).model is packed
+    packed = choice.runner_for([model]).transformer
+    assert choice.runner_for([model]).transformer is packed
     with torch.no_grad():
         model.decoder.layers[0].fc1.weight.data.mul_(-1)  # as fairseq's optimizers do
     assert_equals_stock([model])
