@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import platform
 import re
@@ -31,7 +32,7 @@ _HOST_BLOCK_BYTES = 24 << 20
 # What a missing or changed private operator raises.
 UNAVAILABLE = (AttributeError, RuntimeError, TypeError)
 _CACHED_KERNELS = 64
-_ALIGNMENT = 16
+_ALIGNMENT, _CACHE_LINE = 16, 64
 _LEAST_BLOCK_ROWS = 128  # with fewer, a product waits for its weights
 _KERNEL_RESERVE = 64 << 20  # for the code and scratch space that the matrix libraries allocate
 
@@ -132,7 +133,7 @@ def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
     """With queries that are scaled already. A `mask` is added to the scores, or says which of them count."""
-    if has_torch("2.1"):
+    if has_torch("2.1.1"):  # 2.1.0 is wrong for a mask with inputs that are not contiguous.
         return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal, scale=1.0)
     scores = queries @ keys.mT
     if causal:
@@ -157,9 +158,12 @@ def large_zeros(like: Tensor, *shape: int) -> Tensor:
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:
     """numpy asks Linux for huge pages and torch does not, which costs a page fault for every 4 KB."""
-    if like.device.type == "cpu" and like.dtype == torch.float32 and all(shape):
-        return torch.from_numpy(np.empty(shape, np.float32))
-    return like.new_empty(shape)
+    if like.device.type != "cpu" or not all(shape):
+        return like.new_empty(shape)
+    size = math.prod(shape) * like.element_size()
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE  # A vector that straddles two lines takes twice as long to load.
+    return torch.from_numpy(memory[start : start + size]).view(like.dtype).view(shape)
 
 
 def limit_kernel_caches() -> None:

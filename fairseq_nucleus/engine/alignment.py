@@ -13,6 +13,7 @@ from ..backports import zip
 from ..conventions import PAD
 from ..devices import weight_of
 from ..errors import SettingsError
+from ..runner.choice import restore_weights
 from ..runner.general import GeneralRunner, reorder_encoded
 from ..runner.interface import collate
 from .request import Request
@@ -49,6 +50,7 @@ def _attention(model: Any, net_input: dict[str, Any], previous: Tensor) -> Tenso
     if getattr(model, "full_context_alignment", False):
         options = {name: getattr(model, name) for name in ("alignment_layer", "alignment_heads")}
         options["full_context_alignment"] = True
+    restore_weights(model)
     with GeneralRunner(model, "").any_number_of_rows():
         encoded = model.encoder.forward_torchscript(net_input) if hasattr(model, "encoder") else None
         encoded = reorder_encoded(model, encoded, torch.zeros_like(previous[:, 0]))

@@ -13,6 +13,7 @@ from .. import devices
 from ..backports import removeprefix
 from ..conventions import SpecialTokens
 from ..errors import InputError, SettingsError
+from ..native import kernels
 from ..rules import Rule
 from ..rules.builtin import ForcedTokens, Lengths, NoRepeatedNgrams
 from ..runner.choice import runner_for
@@ -79,7 +80,10 @@ class SearchParams:
         self._total_lengths = settings.explicit("max_total_len", "min_total_len")
         self._check(every_model)
         logger.info(self.signature + self._proof_note())
-        logger.info(f"decoding on the {self.new_runner(verifies=False).description}")
+        runner = self.new_runner(verifies=False)
+        logger.info(f"decoding on the {runner.description}")
+        if devices.is_host(runner.device) and devices.weight_of(models[0]).dtype == torch.float32:
+            logger.info(f"CPU kernels: {kernels.status()}")
 
     def request(
         self,

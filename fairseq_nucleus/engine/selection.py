@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ import torch
 from .. import devices
 from ..backports import zip
 from ..search import BeamSearch, Frontier, PrefixRule
-from ..search.beam import enough_tokens
-from ..search.topk import in_order
+from ..search.beam import FIRST_WIDTH, enough_tokens
+from ..search.topk import Shortlist, in_order
 
 _GROWTH = 4
 
@@ -64,7 +65,7 @@ class Selection:
         search, vocab = self._search, frontier.lprobs.shape[1]
         penalized = frontier if search.penalty is None else search.penalty.apply(frontier)
         rule = search.keep_per_prefix(penalized)
-        values, tokens = penalized.lprobs.topk(min(enough_tokens(frontier, cap), vocab), sorted=False)
+        values, tokens = penalized.lprobs.topk(min(enough_tokens(frontier, cap), vocab))
         wanted = {"values": values, "tokens": tokens, "scores": frontier.scores}
         if penalized is not frontier:
             wanted["model"] = frontier.lprobs.gather(1, tokens)
@@ -77,18 +78,30 @@ class Selection:
             return None
 
         copies = dict(zip(wanted, map(torch.from_numpy, arrays), strict=False))
-        model, shortlist = copies.get("model", copies["values"]), in_order(copies["values"], copies["tokens"])
         on_host = replace(
-            frontier, rows=frontier.rows.on_host(), scores=copies["scores"], known_log_mass=copies.get("log_mass")
+            frontier,
+            rows=frontier.rows.on_host(),
+            scores=copies["scores"],
+            known_log_mass=copies.get("log_mass"),
+            patient=True,
         )
-        listed = torch.full_like(copies["scores"], values.shape[1], dtype=torch.long)
+        values, tokens, listed = copies["values"], copies["tokens"], values.shape[1]
+
+        def best_tokens(rows: Any, width: int) -> Shortlist:
+            """Most rows need only their first few, and sorting all would grow with the square of the cap."""
+            return in_order(values[rows, :width], tokens[rows, :width])
+
         rule = None if rule is None else PrefixRule(copies["size"], copies.get("shift"))
-        found, unsure = search.choose_among(on_host, shortlist, listed, rule, cap)
-        if values.shape[1] < vocab and unsure.any():
+        first = best_tokens(slice(None), FIRST_WIDTH)
+        found, unsure = search.choose_widening(on_host, first, best_tokens, listed, rule, cap)
+        if listed < vocab and unsure.any():
             return None
-        columns = (copies["tokens"][found.parents] == found.tokens[..., None]).int().argmax(2)
-        has_nan = (model.isnan() | copies["values"].isnan()).any(1)
-        return Ranking(*(column.numpy() for column in (*found, model[found.parents, columns], has_nan)))
+        model, present = copies.get("model", values), found.scores > -math.inf
+        model_lprobs, rows = found.token_scores.clone(), found.parents[present]
+        if rule is not None or model is not values:
+            model_lprobs[present] = model[rows, (tokens[rows] == found.tokens[present][:, None]).byte().argmax(1)]
+        has_nan = model[:, 0].isnan() | values[:, 0].isnan()  # topk puts a NaN first.
+        return Ranking(*(column.numpy() for column in (*found, model_lprobs, has_nan)))
 
     def _was_too_short(self, doubts: list[np.ndarray]) -> bool:
         if any(doubts):

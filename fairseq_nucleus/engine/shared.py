@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from typing import TypeVar
 
 from .engine import Engine
 from .request import Request
 
 # It is called after each step of a request. It must not raise, and may wait for results only after the last step.
 Listener = Callable[[Request], None]
+Result = TypeVar("Result")
 
 
 class SharedEngine:
@@ -56,6 +58,13 @@ class SharedEngine:
 
     def run_in_background_until(self, is_ready: Callable[[], bool]) -> Future[None]:
         return self._background.submit(copy_context().run, self._drive_or_wait, is_ready)
+
+    def compute(self, work: Callable[[], Result]) -> Result:
+        """For torch's work outside a step, which a forked child must keep out of its first thread too."""
+        if not self._is_forked:
+            return work()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, work).result()
 
     def _drive_or_wait(self, is_ready: Callable[[], bool]) -> None:
         me, outer = threading.get_ident(), self._driver  # A listener of the driver may come here again.

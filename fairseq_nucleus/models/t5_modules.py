@@ -12,6 +12,7 @@ from fairseq.incremental_decoding_utils import with_incremental_state
 from torch import Tensor, nn
 
 from .. import devices
+from ..native import kernels
 from ..runner.layout import AttentionLayout, FeedForwardLayout, LayerLayout
 
 ACTIVATIONS: dict[str, Any] = {
@@ -34,6 +35,10 @@ class RMSNorm(nn.Module):
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
         scale = torch.addcmul(self._eps.to(x.device), length, length, value=1 / x.shape[-1]).rsqrt_()
         return (x * scale).to(weight.dtype) * weight
+
+    def on_fast_path(self, x: Tensor) -> Tensor:
+        """The same for [N, C], in one call where the CPU's kernels serve."""
+        return kernels.rms_norm(x, self.weight, self.eps) if kernels.serve(self.weight) else self.forward(x)
 
 
 class PositionBias(nn.Embedding):
@@ -103,7 +108,9 @@ class Attention(nn.Module):
             self.set_incremental_state(state, "cache", {n: t.index_select(0, new_order) for n, t in cache.items()})
 
     def layout(self) -> AttentionLayout:
-        return AttentionLayout(self.norm.forward, self.query, self.key, self.value, self.output, self.heads, scale=1.0)
+        return AttentionLayout(
+            self.norm.on_fast_path, self.query, self.key, self.value, self.output, self.heads, scale=1.0
+        )
 
 
 class FeedForward(nn.Module):
@@ -122,7 +129,7 @@ class FeedForward(nn.Module):
         return x + F.linear(hidden if self.gate is None else hidden * self.gate(normed), self.down.weight.to(dtype))
 
     def layout(self) -> FeedForwardLayout:
-        return FeedForwardLayout(self.norm.forward, self.up, self.activation, self.down, self.gate)
+        return FeedForwardLayout(self.norm.on_fast_path, self.up, self.activation, self.down, self.gate)
 
 
 class Layer(nn.Module):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,22 +17,30 @@ from ..checkpoints.model_folder import KNOWN_TASKS, ModelFolder
 from ..conventions import Conventions, SpecialTokens
 from ..engine.engine import Engine
 from ..engine.shared import SharedEngine
-from ..runner.choice import promise_unchanged, runner_for
+from ..plugin.fixes import only_decoding
+from ..runner.choice import runner_for, take_over
 from ..settings.decode import DecodeSettings, DeviceSettings
 
 logger = logging.getLogger("fairseq_nucleus")
 
 
 class LoadedModel:
-    """Of the `settings`, it keeps to the device, the precision and the fused language model."""
+    """Of the `settings`, it keeps to the device, the type of the weights and the fused language model."""
 
     def __init__(self, folder: ModelFolder, settings: DecodeSettings) -> None:
         if folder.task not in (*KNOWN_TASKS, "denoising"):
             logger.warning(f"the model was trained for the task {folder.task}, and is decoded as for translation")
-        lm_path, int8 = settings.searching.lm_path, settings.searching.generator.int8
+        lm_path = settings.searching.lm_path
         self.models = models = load_models(folder, settings)
         self.lm_model = lm_model = load_models(folder, settings, lm_path)[0] if lm_path else None
-        self.engine = SharedEngine(lambda: Engine(runner_for(models, lm_model, int8)))
+        for model in filter(None, [*models, lm_model]):
+            take_over(model)
+        # By whether they use int8. Neither packs any weights before its first request.
+        self.engines = {int8: SharedEngine(partial(_new_engine, models, lm_model, int8)) for int8 in (False, True)}
+
+
+def _new_engine(models: list[Any], lm_model: Any, int8: bool) -> Engine:
+    return Engine(runner_for(models, lm_model, int8))
 
 
 def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None = None) -> list[Any]:
@@ -41,13 +50,13 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
     task = TranslationTask(TranslationConfig(data=None), source.dictionary, target.dictionary)
     overrides = {"trust_checkpoint": True} if folder.trusted else None
     paths = [fused] if fused else list(map(str, folder.checkpoints))
-    models, _ = checkpoint_utils.load_model_ensemble(paths, overrides, task)
+    with only_decoding():
+        models, _ = checkpoint_utils.load_model_ensemble(paths, overrides, task)
     config = Namespace(generation=Namespace(beam=common.beam_size, print_alignment=common.print_alignment))
     for model in models:
         if not fused:
             special_tokens(model, folder.conventions).attach_to(model)
         on_its_device(model, settings.running).prepare_for_inference_(config)
-        promise_unchanged(model)
     return models
 
 

@@ -15,6 +15,7 @@ from ..engine.params import SearchParams
 from ..engine.request import Hypothesis, Request
 from ..engine.shared import Listener
 from ..errors import SettingsError
+from ..runner.choice import restore_weights
 from ..runner.interface import collate
 
 _EXTRAS = ("agreement", "alignment")
@@ -26,6 +27,8 @@ class OwnGenerator:
     def __init__(self, params: SearchParams) -> None:
         if params.tokens != replace(SpecialTokens.of(params.models[0]), ends=params.ends):
             raise SettingsError(f"--search {params.search.name} has its own generator, which cannot change languages")
+        for model in params.models:  # That class may run them by itself.
+            restore_weights(model)
         self._generators: dict[SearchParams, Any] = {}  # A second try has other settings.
 
     def add(self, requests: list[Request], listener: Listener) -> None:

@@ -18,7 +18,7 @@ from ..settings.option import need
 from ..settings.rescore import RescoreSettings
 from .defaults import with_defaults
 from .journal import Record
-from .loading import load_models
+from .loading import LoadedModel
 from .rescoring import Rescored, Rescorer, Target, check_fits
 from .run import FileName
 from .sources import SourceEncoder
@@ -42,7 +42,11 @@ def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) 
     folder = ModelFolder(locate_model(model), asked.decoding.model)
     conventions, decoding = folder.conventions, with_defaults(asked.decoding, folder)
     pairs, encoder = _pairs(source, target, asked, conventions.continues), SourceEncoder(conventions, decoding.sources)
-    rescorer, words, unknown = Rescorer(load_models(folder, decoding), conventions), conventions.target.dictionary, 0
+    rescorer, words, unknown = (
+        Rescorer(LoadedModel(folder, decoding).models, conventions),
+        conventions.target.dictionary,
+        0,
+    )
     for window in in_groups(pairs, _WINDOW, may_pause=not isinstance(pairs, list)):
         sources = [encoder(text) for text, _ in window]
         targets = [

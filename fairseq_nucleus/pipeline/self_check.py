@@ -22,6 +22,7 @@ from ..checkpoints.model_folder import ModelFolder
 from ..conventions import SpecialTokens
 from ..errors import DecodingError
 from ..importers import locate_model
+from ..native import kernels
 from ..plugin.generator import NucleusGenerator
 from ..plugin.samples import Call
 from ..plugin.tags import frame_stock
@@ -45,6 +46,8 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
     show("libraries", f"fairseq {fairseq.__version__}, torch {torch.__version__}, Python {platform.python_version()}")
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
     show("device", f"{device.type} ({hardware}), {platform.system()} {platform.machine()}")
+    if devices.is_host(device):
+        show("CPU kernels", kernels.status())
     models, sources, words = _random_model(settings) if name is None else _load(name, settings)
     dtype = next(models[0].parameters()).dtype
     show("model", f"{name or 'a random base Transformer'}, {removeprefix(str(dtype), 'torch.')}")

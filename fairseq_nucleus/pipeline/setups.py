@@ -24,7 +24,7 @@ from .pipeline import Pipeline
 from .sources import SourceEncoder, SourceLine
 from .user_dir import import_user_dir
 
-_NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16", "int8")
+_NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16")
 # Each pair says one thing in two ways, so a call's setting on one side takes the decoder's on the other away.
 _RIVALS = (
     ({"max_new_tokens"}, {"max_len_a", "max_len_b"}),
@@ -47,7 +47,9 @@ class Setup:
     def pipeline(self) -> Pipeline:
         """The first call may have to load the model."""
         if self._pipeline is None:
-            self._pipeline = Pipeline(self.load(), self.folder.conventions, self.settings)
+            model = self.load()
+            engine = model.engines[self.settings.searching.generator.int8]
+            self._pipeline = engine.compute(lambda: Pipeline(model, self.folder.conventions, self.settings))
         return self._pipeline
 
     def encoder(self) -> SourceEncoder:

@@ -12,12 +12,19 @@ from typing import Any
 from fairseq.logging import progress_bar
 
 from ..errors import cause_in_words
+from .fixes import only_decoding
 from .generator import NucleusGenerator
 from .patching import wrap_once
 from .printed_text import of_command, printed_by
 from .read_ahead import for_progress_bar, reading_ahead
 
 _unlogged: ContextVar[list[NucleusGenerator] | None] = ContextVar("unlogged", default=None)
+_in_command = ContextVar("in_command", default=False)
+
+
+def is_running() -> bool:
+    """Whether this is `fairseq-generate` or `fairseq-interactive`, whose models serve nothing but decoding."""
+    return _in_command.get()
 
 
 def attach() -> None:
@@ -63,11 +70,15 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     searches = getattr(generation, "search", None) is not None
     logging.getLogger("fairseq_cli.generate").addFilter(_before_stock_closing_lines)
     reading = reading_ahead(generation.prefix_size) if searches else nullcontext()
+    loading = only_decoding() if searches else nullcontext()
+    token = _in_command.set(True)
     try:
-        with closing_lines(), reading, printed_by(of_command(cfg)):
+        with closing_lines(), reading, loading, printed_by(of_command(cfg)):
             return main(cfg, *args, **kwargs)
     except Exception as error:
         if (cause := cause_in_words(error)) is None:
             raise
         sys.stdout.flush()
         sys.exit(f"error: {cause}")
+    finally:
+        _in_command.reset(token)

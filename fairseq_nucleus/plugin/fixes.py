@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Callable
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from fairseq import utils
 from fairseq.data import language_pair_dataset, token_block_dataset
 from fairseq.data.data_utils import post_process
+from fairseq.models.transformer import transformer_encoder
+from fairseq.modules import transformer_layer
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
@@ -21,16 +27,34 @@ from .patching import wrap
 # fairseq 0.12.2 stores these copies of each encoder layer's weights, and other builds reject them.
 _DUPLICATES = [f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")]
 _BARE_REPLACE_UNK = "@@ "  # what the flag holds when it is given no file
+_is_only_decoding = ContextVar("is_only_decoding", default=False)
+
+
+@contextmanager
+def only_decoding() -> Iterator[None]:
+    """The models that are built inside will not be trained or saved, so they go without the duplicate weights."""
+    token = _is_only_decoding.set(True)
+    try:
+        yield
+    finally:
+        _is_only_decoding.reset(token)
 
 
 def install() -> None:
     # Newer hydra releases warn at length about fairseq's use of them, which no user can change.
     warnings.filterwarnings("ignore", "(?s).*(hydra[.]cc/docs|is no longer experimental)")
     wrap(TransformerEncoderLayerBase, "_load_from_state_dict", _load_encoder_layer)
+    wrap(TransformerEncoderLayerBase, "__init__", _init_encoder_layer)
     wrap(utils, "get_activation_fn", _get_activation)
     wrap(utils, "load_align_dict", _load_align_dict)
     wrap(utils, "post_process_prediction", _post_process_prediction)
     wrap(TranslationFromPretrainedBARTTask, "__init__", _init_mbart_task)
+    release = re.match(r"\d+\.\d+\.\d+", torch.__version__)
+    if release and not re.match(r"\d+\.\d+\.\d+($|[+.])", torch.__version__):
+        # NVIDIA's containers and source builds have versions such as 2.6.0a0, whose parts these modules pass to int.
+        plain = ModuleType("torch")
+        vars(plain).update(vars(torch), __version__=release[0])
+        transformer_layer.torch = transformer_encoder.torch = plain
     if "compat" not in vars(np):
         for module in (language_pair_dataset, token_block_dataset):
             module.np = _NumpyWithCompat()
@@ -50,9 +74,17 @@ def _init_mbart_task(init: Callable[..., Any], task: Any, args: Any, *more: Any,
     task.args = args  # it reads this, but its base class stores only `cfg`
 
 
+def _init_encoder_layer(init: Callable[..., Any], layer: Any, *args: Any, **options: Any) -> None:
+    init(layer, *args, **options)
+    for name in _DUPLICATES if _is_only_decoding.get() else ():
+        if hasattr(layer, name):
+            delattr(layer, name)
+
+
 def _load_encoder_layer(load: Callable[..., Any], layer: Any, state: Any, prefix: str, *args: Any) -> None:
-    for name in _DUPLICATES:
-        if not hasattr(layer, name):
+    if not hasattr(layer, _DUPLICATES[0]):
+        load = torch.nn.Module._load_from_state_dict  # 0.12.2's would add them to the state.
+        for name in _DUPLICATES:
             state.pop(prefix + name, None)
     load(layer, state, prefix, *args)
     layer.can_use_fastpath = False  # 0.12.2's fused encoder crashes on padded batches under current torch

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from fairseq import utils
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
@@ -14,6 +15,7 @@ from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretra
 from ..conventions import SpecialTokens
 from ..engine.building import build_search, check_models
 from ..errors import SettingsError
+from ..runner.choice import take_over
 from . import commands, read_ahead
 from .config import check_keywords, read_config
 from .generator import NucleusGenerator
@@ -78,6 +80,10 @@ def _build(
     of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
     search, common = build_search(models, task.target_dictionary, settings)
     kind = search.generator_class or NucleusGenerator
+    # A user's own task or generator may run the models by itself.
+    if commands.is_running() and kind is NucleusGenerator and type(task).__module__.startswith("fairseq."):
+        for model in filter(None, [*models, options.get("lm_model")]):
+            take_over(model)
     generator = kind(models, task.target_dictionary, search, settings=common, text_of=text_of.get(), **of_the_task)
     commands.log_totals_at_end(generator)
     return generator
@@ -128,6 +134,8 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
         return infer(task, generator, *args, **kwargs)
     ahead = read_ahead.current()
     if ahead is not None and (results := ahead.next_results(infer, task, generator, args[0])) is not None:
+        if commands.is_running():  # It prints the sample token by token, and each read from a GPU would be a wait.
+            args[1].update(utils.move_to_cpu(args[1]))
         return results
     if isinstance(prefixes := kwargs.get("prefix_tokens"), PrefixesById):
         kwargs["prefix_tokens"] = prefixes.of(args[1])

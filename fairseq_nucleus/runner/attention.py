@@ -69,11 +69,6 @@ def _dense(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, c
     return devices.attention(queries, keys, values, mask, causal)
 
 
-def key_head_of(heads: int, key_heads: int) -> np.ndarray:
-    """[heads] the key head that each query head reads. Neighbours share one."""
-    return np.arange(heads, dtype=np.int32) // (heads // key_heads)
-
-
 def padded(array: np.ndarray, size: int, value: int = 0) -> np.ndarray:
     """With more rows, up to `size`."""
     if len(array) == size:

@@ -6,17 +6,16 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-
 from ..devices import check_room_to_pack, release_freed_memory
 from ..errors import SettingsError
 from .ensemble import Ensemble
 from .fairseq_layout import Unsupported, layout_of
 from .fast import FastRunner
+from .fingerprint import fingerprint_of
 from .general import GeneralRunner
 from .interface import Runner
 from .layout import TransformerLayout
+from .originals import Originals
 from .transformer import Transformer
 
 
@@ -27,12 +26,18 @@ class _Packed(NamedTuple):
 
 # Hub interfaces build a generator for every call, and packing the weights takes longer than a sentence.
 _packed: weakref.WeakKeyDictionary[Any, _Packed] = weakref.WeakKeyDictionary()
-_unchanging: weakref.WeakSet[Any] = weakref.WeakSet()
+_owned: weakref.WeakKeyDictionary[Any, Originals] = weakref.WeakKeyDictionary()
 
 
-def promise_unchanged(model: Any) -> None:
-    """For a model that no other code can reach. It saves a pass over the weights in each call."""
-    _unchanging.add(model)
+def take_over(model: Any) -> None:
+    """For a model that no other code can reach. Its weights are not checked for changes, and not kept twice."""
+    _owned.setdefault(model, Originals(model))
+
+
+def restore_weights(model: Any) -> None:
+    """Before anything but the fast path reads a model that may have been taken over."""
+    if model in _owned:
+        _owned[model].restore()
 
 
 def runner_for(models: Sequence[Any], lm_model: Any = None, int8: bool = False, verifies: bool = True) -> Runner:
@@ -47,35 +52,21 @@ def _runner(model: Any, int8: bool, verifies: bool) -> Runner:
     except Unsupported as reason:
         if int8:
             raise SettingsError(f"--int8 needs the fast path, which does not serve {reason}") from None
+        restore_weights(model)
         return GeneralRunner(model, str(reason))
 
 
 def _pack(model: Any, layout: TransformerLayout, int8: bool, verifies: bool) -> Transformer:
     """Threads may race here. At worst two of them pack the same weights, and each goes on with its own copy."""
     kind, packed = (int8, layout.encoder is not None), _packed.get(model)
-    if packed is None or kind not in packed.by_kind or (verifies and model not in _unchanging):
-        fingerprint = None if model in _unchanging else _fingerprint(model)
+    if packed is None or kind not in packed.by_kind or (verifies and model not in _owned):
+        fingerprint = None if model in _owned else fingerprint_of(model)
         if packed is None or packed.fingerprint != fingerprint:
             packed = _packed[model] = _Packed(fingerprint, {})
     if kind not in packed.by_kind:
+        if model in _owned and _owned[model].any_freed:
+            restore_weights(model)
         check_room_to_pack(model)
-        packed.by_kind[kind] = Transformer(layout, int8)
+        packed.by_kind[kind] = Transformer(layout, int8, _owned.get(model))
         release_freed_memory()
     return packed.by_kind[kind]
-
-
-def _fingerprint(model: Any) -> tuple[Any, ...]:
-    """Changes with any bit of any weight. A write through `.data`, as fairseq's optimizers do, bumps no version."""
-    weights = [weight.detach() for weight in model.parameters()]
-    sums = torch.cat([part for weight in weights if weight.numel() for part in _checksums(weight)])
-    places = [(weight.data_ptr(), weight.dtype, weight.shape) for weight in weights]
-    return list(map(id, model.modules())), places, sums.cpu().numpy().tobytes()
-
-
-def _checksums(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Exact sums of the bits of each row and of each column, so that a swap shows too."""
-    rows = torch.atleast_2d(weight).flatten(1).contiguous()
-    size = rows.element_size()
-    is_whole = not (rows.shape[1] * size % 8 or rows.storage_offset() * size % 8)
-    bits = rows.view(torch.int64 if is_whole else torch.uint8)
-    return bits.sum(0), bits.sum(1)

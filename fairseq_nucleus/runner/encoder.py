@@ -15,6 +15,7 @@ from .attention import Grid
 from .interface import Source, collate
 from .layers import Layer, Rotation
 from .layout import StackLayout
+from .originals import Originals
 
 # Enough for full-speed products, and few enough for the activations to stay in the CPU's cache.
 _HOST_GROUP_TOKENS = 1024
@@ -28,10 +29,10 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, layout: StackLayout, pad: int, int8: bool) -> None:
+    def __init__(self, layout: StackLayout, pad: int, int8: bool, originals: Originals | None) -> None:
         self.layout, self.pad = layout, pad
         self._dtype = layout.layers[0].self_attention.query.weight.dtype
-        self.layers = [Layer(layer, int8, many_rows=True) for layer in layout.layers]
+        self.layers = [Layer(layer, int8, originals) for layer in layout.layers]
 
     def __call__(self, sources: list[Source], device: torch.device) -> Encoded:
         lengths = np.array([len(source.tokens) for source in sources])

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import devices
 from ..backports import zip
+from ..native import kernels
 from ..rows import ranges
 from .attention import padded
 from .encoder import length_groups, run_models_encoder
@@ -60,7 +61,11 @@ class FastRunner:
         return [*self.past.tables, *self.sources.tables.values()]
 
     def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
-        return Footprint(self.transformer.token_bytes * source_tokens, self.transformer.token_bytes * target_tokens)
+        token_bytes = self.transformer.token_bytes
+        # Without the CPU's kernels, attention copies a row's keys and values, one layer at a time.
+        copied = 0 if kernels.serve(self.transformer.like) else token_bytes // len(self.transformer.layers)
+        row_bytes = token_bytes * target_tokens + copied * max(target_tokens, source_tokens // 4)
+        return Footprint(token_bytes * source_tokens, row_bytes)
 
     def start(self, sources: list[Source]) -> list[FastState]:
         empty = np.zeros((1, 0), np.int32)

@@ -6,20 +6,17 @@ import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
-from ..rows import ranges
-from .attention import Attend, AttentionPlan, Grid, key_head_of, padded
-from .kernels import sparse
+from ..native import kernels
+from .attention import Attend, AttentionPlan, Grid, padded
 from .transformer import Transformer
 
 PADDING_SLOT = 0  # It holds zeros, and is read but masked.
 SCRATCH_SLOT = 1  # The rows that only fill a bucket write here.
 _STEPS_OF_ROOM = 8
-_FEW_SLOTS = 96  # Up to this many, gathering them takes fewer calls than the sparse kernel.
 
 
 class KVCache:
@@ -27,9 +24,9 @@ class KVCache:
 
     def __init__(self, model: Transformer) -> None:
         self._model, layer = model, model.layers[0]
-        self._is_sparse, size = sparse.serves(model.like), layer.head_size
-        if self._is_sparse:
-            size = -(-size // sparse.VECTOR_SIZE) * sparse.VECTOR_SIZE
+        self._is_native, size = kernels.serve(model.like), layer.head_size
+        if self._is_native:
+            size = -(-size // kernels.HEAD_MULTIPLE) * kernels.HEAD_MULTIPLE
         # [slots, keys and values, key heads, size]
         self.tables = [model.like.new_zeros(SCRATCH_SLOT + 1, 2, layer.key_heads, size) for _ in model.layers]
         self.holders: weakref.WeakSet[Any] = weakref.WeakSet()  # A slot is in use while one has it in its `slots`.
@@ -60,8 +57,8 @@ class KVCache:
         `slots` [R, T] is padded on the right.
         """
         width, head_size = int(counts.max()), self._model.layers[0].head_size
-        if width == 1 and self._is_sparse and slots.size > _FEW_SLOTS:
-            return self._plan_sparse(slots, lengths)
+        if width == 1 and self._is_native:
+            return self._plan_in_place(slots, lengths)
         if width == 1:
             grid, slots, firsts = Grid(size, 1, None, None), padded(slots, size), padded(lengths - 1, size)
         else:
@@ -73,17 +70,10 @@ class KVCache:
         starts = np.maximum(by_offset.shape[1] // 2 - firsts[:, None] - np.arange(width), 0)
         return GatheredPast(grid, np.ascontiguousarray(slots), head_size, by_offset, starts)
 
-    def _plan_sparse(self, slots: np.ndarray, lengths: np.ndarray) -> SparsePast:
-        (capacity, _, key_heads, _), layer = self.tables[0].shape, self._model.layers[0]
-        index = slots[:, None] * np.int32(2 * key_heads) + key_head_of(layer.heads, key_heads)[:, None]
-        if lengths.min() < slots.shape[1]:
-            index = index[np.broadcast_to((np.arange(slots.shape[1]) < lengths[:, None])[:, None], index.shape)]
-        lengths, bias = lengths.repeat(layer.heads), None
-        if self._model.layout.decoder.position_bias is not None:
-            by_offset = self._model.bias_by_offset(slots.shape[1])
-            zeros = np.tile(np.arange(layer.heads), len(slots)) * by_offset.shape[1] + by_offset.shape[1] // 2
-            bias = by_offset.view(-1).index_select(0, torch.from_numpy(ranges(zeros + 1 - lengths, lengths)))
-        return SparsePast(sparse.SparseAttention(index.ravel(), lengths, (2 * capacity - 1) * key_heads, bias))
+    def _plan_in_place(self, slots: np.ndarray, lengths: np.ndarray) -> PastInPlace:
+        model, like = self._model, self.tables[0].permute(1, 2, 0, 3)[:, None]
+        bias = None if model.layout.decoder.position_bias is None else model.bias_by_offset(slots.shape[1])
+        return PastInPlace(kernels.Attention(like, model.layers[0].heads, lengths, slots=slots, bias=bias))
 
 
 class GatheredPast(NamedTuple):
@@ -109,15 +99,15 @@ class GatheredPast(NamedTuple):
         return attend
 
 
-class SparsePast(NamedTuple):
-    attention: sparse.SparseAttention
+class PastInPlace(NamedTuple):
+    attention: kernels.Attention
 
     def kernel(self) -> Attend:
         def attend(queries: Tensor, table: Tensor) -> Tensor:
-            (count, _, head_size), (_, _, key_heads, size) = queries.shape, table.shape
-            flat = table.view(-1, size)  # A slot's values follow its keys.
-            queries = queries if head_size == size else F.pad(queries, (0, size - head_size))
-            mixed = self.attention(queries.reshape(-1, size), flat[:-key_heads], flat[key_heads:])
-            return mixed[:, :head_size].reshape(count, -1)
+            (count, heads, head_size), size = queries.shape, table.shape[3]
+            if head_size == size:
+                return self.attention(queries, table)
+            mixed = self.attention(F.pad(queries, (0, size - head_size)), table)
+            return mixed.view(count, heads, size)[..., :head_size].reshape(count, -1)
 
         return attend

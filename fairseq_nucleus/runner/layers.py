@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .kernels.products import Product
 from .layout import LayerLayout, Transform
+from .originals import Originals
+from .products import Product
 
 # From queries [N, heads, size], and keys and values [N, 2, key heads, size], to [N, heads * size].
 SelfAttention = Callable[[Tensor, Tensor], Tensor]
@@ -36,17 +37,16 @@ class Rotation(NamedTuple):
 
 
 class Layer:
-    def __init__(self, layout: LayerLayout, int8: bool, many_rows: bool = False) -> None:
-        """Products with `many_rows`, as an encoder's have, gain too little from a packed copy of their weights."""
+    def __init__(self, layout: LayerLayout, int8: bool, originals: Originals | None) -> None:
         self.layout = layout
-        product = partial(Product, int8=int8, packs=not many_rows)
+        product = partial(Product, int8=int8, originals=originals)
         attention, cross, feed = layout.self_attention, layout.cross_attention, layout.feed_forward
         self.heads, self.key_heads, self.head_size = attention.heads, attention.key_heads, attention.head_size
         self.query_key_value = product([attention.query, attention.key, attention.value], scale=attention.scale)
         self.self_output = product([attention.output])
         if cross is not None:
             self.cross_query = product([cross.query], scale=cross.scale)
-            self.cross_key_value = product([cross.key, cross.value], packs=False)
+            self.cross_key_value = product([cross.key, cross.value])
             self.cross_output = product([cross.output])
         self.up = product([feed.up] if feed.gate is None else [feed.up, feed.gate])
         self._widens = layout.overflows_half and feed.down.weight.dtype == torch.float16
@@ -58,32 +58,34 @@ class Layer:
         """`x` is [N, C]. `attend_source` takes queries [N, heads, size]."""
         layout = self.layout
 
-        def self_attention(x: Tensor) -> Tensor:
+        def self_attention(x: Tensor, residual: Tensor) -> Tensor:
             projected = self.query_key_value(x).view(x.shape[0], -1, self.head_size)
             if rotation is not None:
                 rotation.apply_(projected[:, : self.heads + self.key_heads])
             queries, others = projected.split_with_sizes([self.heads, 2 * self.key_heads], 1)
-            return self.self_output(attend_self(queries, others.view(x.shape[0], 2, self.key_heads, self.head_size)))
+            return self.self_output(
+                attend_self(queries, others.view(x.shape[0], 2, self.key_heads, self.head_size)), residual
+            )
 
         x = self._residual(x, layout.self_attention.norm, self_attention)
         if attend_source is not None and (cross := layout.cross_attention) is not None:
 
-            def cross_attention(x: Tensor) -> Tensor:
-                return self.cross_output(attend_source(self.cross_query(x).view(x.shape[0], cross.heads, -1)))
+            def cross_attention(x: Tensor, residual: Tensor) -> Tensor:
+                return self.cross_output(attend_source(self.cross_query(x).view(x.shape[0], cross.heads, -1)), residual)
 
             x = self._residual(x, cross.norm, cross_attention)
         return self._residual(x, layout.feed_forward.norm, self._feed_forward)
 
-    def _feed_forward(self, x: Tensor) -> Tensor:
+    def _feed_forward(self, x: Tensor, residual: Tensor) -> Tensor:
         feed = self.layout.feed_forward
-        hidden = self.up(x).float() if self._widens else self.up(x)
+        is_relu = feed.activation is F.relu and feed.gate is None  # The product does that itself.
+        hidden = self.up(x, None, is_relu)
+        hidden = hidden.float() if self._widens else hidden
         if feed.gate is not None:
             hidden, gate = hidden.chunk(2, dim=1)
-            return self.down(feed.activation(hidden) * gate)
-        return self.down(hidden.relu_() if feed.activation is F.relu else feed.activation(hidden))
+            return self.down(feed.activation(hidden) * gate, residual)
+        return self.down(hidden if is_relu else feed.activation(hidden), residual)
 
-    def _residual(self, x: Tensor, norm: Transform, block: Callable[[Tensor], Tensor]) -> Tensor:
-        if not self.layout.pre_norm:
-            return norm(block(x).add_(x))
-        change = block(norm(x))
-        return change.add_(x) if change.dtype == x.dtype else x + change
+    def _residual(self, x: Tensor, norm: Transform, block: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """A `block` adds its result to its second argument."""
+        return block(norm(x), x) if self.layout.pre_norm else norm(block(x, x))

@@ -11,13 +11,15 @@ import numpy as np
 from torch import Tensor
 
 from .. import devices
+from ..native import kernels
 from ..rows import ranges
-from .attention import Attend, AttentionPlan, Grid, key_head_of
+from .attention import Attend, AttentionPlan, Grid, padded
 from .encoder import Encoded
-from .kernels import sparse
 from .transformer import Transformer
 
 _HEADROOM = 1.125
+_ALIGNED_TOKENS = 8  # CUDA's attention would otherwise pad the mask in every layer.
+_LINE_WIDTH, _MOST_CELLS_PER_TOKEN = 8, 8
 _SMALL_BYTES = 64 << 20  # A cache below this size is not worth shrinking.
 
 
@@ -64,7 +66,7 @@ class SourceCache:
         kept, (capacity, _, _, room) = list(self._sources), self._masks.shape
         count, longest = len(kept) + len(lengths), max([int(lengths.max()), *(source.length for source in kept)])
         if count > capacity or longest > room:
-            needed = [devices.bucket(math.ceil(size * _HEADROOM), self._masks.device) for size in (count, longest)]
+            needed = [int(count * _HEADROOM), math.ceil(longest * _HEADROOM / _ALIGNED_TOKENS) * _ALIGNED_TOKENS]
             grown = [max(capacity, needed[0]), max(room, needed[1])]
             # Few long sources give way to many short ones, so one side may shrink as the other grows.
             is_small = math.prod(grown) * self._model.token_bytes <= _SMALL_BYTES
@@ -88,29 +90,32 @@ class SourceCache:
         """The next `counts[i]` of `size` tokens attend to `sources[i]`. In a step, each row has one token."""
         entries, lengths = np.array([[source.entry, source.length] for source in sources]).T
         table, device = next(iter(self.tables.values())), self._masks.device
-        if is_step and len(sources) > 1 and sparse.serves(table) and table.shape[4] % sparse.VECTOR_SIZE == 0:
-            return self._plan_sparse(entries.repeat(counts), lengths.repeat(counts), table)
-        longest, width = devices.bucket(int(lengths.max()), device), devices.bucket(int(counts.max()), device, least=8)
-        if not devices.is_host(device):
-            lines = devices.bucket(int(entries.max()) + 1, device)
-            return DenseSources(Grid.of(entries, counts, (lines, width), size), slice(0, lines), longest, self._masks)
-        first, stop = int(entries.min()), int(entries.max()) + 1
-        if 3 * len(entries) < stop - first:  # Copying a few entries is cheaper than reading all that lie between.
-            grid = Grid.of(np.arange(len(entries)), counts, (len(entries), width))
-            return DenseSources(grid, entries, longest, self._masks)
-        grid = Grid.of(entries - first, counts, (stop - first, width))
-        return DenseSources(grid, slice(first, stop), longest, self._masks)
-
-    def _plan_sparse(self, entries: np.ndarray, lengths: np.ndarray, table: Tensor) -> SparseSources:
-        _, capacity, key_heads, room, _ = table.shape
-        # Heads go outermost, so that a sentence's rows find their shared keys in the CPU's cache.
-        starts = (entries * key_heads + key_head_of(self._heads, key_heads)[:, None]).ravel() * room
-        lengths = np.tile(lengths, self._heads)
-        return SparseSources(sparse.SparseAttention(ranges(starts, lengths), lengths, capacity * key_heads * room))
+        if is_step and kernels.serve(table) and table.shape[4] % kernels.HEAD_MULTIPLE == 0:
+            return SourcesInPlace(kernels.Attention(table, self._heads, lengths.repeat(counts), entries.repeat(counts)))
+        (capacity, _, _, room), is_host = self._masks.shape, devices.is_host(device)
+        longest, width = (
+            min(room, devices.bucket(int(lengths.max()), device)),
+            devices.bucket(int(counts.max()), device, 8),
+        )
+        first, stop = (
+            int(entries.min()) if is_host else 0,
+            min(capacity, devices.bucket(int(entries.max()) + 1, device)),
+        )
+        filler = None if is_host else size
+        if (stop - first) * width <= _MOST_CELLS_PER_TOKEN * size:
+            grid = Grid.of(entries - first, counts, (stop - first, width), filler)
+            return DenseSources(grid, slice(first, stop), longest, self._masks)
+        # A line for each entry would be mostly padding. Sources are copied instead, once for every few tokens.
+        width = min(width, _LINE_WIDTH) if is_step else width
+        lines_each = -(-counts // width)
+        lines = devices.bucket(int(lines_each.sum()), device)
+        in_line = np.minimum(width, counts.repeat(lines_each) - width * ranges(0 * counts, lines_each))
+        grid = Grid.of(np.arange(len(in_line)), in_line, (lines, width), filler)
+        return DenseSources(grid, padded(entries.repeat(lines_each), lines), longest, self._masks)
 
 
 class DenseSources(NamedTuple):
-    """The tokens that share a source lie side by side, in one line of the grid."""
+    """The tokens in one line of the grid share a source."""
 
     grid: Grid
     entries: Any  # one for each line, as a slice or as indices
@@ -127,13 +132,8 @@ class DenseSources(NamedTuple):
         return attend
 
 
-class SparseSources(NamedTuple):
-    attention: sparse.SparseAttention
+class SourcesInPlace(NamedTuple):
+    attention: kernels.Attention
 
     def kernel(self) -> Attend:
-        def attend(queries: Tensor, table: Tensor) -> Tensor:
-            _, heads, size = queries.shape
-            mixed = self.attention(queries.transpose(0, 1).reshape(-1, size), *table.view(2, -1, size))
-            return mixed.view(heads, -1, size).transpose(0, 1).flatten(1)
-
-        return attend
+        return self.attention

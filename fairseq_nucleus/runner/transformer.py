@@ -13,9 +13,10 @@ from torch import Tensor
 from .. import devices
 from .attention import AttentionPlan
 from .encoder import Encoder
-from .kernels.products import OutputLayer
 from .layers import Layer, Rotation
 from .layout import TransformerLayout
+from .originals import Originals
+from .products import OutputLayer
 
 _LEAST_BIAS_REACH = 64
 
@@ -34,12 +35,14 @@ class Plan(NamedTuple):
 class Transformer:
     """It holds nothing of any request, so all the runners of a model share one."""
 
-    def __init__(self, layout: TransformerLayout, int8: bool) -> None:
+    def __init__(self, layout: TransformerLayout, int8: bool, originals: Originals | None) -> None:
         self.layout = layout
-        self.layers = [Layer(layer, int8) for layer in layout.decoder.layers]
-        self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, int8)
-        self.output = None if layout.output is None else OutputLayer(layout.output, int8, layout.absent_tokens)
-        self.like = layout.decoder.layers[0].self_attention.query.weight.detach()  # It gives the device and type.
+        self.layers = [Layer(layer, int8, originals) for layer in layout.decoder.layers]
+        self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, int8, originals)
+        self.output = (
+            None if layout.output is None else OutputLayer(layout.output, int8, layout.absent_tokens, originals)
+        )
+        self.like = layout.decoder.layers[0].self_attention.query.weight.new_empty(0)  # It gives the device and type.
         self.token_bytes = sum(2 * one.key_heads * one.head_size for one in self.layers) * self.like.element_size()
         self._biases: dict[int, Tensor] = {}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from .penalty import Penalty
 from .registration import register_search
 from .topk import Shortlist, top_tokens
 
-_FIRST_WIDTH = 8
+FIRST_WIDTH = 8
 _GROWTH = 8
 _UNLESS_DECLARED = {"mixes_steps": False, "reads_tokens": True, "ranks_on_host": False, "cuts_by": None}
 
@@ -123,20 +124,35 @@ class BeamSearch(Search):
         return self.choose(frontier, cap)
 
     def choose(self, frontier: Frontier, cap: int) -> Candidates:
-        rule = self.keep_per_prefix(frontier)
+        rule, enough = self.keep_per_prefix(frontier), enough_tokens(frontier, cap)
+        shortlist = frontier.shortlist(min(enough, FIRST_WIDTH) if frontier.patient else enough)
+
+        def best_tokens(rows: Tensor, width: int) -> Shortlist:
+            return top_tokens(frontier.lprobs[rows], width)
+
+        return self.choose_widening(frontier, shortlist, best_tokens, frontier.lprobs.shape[1], rule, cap)[0]
+
+    def choose_widening(
+        self,
+        frontier: Frontier,
+        shortlist: Shortlist,
+        best_tokens: Callable[[Tensor, int], Shortlist],
+        most: int,
+        rule: PrefixRule | None,
+        cap: int,
+    ) -> tuple[Candidates, Tensor]:
+        """As `choose_among`, but a row whose shortlist is too short gets more of its `best_tokens`, up to `most`."""
         enough = enough_tokens(frontier, cap)
-        shortlist = frontier.shortlist(min(enough, _FIRST_WIDTH) if frontier.patient else enough)
         width = min(enough, shortlist.tokens.shape[1])
         shortlist = Shortlist(shortlist.lprobs[:, :width], shortlist.tokens[:, :width])
         listed = torch.full_like(frontier.scores, width, dtype=torch.long)
-        vocab = frontier.lprobs.shape[1]
         while True:
             candidates, unsure = self.choose_among(frontier, shortlist, listed, rule, cap)
-            wide = frontier.to_widen(unsure & (listed < vocab))
+            wide = frontier.to_widen(unsure & (listed < most))
             if wide is None:
-                return candidates
-            width = min(vocab, min(width * _GROWTH, enough) if width < enough else width * _GROWTH)
-            shortlist = _widen(shortlist, wide, top_tokens(frontier.lprobs[wide], width))
+                return candidates, unsure
+            width = min(most, min(width * _GROWTH, enough) if width < enough else width * _GROWTH)
+            shortlist = _widen(shortlist, wide, best_tokens(wide, width))
             listed[wide] = width
 
     def choose_among(

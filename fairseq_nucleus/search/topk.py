@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from .. import devices
+from ..native import kernels
 
-_BLOCK = 64
+_MOST_INSERTED = 512  # The kernel keeps its list in order, which is slow for a long one.
 
 
 class Shortlist(NamedTuple):
@@ -20,18 +19,10 @@ class Shortlist(NamedTuple):
 
 
 def top_tokens(lprobs: Tensor, k: int) -> Shortlist:
-    rows, vocab = lprobs.shape
-    k = min(k, vocab)
-    if devices.is_host(lprobs.device) and 4 * k * _BLOCK <= vocab:
-        # On the CPU a maximum is vectorized and topk is not. The best k tokens lie in the best k blocks.
-        whole = vocab - vocab % _BLOCK
-        blocks = lprobs[:, :whole].unflatten(1, (-1, _BLOCK)).amax(2).topk(k, sorted=False).indices
-        within = (blocks[:, :, None] * _BLOCK + torch.arange(_BLOCK)).flatten(1)
-        pool = torch.cat([within, torch.arange(whole, vocab).expand(rows, -1)], dim=1)
-        tokens = pool.gather(1, lprobs.gather(1, pool).topk(k, sorted=False).indices)
-    else:
-        tokens = lprobs.topk(k, sorted=False).indices
-    tokens = tokens.sort().values
+    k = min(k, lprobs.shape[1])
+    if k <= _MOST_INSERTED and kernels.serve(lprobs):
+        return Shortlist(*kernels.top_k(lprobs, k))
+    tokens = lprobs.topk(k, sorted=False).indices.sort().values
     return _by_value(lprobs.gather(1, tokens), tokens)
 
 

@@ -1,10 +1,12 @@
+import shlex
+
 import pytest
 import torch
 
 from fairseq_nucleus import decode
 from fairseq_nucleus.runner.layers import Layer
 from tests.support.builds import needs_torch
-from tests.support.commands import generate, nucleus
+from tests.support.commands import ROOT, generate, nucleus, python
 
 
 def test_it_needs_no_model(monkeypatch):
@@ -14,6 +16,7 @@ def test_it_needs_no_model(monkeypatch):
     for expected in (
         f"torch {torch.__version__}",
         "fast path",
+        "native",
         "2 of 2 outputs equal fairseq's",
         "x fairseq's, at beam 5",
     ):
@@ -25,7 +28,7 @@ def test_it_passes_on_a_model_and_fails_when_our_path_is_wrong(request, name, mo
     folder = request.getfixturevalue(name).folder
     assert "3 of 3 outputs equal" in nucleus("check", folder, "--sentences 3 --cpu").text
     feed_forward = Layer._feed_forward
-    monkeypatch.setattr(Layer, "_feed_forward", lambda layer, x: feed_forward(layer, x) * 1.05)
+    monkeypatch.setattr(Layer, "_feed_forward", lambda layer, x, residual: feed_forward(layer, x * 1.05, residual))
     assert "score unlike fairseq's: please report this" in nucleus("check", folder, "--sentences 3 --cpu").refusal()
 
 
@@ -43,3 +46,13 @@ def test_t5_stays_finite_in_float16():
     assert decode("google/flan-t5-small", lines, fp16=True, **settings) == decode(
         "google/flan-t5-small", lines, **settings
     )
+
+
+def test_it_passes_on_a_torch_that_was_built_from_source(bart):
+    script = (
+        "import torch; old = torch.__version__; torch.__version__ = type(old)(old.split('+')[0] + 'a0+df5b.nv24.12');"
+        "from fairseq_nucleus.cli.main import main; main()"
+    )
+    printed = python("-c", shlex.quote(script), "check --sentences 1 --cpu", bart.folder, cwd=ROOT)
+    assert printed.status == 0, printed.text[-2000:]
+    assert "a0+df5b.nv24.12" in printed.text

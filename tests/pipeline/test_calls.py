@@ -34,6 +34,7 @@ JSONL = {"output_format": "jsonl", "quiet": True}
         ({"max_len_b": 9}, {"max_new_tokens": 2}, {}),
         ({"max_new_tokens": 2}, {"max_new_tokens": None}, {}),
         ({}, {"print_alignment": "hard", "replace_unk": "", "nbest": 2}, {}),
+        ({"cpu": True}, {"int8": True}, {"cpu": True}),
         ({}, {"lowercase": True, "cpu": False}, {}),
     ],
     ids=str,
@@ -57,7 +58,7 @@ def test_a_call_may_name_other_languages():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"int8": True}, "a call cannot change --int8, which needs a new TextDecoder"),
+        ({"bf16": True}, "a call cannot change --bf16, which needs a new TextDecoder"),
         ({"path": "other.pt"}, "cannot change --path"),
         ({"beem": 1}, "unknown setting beem: did you mean beam"),
         ({"search_p": 0.5}, "--search-p 0.5 needs --search"),

@@ -95,7 +95,7 @@ FORKING = """
 import multiprocessing, sys, threading, torch, fairseq_nucleus
 torch.set_num_threads(2)
 decoder, lines, stop = fairseq_nucleus.TextDecoder(sys.argv[1], quiet=True), ["one two three"] * 200, threading.Event()
-def first(_): return decoder(lines)[0] + " " + decoder.submit("ten").result()
+def first(_): return decoder(lines)[0] + " " + decoder.submit("ten", temperature=0.9).result()
 def busy():
     while not stop.is_set(): decoder(lines)
 print(first(0))

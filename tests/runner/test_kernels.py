@@ -1,62 +1,105 @@
+"""Each native kernel against its PyTorch twin, and decoding without them."""
+
+import math
+import platform
+
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
+from fairseq_nucleus import decode as decode_text
 from fairseq_nucleus import devices
-from fairseq_nucleus.runner.kernels import int8, products, sparse
-from fairseq_nucleus.runner.kernels.products import Product
+from fairseq_nucleus.native import build, kernels
+from fairseq_nucleus.runner import int8, products
+from fairseq_nucleus.runner.products import Product
 from tests.support import tiny
 from tests.support.commands import ROOT, python
-from tests.support.tables import assert_same, decode, random_sources
+from tests.support.tables import decode, random_sources, tokens_of
 
-PROBES = (products._host_kernel, int8.backend, sparse._has_operators)
+# A processor runs the builds for older ones too.
+PROCESSORS = ["native"]
+if platform.machine() == "x86_64" and build.CPU_INFO.exists() and " avx2 " in build.CPU_INFO.read_text():
+    PROCESSORS += ["haswell", "x86-64"]
+
+
+@pytest.fixture(scope="module")
+def libraries():
+    return {}
+
+
+@pytest.fixture(params=PROCESSORS)
+def each_build(request, libraries, monkeypatch):
+    if request.param not in libraries:
+        monkeypatch.setattr(build, "FLAGS", [flag.replace("native", request.param) for flag in build.FLAGS])
+        libraries[request.param] = kernels._loaded.__wrapped__()
+    assert libraries[request.param][1] == ""
+    monkeypatch.setattr(kernels, "_loaded", lambda: libraries[request.param])
+    torch.manual_seed(0)
 
 
 @pytest.fixture
-def remove_private_operators(monkeypatch):
-    def remove():
-        for library in ("mkl", "mkldnn", "onednn"):
-            monkeypatch.setattr(torch.ops, library, object())
-        monkeypatch.setattr(torch.ops.quantized, "linear_with_input_q_dq_qweight_dq_output_fp32", None, raising=False)
-        monkeypatch.delattr(torch.sparse, "sampled_addmm")
-        for probe in PROBES:
-            probe.cache_clear()
+def without_kernels(monkeypatch):
+    return lambda: monkeypatch.setattr(kernels, "_loaded", lambda: (None, "this test says so"))
 
-    yield remove
-    for probe in PROBES:
-        probe.cache_clear()
+
+@pytest.fixture(params=[1, 3])
+def any_threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
 def layers():
     torch.manual_seed(0)
-    return [nn.Linear(300, 517), nn.Linear(300, 64, bias=False)]
+    return [nn.Linear(1103, 417).requires_grad_(False), nn.Linear(1103, 64, bias=False).requires_grad_(False)]
 
 
-@torch.no_grad()
-def error_of(product, layers, rows):
-    x = torch.randn(rows, 300)
-    expected = torch.cat([layers[0](x) * 0.5, layers[1](x)], dim=1)
-    return float((product(x) - expected).norm() / expected.norm())
+def error_of(product, layers, rows, relu=False):
+    x, residual = torch.randn(rows, 1103), torch.randn(rows, 481)
+    expected = torch.cat([layers[0](x) * 0.3, layers[1](x)], dim=1)
+    found, expected = (product(x, residual, True), expected.relu() + residual) if relu else (product(x), expected)
+    return float((found - expected).norm() / expected.norm())
 
 
-@pytest.mark.parametrize(("quantized", "tolerance"), [(False, 1e-6), (True, 0.03)])
-def test_packed_products_serve_any_number_of_rows_and_threads(layers, quantized, tolerance):
-    product, threads = Product(layers, quantized, scale=0.5), torch.get_num_threads()
-    try:
-        for count in (threads, 1, 5):
-            torch.set_num_threads(count)
-            assert all(error_of(product, layers, rows) < tolerance for rows in (1, 2, 15, 64, 257, 1500))
-    finally:
-        torch.set_num_threads(threads)
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_product_stores_the_fewest_bits_that_lose_nothing(layers, dtype):
+    layers[0].weight[0, :3] = torch.tensor([6e-8, -3e-6, -0.0])  # float16's subnormals
+    for layer in layers:
+        layer.weight.copy_(layer.weight.to(dtype))
+    product = Product(layers, int8=False, scale=0.3)
+    assert product._kernel.panels.dtype == dtype
+    assert torch.equal(product._kernel.unpack(0, 481), torch.cat([layer.weight for layer in layers]))
+    assert all(error_of(product, layers, rows, rows % 2) < 2e-6 for rows in (1, 2, 3, 4, 5, 6, 7, 8, 9, 30, 61))
+    layers[1].weight[-1, -1] = 1 + 2**-20
+    assert Product(layers, int8=False)._kernel.panels.dtype == torch.float32
 
 
-def test_an_int8_row_does_not_depend_on_its_neighbours(layers):
-    if int8.backend() is int8.PUBLIC:
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_row_does_not_depend_on_its_neighbours_and_keeps_its_nan(layers, quantized):
+    if quantized and not kernels.serve_int8() and int8.backend() is int8.PUBLIC:
         pytest.skip("this torch has one int8 scale for all rows")
-    product, x = Product(layers, int8=True), torch.randn(3, 300)
+    product, x = Product(layers, quantized, scale=0.3), torch.randn(70, 1103)
     x[1] *= 1000
-    torch.testing.assert_close(product(x)[:1], product(x[:1]))
+    x[2, 5] = math.nan
+    together = product(x, None, True)
+    assert torch.equal(together[:1], product(x[:1], None, True))
+    assert together[2].isnan().all()
+    assert all(error_of(product, layers, rows, rows % 2) < 0.03 for rows in (1, 2, 15, 64))
+
+
+@pytest.mark.parametrize("is_output", [False, True])
+def test_the_int8_kernel_rounds_as_its_twin_does(layers, is_output):
+    if not kernels.serve_int8():
+        pytest.skip("this processor has no VNNI")
+    exact = int8.Backend(lambda whole, scales: lambda x: x.round() @ whole.T * scales, False)
+    twin, x = int8.int8_kernel(layers[0].weight, layers[0].bias, is_output, exact), torch.randn(20, 1103)
+    torch.testing.assert_close(Product(layers[:1], True, is_output=is_output)(x), twin(x), atol=2e-3, rtol=0)
 
 
 @torch.no_grad()
@@ -70,34 +113,80 @@ def test_int8_keeps_an_output_layers_small_differences():
     assert error.std() < 0.04 * layer(x).std(1).mean()
 
 
-def test_without_private_operators_the_public_ones_serve(toy, layers, remove_private_operators):
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize("through_slots", [False, True])
+def test_attention(through_slots):
+    table, lengths, entries = torch.randn(2, 3, 2, 90, 32), np.arange(1, 41, 3), np.arange(14) % 3
+    slots = np.random.default_rng(0).integers(90, size=(14, 40)) if through_slots else None
+    queries, bias = torch.randn(14, 6, 32)[:, :4] * 4, torch.randn(4, 129)
+    found = kernels.Attention(table, 4, lengths, entries, slots, bias)(queries, table)
+    for row, length in enumerate(lengths):
+        keys, values = table[:, entries[row], :, slots[row, :length] if through_slots else slice(length)]
+        keys, values = keys.repeat_interleave(2, 0), values.repeat_interleave(2, 0)
+        expected = devices.attention(queries[row, :, None], keys, values, bias[:, None, 65 - length : 65])
+        torch.testing.assert_close(found[row], expected.flatten(), atol=5e-5, rtol=0)
+
+
+@pytest.mark.usefixtures("each_build", "any_threads")
+def test_the_best_tokens_and_the_norm():
+    x = torch.randn(30, 3001).round(decimals=1)
+    x[1], x[2, :2900], x[3, 7:] = torch.arange(3001), -math.inf, math.nan
+    expected = x.sort(descending=True, stable=True)
+    for k in (1, 8, 200):
+        values, indices = kernels.top_k(x, k)
+        assert torch.equal(indices, expected.indices[:, :k])
+        torch.testing.assert_close(values, expected.values[:, :k], equal_nan=True)
+    x, weight = torch.randn(70, 517), torch.randn(517)
+    torch.testing.assert_close(kernels.rms_norm(x, weight, 1e-12), F.normalize(x) * 517**0.5 * weight)
+
+
+@pytest.mark.parametrize("name", ["t5", "bart", "gpt2"])
+def test_plain_pytorch_gives_the_same_and_the_log_says_why(request, name, without_kernels, caplog):
     def run():
-        return decode(tiny.build(toy.data, tiny.TRANSFORMER)[0], random_sources(0), nbest=5, max_len_b=8)
+        settings = {"max_new_tokens": 6, "search": "dynamic-beam", "output_format": "jsonl"}
+        return decode_text(request.getfixturevalue(name).folder, ["the tide", "a boat is here"], **settings)
 
-    expected = run()
-    remove_private_operators()
-    assert_same(run(), expected)
-    assert [probe() for probe in PROBES] == [products._plain, int8.PUBLIC, False]
-    assert 1e-4 < error_of(Product(layers, int8=True, scale=0.5), layers, 20) < 0.05
+    caplog.set_level("INFO")
+    expected = [(record["text"], pytest.approx(record["score"], abs=1e-4)) for record in run()]
+    without_kernels()
+    assert [(record["text"], record["score"]) for record in run()] == expected
+    logged = [line for line in caplog.messages if line.startswith("CPU kernels")]
+    assert logged == ["CPU kernels: native", "CPU kernels: plain PyTorch, which is slower, since this test says so"]
 
 
-def test_the_logits_of_many_rows_and_tokens_come_in_tiles(toy, monkeypatch):
-    model = tiny.build(toy.data, tiny.TRANSFORMER)[0]
-    expected = decode(model, random_sources(0), beam_size=12, nbest=12, max_len_b=5)
-    monkeypatch.setattr(devices, "_HOST_BLOCK_BYTES", 600)
+def test_int8_without_the_kernels_or_torchs_private_operators(layers, without_kernels, monkeypatch):
+    without_kernels()
+    assert 1e-4 < error_of(Product(layers, int8=True, scale=0.3), layers, 20) < 0.05
+    monkeypatch.setattr(torch.ops, "onednn", object())
+    monkeypatch.setattr(torch.ops.quantized, "linear_with_input_q_dq_qweight_dq_output_fp32", None, raising=False)
+    monkeypatch.setattr(int8, "backend", int8.backend.__wrapped__)
+    assert int8.backend() is int8.PUBLIC
+    assert 1e-4 < error_of(Product(layers, int8=True, scale=0.3), layers, 20) < 0.05
+
+
+def test_the_int8_logits_of_many_rows_and_tokens_come_in_tiles(monkeypatch):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(64, 50).requires_grad_(False), torch.randn(30, 64)
+    monkeypatch.setattr(devices, "_HOST_BLOCK_BYTES", 800)
     monkeypatch.setattr(devices, "_LEAST_BLOCK_ROWS", 1)
     monkeypatch.setattr(products, "_TILE_COLUMNS", 16)
-    assert_same(
-        decode(tiny.build(toy.data, tiny.TRANSFORMER)[0], random_sources(0), beam_size=12, nbest=12, max_len_b=5),
-        expected,
-    )
+    torch.testing.assert_close(products.OutputLayer(layer, True, (), None)(x), layer(x), atol=0.05, rtol=0)
 
 
-def test_memory_does_not_grow_with_the_row_counts_seen():
-    """In a new process, since the kernels' caches take their size on first use."""
+def test_heads_that_fill_no_vector_decode_as_without_the_kernels(toy, without_kernels):
+    def run():
+        return tokens_of(decode(tiny.build(toy.data, tiny.TRANSFORMER)[0], random_sources(0), nbest=5, max_len_b=8))
+
+    expected = run()
+    without_kernels()
+    assert run() == expected
+
+
+def test_memory_does_not_grow_with_the_row_counts_that_onednn_has_seen():
+    """In a new process, since its caches take their size on first use."""
     script = (
-        "import psutil, torch; from fairseq_nucleus.runner.kernels.products import Product;"
-        "product, memory = Product([torch.nn.Linear(64, 512)], False), psutil.Process().memory_info;"
+        "import psutil, torch; from fairseq_nucleus.runner.int8 import int8_kernel;"
+        "product, memory = int8_kernel(torch.randn(512, 64), None), psutil.Process().memory_info;"
         "before = memory().rss; [len(product(torch.zeros(rows, 64))) for rows in range(1, 900)];"
         "print(memory().rss - before)"
     )

@@ -2,16 +2,29 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 from fairseq import utils
 from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, PenaltySearch, PExactSearch, SamplingSearch
+from fairseq_nucleus import (
+    BeamSearch,
+    DynamicBeamSearch,
+    NucleusGenerator,
+    PenaltySearch,
+    PExactSearch,
+    SamplingSearch,
+    TextDecoder,
+)
 from fairseq_nucleus.engine import engine
 from fairseq_nucleus.generator import Call
+from fairseq_nucleus.runner.choice import runner_for
+from fairseq_nucleus.runner.interface import Source
+from fairseq_nucleus.version import USER_DIR
 from tests.support import tiny
-from tests.support.tables import EOS, TableModel, random_sources, sample_of
+from tests.support.commands import call
+from tests.support.tables import EOS, TableModel, assert_same, random_sources, sample_of
 
 SIX_LAYERS = f"{tiny.TRANSFORMER} --decoder-layers 6 --encoder-layers 6"
 
@@ -91,3 +104,43 @@ def test_small_batches_take_a_quarter_of_stocks_operators(toy, gpu, model):
     for sample in samples:
         stock.generate([model], sample)
     assert gpu.counts["operators"] - before - ours >= 4 * ours
+
+
+def test_fairseq_generate_does_not_wait_for_each_token_that_it_prints(toy, gpu, tmp_path):
+    model, before = tiny.checkpoint(tmp_path / "model.pt", toy.data, tiny.TRANSFORMER), gpu.counts["waits"]
+    flags = "--gen-subset train --max-len-b 1 --search beam --num-workers 0 --user-dir", USER_DIR
+    sentences = len(call("fairseq_cli.generate", "cli_main", toy.data, "--path", model, *flags).texts())
+    assert 0 < gpu.counts["waits"] - before < sentences / 3
+
+
+def test_sources_are_not_padded_to_the_widest_beam(toy, model, gpu):
+    class OneWide(BeamSearch):
+        def keep_per_sentence(self, frontier, ranked):
+            return frontier.rows.tensor(np.where(frontier.rows.sentences == 0, 200, 1))
+
+    words, sources = model.decoder.dictionary, random_sources(0, 60, size=24)
+    settings = {"beam_size": 200, "min_len": 3, "max_len_b": 3, "max_rows": 20_000}
+    gpu.attention_shapes.clear()
+    found = NucleusGenerator([model], words, OneWide(words), **settings).generate(None, sample_of(sources))
+    assert max(queries[0] * queries[2] for queries, _ in gpu.attention_shapes) <= 4 * (200 + 59)
+    here = tiny.build(toy.data, SIX_LAYERS)[0]
+    assert_same(
+        found, NucleusGenerator([here], words, OneWide(words), **settings).generate(None, sample_of(sources)), 1e-3
+    )
+
+
+def test_one_long_source_takes_about_what_the_budget_says(model):
+    runner = runner_for([model])
+    with torch.no_grad():
+        runner.start([Source([5] * 600, {})])
+    taken = sum(4 * table.numel() for table in runner.sources.tables.values())
+    assert 1 <= taken / runner.footprint(600, 1).sentence_bytes < 1.2
+
+
+def test_a_loaded_model_keeps_no_joined_matrix_twice_on_the_device(t5, gpu):
+    decoder = TextDecoder(t5.folder, fp16=True, max_new_tokens=2)
+    layer = decoder._setups.default.pipeline().model.models[0].decoder.layers[0]
+    attention = layer.self_attention
+    assert {part.weight.stride() for part in (attention.query, attention.key, layer.feed_forward.down)} == {(0, 0)}
+    assert attention.output.weight.is_contiguous()
+    assert decoder(["the cat"]) != [""]

@@ -226,3 +226,12 @@ def test_other_folders_are_left_alone(sweep, tmp_path):
     assert "--out must be a new folder or that of a sweep" in sweep(GRID).refusal()
     (tmp_path / "out/sweep.json").write_text('{"format": 3}')
     assert "has format 3, and this version reads 2" in sweep(GRID).refusal()
+
+
+def test_cells_of_one_model_each_have_their_own_precision(sweep, hesitant, toy, tmp_path):
+    assert sweep("--cpu --grid search=dynamic-beam int8=false,true", model=hesitant).status == 0
+    names = sorted((name for name in cell_folders(tmp_path / "out") if name.startswith("dynamic-beam")), key=len)
+    full, coarse = ([trace["model_score"] for trace in traces(tmp_path / "out", name)] for name in names)
+    records = fairseq_nucleus.decode(hesitant, toy.text / "test.en", search="dynamic-beam", output_format="jsonl")
+    assert full == pytest.approx([record["trace"]["model_score"] for record in records], abs=1e-4)
+    assert coarse != pytest.approx(full, abs=1e-4)

@@ -41,6 +41,10 @@ CONTENDERS = {
     "dynamic-batch-8": Contender("ours", _DYNAMIC, ("dynamic",), batch_size=8),
     "ctranslate2-alone": Contender("ctranslate2", "--one-call-each", batch_size=1),
     "dynamic-alone": Contender("ours", f"{_DYNAMIC} --one-call-each", ("ctranslate2-alone",), batch_size=1),
+    "ctranslate2-int8-alone": Contender("ctranslate2", "--int8 --one-call-each", batch_size=1),
+    "dynamic-int8-alone": Contender(
+        "ours", f"{_DYNAMIC} --int8 --one-call-each", ("ctranslate2-alone", "ctranslate2-int8-alone"), batch_size=1
+    ),
     "dynamic-int8": Contender("ours", f"{_DYNAMIC} --int8", ("stock", "ctranslate2-int8")),
     "p-exact": Contender("ours", _P_EXACT, _FLOAT32),
     "penalty": Contender("ours", "--search penalty --repetition-penalty 1.05", _FLOAT32),

@@ -19,7 +19,7 @@ from fairseq_nucleus.engine.request import Request
 from fairseq_nucleus.generator import NucleusGenerator
 from fairseq_nucleus.plugin.patching import wrap
 from fairseq_nucleus.plugin.read_ahead import ReadAhead
-from fairseq_nucleus.runner.kernels.products import Product
+from fairseq_nucleus.runner.products import Product
 
 from .peer_worker import peak_bytes
 

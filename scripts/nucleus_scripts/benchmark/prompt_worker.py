@@ -14,7 +14,7 @@ from fairseq_nucleus.pipeline.defaults import with_defaults
 from fairseq_nucleus.pipeline.loading import LoadedModel
 from fairseq_nucleus.pipeline.pipeline import Pipeline
 from fairseq_nucleus.pipeline.sources import SourceEncoder
-from fairseq_nucleus.runner.kernels.products import Product
+from fairseq_nucleus.runner.products import Product
 from fairseq_nucleus.search import Penalty
 from fairseq_nucleus.settings.decode import DecodeSettings
 from fairseq_nucleus.settings.flags import add_flags

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...backports import cache
-from ...devices import UNAVAILABLE
-from ..layout import Transform
+from ..backports import cache
+from ..devices import UNAVAILABLE, limit_kernel_caches
+from .layout import Transform
 
 _LARGEST = 127
 _ZERO = 128  # of the unsigned inputs
@@ -26,27 +26,41 @@ class Backend(NamedTuple):
     adds_pairs: bool
 
 
+class Quantized(NamedTuple):
+    """A matrix as `whole * scales[:, None] * balance + mean`."""
+
+    whole: Tensor  # [O, I] within +-127
+    scales: Tensor  # [O]
+    balance: Tensor  # [I]
+    mean: Tensor | None  # [I]
+
+    @classmethod
+    def of(cls, weight: Tensor, centered: bool, adds_pairs: bool = False) -> Quantized:
+        """With `centered`, the rows' mean stays in float32: in an output layer it dwarfs their differences."""
+        mean = weight.mean(0) if centered else None
+        weight = weight if mean is None else weight - mean
+        # Columns of equal size put the inputs' few steps where they matter to the result.
+        balance = weight.square().mean(0).sqrt_().clamp_(min=_TINY)
+        weight = weight / balance
+        largest = weight.abs().amax(1)
+        if adds_pairs and weight.shape[1] > 1:
+            largest = torch.maximum(largest, (weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(1))
+        scales = largest.clamp_(min=_TINY) / _LARGEST
+        return cls(weight.div_(scales[:, None]).round_(), scales, balance, mean)
+
+
 def int8_kernel(weight: Tensor, bias: Tensor | None, centered: bool = False, using: Backend | None = None) -> Transform:
-    """With `centered`, the rows' mean is multiplied in float32: in an output layer it dwarfs their differences."""
+    """By torch's operators, for a processor that the native kernel does not serve."""
     using = using or backend()
-    mean = weight.mean(0)[:, None] if centered else None
-    if mean is not None:
-        weight = weight - mean.T
-    # Columns of equal size put the inputs' few steps where they matter to the result.
-    balance = weight.square().mean(0).sqrt_().clamp_(min=_TINY)
-    weight = weight / balance
-    largest = weight.abs().amax(1)
-    if using.adds_pairs and weight.shape[1] > 1:
-        largest = torch.maximum(largest, (weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(1))
-    scales = largest.clamp_(min=_TINY) / _LARGEST
-    multiply = using.pack(weight.div_(scales[:, None]).round_(), scales)
+    whole, scales, balance, mean = Quantized.of(weight, centered, using.adds_pairs)
+    multiply = using.pack(whole, scales)
 
     def kernel(x: Tensor) -> Tensor:
         balanced = x * balance
         scale = balanced.abs().amax(1, keepdim=True).clamp_(min=_TINY).div_(_LARGEST)
         y = multiply(balanced.div_(scale))
         if mean is not None:
-            torch.addcmul(x @ mean, y, scale, out=y)
+            torch.addcmul(x @ mean[:, None], y, scale, out=y)
             return y if bias is None else y.add_(bias)
         return y.mul_(scale) if bias is None else torch.addcmul(bias, y, scale, out=y)
 
@@ -54,6 +68,7 @@ def int8_kernel(weight: Tensor, bias: Tensor | None, centered: bool = False, usi
 
 
 def _onednn(whole: Tensor, scales: Tensor) -> Transform:
+    limit_kernel_caches()
     packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [64, whole.shape[1]])
     zeros, multiply = torch.zeros(len(whole), dtype=torch.long), torch.ops.onednn.qlinear_pointwise.default
 

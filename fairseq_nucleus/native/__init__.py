@@ -1,0 +1,1 @@
+"""The CPU's kernels, in C++. Wherever they cannot be built, plain PyTorch computes the same."""

@@ -1,1 +1,0 @@
-"""Matrix products and attention, each by the fastest operators that this torch and processor have."""

@@ -1,0 +1,122 @@
+"""Matrix products with constant weights, prepared once for the fastest kernel that serves them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .. import devices
+from ..backports import zip
+from ..native import kernels
+from .int8 import Quantized, int8_kernel
+from .layout import Transform
+from .originals import Originals
+
+_TILE_COLUMNS = 52_000
+
+
+class Product:
+    """[N, inputs] to [N, outputs] for several linear layers side by side, the first multiplied by `scale`.
+
+    The outputs in `ignored` may hold anything.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[nn.Linear],
+        int8: bool,
+        scale: float = 1.0,
+        is_output: bool = False,
+        ignored: Sequence[int] = (),
+        dtype: torch.dtype | None = None,
+        originals: Originals | None = None,
+    ) -> None:
+        weights = [layer.weight.detach().to(dtype or layer.weight.dtype) for layer in layers]
+        biases = [
+            weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach().to(weight.dtype)
+            for layer, weight in zip(layers, weights, strict=True)
+        ]
+        bias, has_bias = torch.cat([biases[0] * scale, *biases[1:]]), any(layer.bias is not None for layer in layers)
+        recoveries: list[Any] = [None] * len(layers)
+        self._kernel: Callable[[Tensor, Tensor | None, bool], Tensor]
+        if kernels.serve(weights[0]) and not int8:
+            scales = torch.ones_like(bias)
+            scales[: len(weights[0])] = scale  # It stays out of the weights, which might then need more bits.
+            self._kernel = linear = kernels.Linear(weights, scales, bias)
+            stops = accumulate(map(len, weights))
+            recoveries = [partial(linear.unpack, stop - len(w), stop) for w, stop in zip(weights, stops, strict=True)]
+        else:
+            weight = _joined(weights, scale)
+            if int8 and ignored:  # Their rows may be huge, and must not set the others' scales.
+                weight = weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :])
+            self._kernel = _kernel_for(weight, bias if has_bias else None, int8, is_output)
+            if len(layers) == 1 and scale == 1 and dtype is None:  # The kernel reads the original itself.
+                return
+        for layer, recover in zip(layers, recoveries, strict=True):
+            if originals is not None:
+                originals.free(layer, recover)
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None, relu: bool = False) -> Tensor:
+        """The product, then any ReLU, then plus any `residual`."""
+        return self._kernel(x, residual, relu)
+
+
+def _joined(weights: list[Tensor], scale: float) -> Tensor:
+    first = weights[0] if scale == 1 else weights[0] * scale
+    return torch.cat([first, *weights[1:]]) if len(weights) > 1 else first
+
+
+def _kernel_for(weight: Tensor, bias: Tensor | None, int8: bool, is_output: bool) -> Any:
+    if not int8:
+        return partial(_step_by_step, partial(F.linear, weight=weight, bias=bias))
+    if not kernels.serve_int8():
+        return partial(_step_by_step, int8_kernel(weight, bias, centered=is_output))
+    whole, scales, balance, mean = Quantized.of(weight, centered=is_output)
+    bias, mean = torch.zeros_like(scales) if bias is None else bias, torch.zeros_like(balance) if mean is None else mean
+    return kernels.LinearInt8(whole, scales, bias, balance, mean)
+
+
+def _step_by_step(multiply: Transform, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    y = multiply(x).relu_() if relu else multiply(x)
+    if residual is None:
+        return y
+    return y.add_(residual) if y.dtype == residual.dtype else residual + y
+
+
+class OutputLayer:
+    """Hidden states [N, C] to logits [N, V]. With int8 it works in tiles, whose scratch stays small at any V or N."""
+
+    def __init__(self, layer: nn.Linear, int8: bool, absent: Sequence[int], originals: Originals | None) -> None:
+        self._width, self._absent, self._is_tiled = len(layer.weight), absent, int8
+        if not int8:
+            self._tiles = [Product([layer], int8, originals=originals)]
+            return
+        count = -(-self._width // _TILE_COLUMNS)
+        weights = layer.weight.detach().tensor_split(count)
+        biases = [None] * count if layer.bias is None else layer.bias.detach().tensor_split(count)
+        parts: list[Any] = [SimpleNamespace(weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
+        # The absent tokens are among the first.
+        self._tiles = [
+            Product([part], int8, is_output=True, ignored=() if i else absent) for i, part in enumerate(parts)
+        ]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        at_once = devices.rows_at_once(features.device, self._width) * 5 // 4
+        if len(self._tiles) == 1 and (len(features) <= at_once or not self._is_tiled):
+            logits = self._tiles[0](features)
+        else:
+            logits = devices.large_empty(features, len(features), self._width)
+            parts = -(-len(features) // at_once)
+            for some, rows in zip(features.tensor_split(parts), logits.tensor_split(parts), strict=True):
+                for tile, place in zip(self._tiles, rows.tensor_split(len(self._tiles), 1), strict=True):
+                    place.copy_(tile(some))
+        for token in self._absent:
+            logits[:, token].fill_(-torch.inf)
+        return logits
