@@ -6,10 +6,9 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Callable, TypeVar
 
 from .engine import Engine
 from .request import Request

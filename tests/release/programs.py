@@ -58,7 +58,8 @@ def subclasses_of_the_generator():
     hub, sample = _bart()
     counting = Counting(hub.models, hub.tgt_dict, max_len_b=5)
     contrastive = ContrastiveGenerator(hub.models, hub.tgt_dict, ContrastiveSearch(hub.tgt_dict), max_len_b=5)
-    return [*(_plain(generator.generate(None, sample)) for generator in (counting, contrastive)), sum(seen)]
+    results = [_plain(generator.generate(None, sample)) for generator in (counting, contrastive)]
+    return [*results, sum(seen)]
 
 
 def a_search_with_its_own_generator():
