@@ -50,10 +50,15 @@ class SharedEngine:
 
     def run_until(self, is_ready: Callable[[], bool]) -> None:
         """A listener or a cancellation must make `is_ready` true before the engine runs out of requests."""
-        if self._is_forked and self._driver != threading.get_ident():
-            self.run_in_background_until(is_ready).result()
-        else:
+        if not self._is_forked or self._driver == threading.get_ident():
             self._drive_or_wait(is_ready)
+            return
+        work = self.run_in_background_until(is_ready)
+        work.add_done_callback(lambda _: self._wake_all())
+        with self._changed:
+            self._wait(is_ready, work.done)
+        if not is_ready():
+            work.result()
 
     def run_in_background_until(self, is_ready: Callable[[], bool]) -> Future[None]:
         return self._background.submit(copy_context().run, self._drive_or_wait, is_ready)
@@ -69,11 +74,7 @@ class SharedEngine:
         me, outer = threading.get_ident(), self._driver  # A listener of the driver may come here again.
         try:
             with self._changed:
-                self._waits.append(is_ready)
-                try:
-                    self._changed.wait_for(lambda: is_ready() or self._driver in (None, me))
-                finally:
-                    self._waits.remove(is_ready)
+                self._wait(is_ready, lambda: self._driver in (None, me))
                 if is_ready():
                     return
                 self._driver = me
@@ -89,8 +90,20 @@ class SharedEngine:
                     self._driver = None
                     self._changed.notify_all()
 
+    def _wait(self, is_ready: Callable[[], bool], or_else: Callable[[], bool]) -> None:
+        """The caller holds `_changed`."""
+        self._waits.append(is_ready)
+        try:
+            self._changed.wait_for(lambda: is_ready() or or_else())
+        finally:
+            self._waits.remove(is_ready)
+
+    def _wake_all(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
     def _step(self) -> None:
-        with self._gate:
+        with self._gate:  # A fork that is waiting goes first.
             pass
         with self._stepping:
             engine = self._read_inbox()

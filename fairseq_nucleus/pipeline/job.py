@@ -38,7 +38,7 @@ class Job:
         return self
 
     def cancel(self) -> None:
-        if len(self.records) < len(self.requests):
+        if not self.has_ended():
             self._is_cancelled = True
             self._engine.cancel(list(self.requests.values()))
 
@@ -61,20 +61,20 @@ class Job:
 
     def _listen(self, request: Request) -> None:
         # After Ctrl-C in another thread, the engine may report a request a second time.
-        if self.has_ended() or request is not self.requests[request.id] or request.id in self.records:
-            return
-        try:
-            if request.has_ended:
-                self._note_result(request)
-            elif self.on_step is not None:
-                self.on_step(request)
-        except Exception as error:  # It belongs to this job, and not to the thread that is taking the steps.
-            self.error = error
-            self.cancel()
+        if not self.has_ended() and request is self.requests[request.id] and request.id not in self.records:
+            try:
+                self._note(request)
+            except Exception as error:  # It belongs to this job, and not to the thread that is taking the steps.
+                self.error = error
+                self.cancel()
         if self.has_ended() and self.on_end is not None:
             self.on_end(self)
 
-    def _note_result(self, request: Request) -> None:
+    def _note(self, request: Request) -> None:
+        if not request.has_ended:
+            if self.on_step is not None:
+                self.on_step(request)
+            return
         if request.error is not None:
             raise request.error
         pipeline, source = self._pipeline, self._sources[request.id]

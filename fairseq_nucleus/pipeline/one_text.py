@@ -55,10 +55,16 @@ def submit_text(setup: Setup, text: str) -> Future[Any]:
             else:
                 future.set_result(record if as_json else record["text"])
 
+    def pass_on_failure(work: Future[None]) -> None:
+        """If the engine itself fails, no step will ever end the job."""
+        if (error := work.exception()) is not None:
+            with suppress(InvalidStateError):
+                future.set_exception(error)
+
     def let_go(_: Any) -> None:
         job.on_end = None
+        job.cancel()
         if future.cancelled():
-            job.cancel()
             future.set_running_or_notify_cancel()  # `concurrent.futures.wait` counts it as done only after this.
 
     if job.has_ended():  # The text is blank.
@@ -69,7 +75,8 @@ def submit_text(setup: Setup, text: str) -> Future[Any]:
     future.add_done_callback(let_go)
     with quietly(one.is_quiet):
         job.start()
-        setup.pipeline().engine.run_in_background_until(future.done)
+        if not future.done():
+            setup.pipeline().engine.run_in_background_until(future.done).add_done_callback(pass_on_failure)
     return future
 
 

@@ -44,8 +44,6 @@ class OwnGenerator:
     def run_until(self, is_ready: Callable[[], bool]) -> None:
         """All have ended."""
 
-    run_in_background_until = run_until
-
     def _generate(self, batch: list[Request]) -> Any:
         params, continues = batch[0].params, bool(batch[0].prompt)
         if params not in self._generators:

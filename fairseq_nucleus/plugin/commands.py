@@ -19,12 +19,12 @@ from .printed_text import of_command, printed_by
 from .read_ahead import for_progress_bar, reading_ahead
 
 _unlogged: ContextVar[list[NucleusGenerator] | None] = ContextVar("unlogged", default=None)
-_in_command = ContextVar("in_command", default=False)
+_command_config: ContextVar[Any] = ContextVar("command_config", default=None)
 
 
-def is_running() -> bool:
-    """Whether this is `fairseq-generate` or `fairseq-interactive`, whose models serve nothing but decoding."""
-    return _in_command.get()
+def running_config() -> Any:
+    """The generation config of `fairseq-generate` or `fairseq-interactive`, if one of them is running."""
+    return _command_config.get()
 
 
 def attach() -> None:
@@ -71,7 +71,7 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     logging.getLogger("fairseq_cli.generate").addFilter(_before_stock_closing_lines)
     reading = reading_ahead(generation.prefix_size) if searches else nullcontext()
     loading = only_decoding() if searches else nullcontext()
-    token = _in_command.set(True)
+    token = _command_config.set(generation)
     try:
         with closing_lines(), reading, loading, printed_by(of_command(cfg)):
             return main(cfg, *args, **kwargs)
@@ -81,4 +81,4 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
         sys.stdout.flush()
         sys.exit(f"error: {cause}")
     finally:
-        _in_command.reset(token)
+        _command_config.reset(token)

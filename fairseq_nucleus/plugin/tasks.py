@@ -80,8 +80,9 @@ def _build(
     of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
     search, common = build_search(models, task.target_dictionary, settings)
     kind = search.generator_class or NucleusGenerator
-    # A user's own task or generator may run the models by itself.
-    if commands.is_running() and kind is NucleusGenerator and type(task).__module__.startswith("fairseq."):
+    # A command's models serve nothing but decoding, unless a user's own task or generator runs them by itself.
+    is_stock = kind is NucleusGenerator and type(task).__module__.startswith("fairseq.")
+    if is_stock and args is commands.running_config():
         for model in filter(None, [*models, options.get("lm_model")]):
             take_over(model)
     generator = kind(models, task.target_dictionary, search, settings=common, text_of=text_of.get(), **of_the_task)
@@ -134,7 +135,8 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
         return infer(task, generator, *args, **kwargs)
     ahead = read_ahead.current()
     if ahead is not None and (results := ahead.next_results(infer, task, generator, args[0])) is not None:
-        if commands.is_running():  # It prints the sample token by token, and each read from a GPU would be a wait.
+        if commands.running_config() is not None:
+            # It prints the sample token by token, and each read from a GPU would be a wait.
             args[1].update(utils.move_to_cpu(args[1]))
         return results
     if isinstance(prefixes := kwargs.get("prefix_tokens"), PrefixesById):

@@ -67,6 +67,7 @@ def _pack(model: Any, layout: TransformerLayout, int8: bool, verifies: bool) -> 
         if model in _owned and _owned[model].any_freed:
             restore_weights(model)
         check_room_to_pack(model)
-        packed.by_kind[kind] = Transformer(layout, int8, _owned.get(model))
+        # Only the first packing frees the originals, since a later one may have another thread's beside it.
+        packed.by_kind[kind] = Transformer(layout, int8, None if packed.by_kind else _owned.get(model))
         release_freed_memory()
     return packed.by_kind[kind]

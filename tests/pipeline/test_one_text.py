@@ -84,6 +84,14 @@ def test_a_future_is_cancelled_while_it_runs_and_others_go_on(download, steps, m
     assert len(steps) <= 5
 
 
+def test_a_failure_of_the_engine_itself_reaches_the_future(download, monkeypatch):
+    decoder = TextDecoder(download)
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "step", lambda engine: 1 / 0)
+        assert isinstance(decoder.submit("one").exception(60), ZeroDivisionError)
+    assert decoder.submit("two").result(60) == "deux"
+
+
 def test_a_callback_may_call_the_decoder(download):
     decoder, found, done = TextDecoder(download), [], threading.Event()
     future = decoder.submit(TEXT, min_len=30, max_len_b=30)

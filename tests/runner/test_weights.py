@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+from fairseq.models.transformer import TransformerModel
 
 from fairseq_nucleus import TextDecoder
 from fairseq_nucleus.runner import fingerprint
+from fairseq_nucleus.runner.fast import FastRunner
 from tests.support import tiny
 from tests.support.builds import needs_torch
+from tests.support.commands import generate
 
 
 def test_a_decoder_frees_the_matrices_that_it_has_packed_until_an_alignment_needs_them(bart):
@@ -21,6 +24,16 @@ def test_a_decoder_frees_the_matrices_that_it_has_packed_until_an_alignment_need
     stored = torch.load(bart.folder / "model.pt")["model"]
     assert all(torch.equal(model.decoder.layers.get_parameter(n), stored[f"decoder.layers.{n}"]) for n in matrices)
     assert decoder(lines) == before
+
+
+def test_fairseq_generate_frees_them_and_a_hub_call_does_not(trained, monkeypatch):
+    models, init = [], FastRunner.__init__
+    monkeypatch.setattr(FastRunner, "__init__", lambda runner, *args: models.append(args[0]) or init(runner, *args))
+    assert generate(*trained, "--search beam").texts()
+    TransformerModel.from_pretrained(str(trained[0]), "checkpoint_best.pt").translate(["one"], search="beam")
+    of_command, of_hub = (model.encoder.layers[0] for model in (models[0], models[-1]))
+    assert (of_command.fc1.weight.stride(), hasattr(of_command, "fc1_weight")) == ((0, 0), False)
+    assert of_hub.fc1.weight.isfinite().all()
 
 
 CHANGES = {

@@ -116,7 +116,7 @@ def test_python_arguments_have_the_flags_checks(make, message):
 
 
 @pytest.mark.parametrize("size", [4096, 4133])
-def test_top_tokens_by_blocks_equals_a_sort(size):
+def test_top_tokens_equals_a_sort(size):
     values = torch.randn(9, size, generator=torch.Generator().manual_seed(size))
     values[0, -1], values[1, 100:106] = 9, torch.arange(6.0) + 9  # in the ragged end, and all in one block
     expected = values.sort(descending=True)
