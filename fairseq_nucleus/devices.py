@@ -33,6 +33,7 @@ _HOST_BLOCK_BYTES = 24 << 20
 UNAVAILABLE = (AttributeError, RuntimeError, TypeError)
 _CACHED_KERNELS = 64
 _ALIGNMENT, _CACHE_LINE = 16, 64
+_GAP = np.zeros(_ALIGNMENT, np.uint8)
 _LEAST_BLOCK_ROWS = 128  # with fewer, a product waits for its weights
 _KERNEL_RESERVE = 64 << 20  # for the code and scratch space that the matrix libraries allocate
 
@@ -51,6 +52,11 @@ def is_host(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def captures_graphs(device: torch.device) -> bool:
+    """Before torch 2.1, a capture would make other threads' use of the GPU fail."""
+    return device.type == "cuda" and has_torch("2.1")
+
+
 def rows_at_once(device: torch.device, columns: int) -> int:
     """How many float32 rows of this width to work on together."""
     return max(_LEAST_BLOCK_ROWS, _HOST_BLOCK_BYTES // (4 * columns)) if is_host(device) else sys.maxsize
@@ -62,14 +68,27 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 def to_device_together(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
     """Upload several arrays in one copy."""
-    sizes = np.array([-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays])
-    spans = [slice(start, start + array.nbytes) for start, array in zip(sizes.cumsum() - sizes, arrays, strict=True)]
-    packed = np.zeros(sizes.sum(), np.uint8)
-    for span, array in zip(spans, arrays, strict=True):
-        packed[span] = array.ravel().view(np.uint8)
-    there = to_device(packed, device)
-    dtypes = (torch.from_numpy(np.empty(0, array.dtype)).dtype for array in arrays)
-    return [there[span].view(dtype).view(a.shape) for span, dtype, a in zip(spans, dtypes, arrays, strict=True)]
+    return list(unpack(to_device(pack(tuple(arrays)), device), tuple(arrays)))
+
+
+def pack(nested: Any) -> np.ndarray:
+    """The bytes of all the arrays in these nested tuples."""
+    parts: list[np.ndarray] = []
+    _map_arrays(lambda array: parts.extend([array.ravel().view(np.uint8), _GAP[: -array.nbytes % _ALIGNMENT]]), nested)
+    return np.concatenate(parts)
+
+
+def unpack(packed: Tensor, nested: Any) -> Any:
+    """The tuples that were packed, with a view of `packed` in place of each array."""
+    start = 0
+
+    def view(array: np.ndarray) -> Tensor:
+        nonlocal start
+        part = packed[start : start + array.nbytes]
+        start += array.nbytes + -array.nbytes % _ALIGNMENT
+        return part.view(torch.from_numpy(np.empty(0, array.dtype)).dtype).view(array.shape)
+
+    return _map_arrays(view, nested)
 
 
 class Uploads:

@@ -56,11 +56,11 @@ def either_device(request):
 
 @pytest.fixture(autouse=True)
 def no_step_fails(request):
-    """The engine retries a failed step with fewer sentences, which would hide a fault that needs several."""
+    """The engine retries a failed step with fewer sentences, or without graphs, which would hide a fault."""
     failures, logger = [], logging.getLogger("fairseq_nucleus")
 
     def note(record):
-        if "a step failed" in record.getMessage():
+        if "a step failed" in record.getMessage() or "without graphs" in record.getMessage():
             failures.append(record.getMessage())
         return True
 

@@ -133,7 +133,7 @@ class SearchParams:
     def new_runner(self, verifies: bool = True) -> Runner:
         weight = devices.weight_of(self.models[0])
         self.settings.check_precision(weight.device.type == "cpu", weight.dtype == torch.float32)
-        runner = runner_for(self.models, self.lm_model, self.settings.int8, verifies)
+        runner = runner_for(self.models, self.lm_model, self.settings.int8, verifies, not self.settings.no_cuda_graphs)
         if self.search.looks_ahead and not isinstance(runner, FastRunner):
             raise SettingsError(f"--search {self.search.name} needs the hidden states of one model, on the fast path")
         return runner

@@ -6,6 +6,7 @@ import logging
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from ..engine.shared import SharedEngine
 from ..plugin.fixes import only_decoding
 from ..runner.choice import runner_for, take_over
 from ..settings.decode import DecodeSettings, DeviceSettings
+from ..settings.generator import GeneratorSettings
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -35,12 +37,18 @@ class LoadedModel:
         self.lm_model = lm_model = load_models(folder, settings, lm_path)[0] if lm_path else None
         for model in filter(None, [*models, lm_model]):
             take_over(model)
-        # By whether they use int8. Neither packs any weights before its first request.
-        self.engines = {int8: SharedEngine(partial(_new_engine, models, lm_model, int8)) for int8 in (False, True)}
+        # None of these packs any weights before its first request.
+        self._engines = {
+            (int8, graphs): SharedEngine(partial(_new_engine, models, lm_model, int8, graphs))
+            for int8, graphs in product((False, True), repeat=2)
+        }
+
+    def engine_for(self, settings: GeneratorSettings) -> SharedEngine:
+        return self._engines[settings.int8, not settings.no_cuda_graphs]
 
 
-def _new_engine(models: list[Any], lm_model: Any, int8: bool) -> Engine:
-    return Engine(runner_for(models, lm_model, int8))
+def _new_engine(models: list[Any], lm_model: Any, int8: bool, graphs: bool) -> Engine:
+    return Engine(runner_for(models, lm_model, int8, graphs=graphs))
 
 
 def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None = None) -> list[Any]:

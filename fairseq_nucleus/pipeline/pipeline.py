@@ -37,7 +37,7 @@ class Pipeline:
         self.params = SearchParams(
             model.models, words, search, common, special_tokens(first, conventions), model.lm_model, conventions.text_of
         )
-        self.engine: Any = model.engines[common.int8] if search.generator_class is None else OwnGenerator(self.params)
+        self.engine: Any = model.engine_for(common) if search.generator_class is None else OwnGenerator(self.params)
         self._replacements = _load_replacements(searching.replace_unk)
         self._penalized: Pipeline | None = None
 

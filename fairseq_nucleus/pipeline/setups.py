@@ -48,7 +48,7 @@ class Setup:
         """The first call may have to load the model."""
         if self._pipeline is None:
             model = self.load()
-            engine = model.engines[self.settings.searching.generator.int8]
+            engine = model.engine_for(self.settings.searching.generator)
             self._pipeline = engine.compute(lambda: Pipeline(model, self.folder.conventions, self.settings))
         return self._pipeline
 

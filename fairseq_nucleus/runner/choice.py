@@ -40,15 +40,17 @@ def restore_weights(model: Any) -> None:
         _owned[model].restore()
 
 
-def runner_for(models: Sequence[Any], lm_model: Any = None, int8: bool = False, verifies: bool = True) -> Runner:
+def runner_for(
+    models: Sequence[Any], lm_model: Any = None, int8: bool = False, verifies: bool = True, graphs: bool = True
+) -> Runner:
     """A new runner, with empty caches. Unless it `verifies` the weights, it may be stale, and is only to describe."""
-    runners = [_runner(model, int8, verifies) for model in [*models, lm_model] if model is not None]
+    runners = [_runner(model, int8, verifies, graphs) for model in [*models, lm_model] if model is not None]
     return runners[0] if len(runners) == 1 else Ensemble(runners, lm_model is not None)
 
 
-def _runner(model: Any, int8: bool, verifies: bool) -> Runner:
+def _runner(model: Any, int8: bool, verifies: bool, graphs: bool) -> Runner:
     try:
-        return FastRunner(model, _pack(model, layout_of(model), int8, verifies))
+        return FastRunner(model, _pack(model, layout_of(model), int8, verifies), graphs)
     except Unsupported as reason:
         if int8:
             raise SettingsError(f"--int8 needs the fast path, which does not serve {reason}") from None

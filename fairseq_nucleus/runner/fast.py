@@ -16,6 +16,7 @@ from ..native import kernels
 from ..rows import ranges
 from .attention import padded
 from .encoder import length_groups, run_models_encoder
+from .graphs import Graphs
 from .interface import Feed, Footprint, Output, Prediction, Scoring, Source, Tokens, from_logits, from_model
 from .kv_cache import PADDING_SLOT, SCRATCH_SLOT, KVCache
 from .source_cache import CachedSource, SourceCache
@@ -46,16 +47,18 @@ class _Batch(NamedTuple):
 class FastRunner:
     mixes_positions = True
 
-    def __init__(self, model: Any, transformer: Transformer) -> None:
+    def __init__(self, model: Any, transformer: Transformer, graphs: bool = True) -> None:
         self._model, self.transformer, self.device = model, transformer, transformer.like.device
         self.mixes_batches = transformer.encoder is not None or not hasattr(model, "encoder")
         self.description = "fast path" + ("" if self.mixes_batches else ", after the model's own encoder")
+        self._graphs = Graphs(self.device, graphs)
         self.reset()
 
     def reset(self, unless_below: int = 0) -> None:
         if unless_below and sum(t.numel() * t.element_size() for t in self.buffers()) < unless_below:
             return
         self.past, self.sources = KVCache(self.transformer), SourceCache(self.transformer)
+        self._graphs.forget()
 
     def buffers(self) -> list[Tensor]:
         return [*self.past.tables, *self.sources.tables.values()]
@@ -120,28 +123,27 @@ class FastRunner:
         lengths, counts, is_step = batch.lengths[rows], batch.counts[rows], len(ids) == len(rows)
         size = devices.bucket(len(ids), self.device, _LEAST_BUCKET) if is_step else len(ids)
         bound = devices.bucket(int(lengths.max()), self.device)
-        to_sources = None
+        firsts = np.flatnonzero(np.diff(batch.owners[rows], prepend=-1))  # A request's rows are adjacent in any pass.
+        tokens_each, to_sources = np.add.reduceat(counts, firsts), None
         if self.sources.tables:
-            # A request's rows are adjacent in any pass.
-            firsts = np.flatnonzero(np.diff(batch.owners[rows], prepend=-1))
             sources: list = [batch.states[owner].source for owner in batch.owners[rows[firsts]].tolist()]
-            to_sources = self.sources.plan(sources, np.add.reduceat(counts, firsts), size, is_step)
+            to_sources = self.sources.plan(sources, tokens_each, size, is_step)
         plan = Plan(
             tokens=padded(ids, size),
             positions=padded(positions, size),
             slots=padded(new_slots, size, SCRATCH_SLOT),
             bound=bound,
-            past=self.past.plan(batch.slots[rows, :bound], lengths, counts, size),
+            past=self.past.plan(batch.slots[rows, :bound], lengths, counts, tokens_each, size),
             sources=to_sources,
         )
-        return self.transformer.forward(uploads.send(plan), self.past.tables, self.sources.tables)
+        forward = partial(self.transformer.forward, past=self.past.tables, sources=self.sources.tables)
+        return self._graphs.run(forward, plan, self.buffers(), uploads) if is_step else forward(uploads.send(plan))
 
     def _predict(self, hidden: Tensor, count: int, tokens: Tokens, scoring: Scoring) -> Prediction:
         """Only the first `count` of `hidden` are real."""
         if self.transformer.output is None:
             return from_model(self._model, hidden[tokens][:, None], None, scoring)
         if isinstance(tokens, slice) and tokens == slice(0, count):
-            return from_logits(
-                self.transformer.output(hidden)[:count], scoring
-            )  # The product keeps the bucket's shape.
+            # The product keeps the bucket's shape.
+            return from_logits(self.transformer.output(hidden)[:count], scoring)
         return from_logits(self.transformer.output(hidden[tokens]), scoring)

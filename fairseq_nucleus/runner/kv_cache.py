@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import Any, NamedTuple
 
@@ -11,12 +12,16 @@ from torch import Tensor
 
 from .. import devices
 from ..native import kernels
+from ..rows import ranges
 from .attention import Attend, AttentionPlan, Grid, padded
 from .transformer import Transformer
 
 PADDING_SLOT = 0  # It holds zeros, and is read but masked.
 SCRATCH_SLOT = 1  # The rows that only fill a bucket write here.
 _STEPS_OF_ROOM = 8
+_LEAST_DEVICE_BYTES = 32 << 20  # Growing moves the tables, which costs an accelerator its graphs.
+_LEAST_LINES, _LEAST_LINE_WIDTH = 4, 8
+_SMALL_COPY_BYTES = 8 << 20  # A layer's copy below this takes less time than the operators that would shorten it.
 
 
 class KVCache:
@@ -40,7 +45,10 @@ class KVCache:
                 in_use[holder.slots] = True
             self._free = np.flatnonzero(~in_use)
             if len(self._free) < count + rows:
-                self._grow(max(len(in_use) * 3 // 2, int(in_use.sum()) + count + _STEPS_OF_ROOM * rows))
+                least = (
+                    0 if devices.is_host(self._model.like.device) else _LEAST_DEVICE_BYTES // self._model.token_bytes
+                )
+                self._grow(max(least, len(in_use) * 3 // 2, int(in_use.sum()) + count + _STEPS_OF_ROOM * rows))
         taken, self._free = self._free[:count], self._free[count:]
         return taken
 
@@ -51,24 +59,60 @@ class KVCache:
             self.tables[layer][:before] = table
         self._free = np.concatenate([self._free, np.arange(before, capacity)])
 
-    def plan(self, slots: np.ndarray, lengths: np.ndarray, counts: np.ndarray, size: int) -> AttentionPlan:
+    def plan(
+        self, slots: np.ndarray, lengths: np.ndarray, counts: np.ndarray, tokens_each: np.ndarray, size: int
+    ) -> AttentionPlan:
         """For R rows whose last `counts` [R] of `lengths` [R] tokens are new, as part of `size` tokens in all.
 
-        `slots` [R, T] is padded on the right.
+        `slots` [R, T] is padded on the right. The next `tokens_each[i]` new tokens belong to request i.
         """
-        width, head_size = int(counts.max()), self._model.layers[0].head_size
+        width, head_size, columns = int(counts.max()), self._model.layers[0].head_size, None
         if width == 1 and self._is_native:
             return self._plan_in_place(slots, lengths)
+        by_offset = self._model.bias_by_offset(slots.shape[1])
         if width == 1:
-            grid, slots, firsts = Grid(size, 1, None, None), padded(slots, size), padded(lengths - 1, size)
+            firsts = padded(lengths - 1, size)
+            grid, slots, columns = self._line_for_each_request(slots, tokens_each, size) or (
+                Grid(size, 1, None, None),
+                padded(slots, size),
+                None,
+            )
         else:
             grid, firsts = Grid.of(np.arange(len(slots)), counts, (len(slots), width)), lengths - counts
             if not firsts.any() and self._model.layout.decoder.position_bias is None:
-                return GatheredPast(grid, slots[:, :width].copy(), head_size, None, None)
-        by_offset = self._model.bias_by_offset(slots.shape[1])
+                return GatheredPast(grid, slots[:, :width].copy(), head_size, None, None, None)
         # The query at position p adds the T values that start at offset -p.
         starts = np.maximum(by_offset.shape[1] // 2 - firsts[:, None] - np.arange(width), 0)
-        return GatheredPast(grid, np.ascontiguousarray(slots), head_size, by_offset, starts)
+        return GatheredPast(grid, np.ascontiguousarray(slots), head_size, by_offset, starts, columns)
+
+    def _line_for_each_request(
+        self, slots: np.ndarray, widths: np.ndarray, size: int
+    ) -> tuple[Grid, np.ndarray, np.ndarray] | None:
+        """A line has each slot of a request once, however many of its `widths[i]` rows share it.
+
+        Returns None unless that halves a large copy. Otherwise, returns the grid, each line's slots, and the column of
+        that line for each of `slots`.
+        """
+        model, device = self._model, self._model.like.device
+        if widths.max() == 1 or size * slots.shape[1] * model.token_bytes < _SMALL_COPY_BYTES * len(model.layers):
+            return None
+        # Of the cells that have the same slot, the last one to write here stands for all.
+        cells, cell_of = np.arange(slots.size).reshape(slots.shape), np.empty(len(self.tables[0]), int)
+        cell_of[slots] = cells
+        is_listed = (cell_of[slots] == cells) & (slots != PADDING_SLOT)
+        distinct, counts = slots[is_listed], np.add.reduceat(is_listed.sum(1), widths.cumsum() - widths)
+        lines = devices.bucket(len(widths), device, _LEAST_LINES)
+        width = devices.bucket(int(widths.max()), device, _LEAST_LINE_WIDTH)
+        length = devices.bucket(int(counts.max()) + 1, device)  # The last column is for the padding.
+        # For each column of a line, attention reads a key, a value, and a mask for each row.
+        slot_values, mask_values = self.tables[0][0].numel(), width * len(model.bias_by_offset(slots.shape[1]))
+        if 2 * lines * length * (slot_values + mask_values) > size * slots.shape[1] * slot_values:
+            return None
+        column_of, line_slots = np.empty(len(cell_of), np.int64), np.full((lines, length), PADDING_SLOT, np.int32)
+        column_of[distinct], column_of[PADDING_SLOT] = ranges(0 * counts, counts), length - 1
+        line_slots[np.arange(len(counts)).repeat(counts), column_of[distinct]] = distinct
+        grid = Grid.of(np.arange(len(widths)), widths, (lines, width), size)
+        return grid, line_slots, column_of[padded(slots, size)]
 
     def _plan_in_place(self, slots: np.ndarray, lengths: np.ndarray) -> PastInPlace:
         model, like = self._model, self.tables[0].permute(1, 2, 0, 3)[:, None]
@@ -77,26 +121,36 @@ class KVCache:
 
 
 class GatheredPast(NamedTuple):
-    """Each row's keys and values are copied side by side. Without a bias table, the rows start at position 0."""
+    """Each line's keys and values are copied side by side. A line has one row, or all the rows of a request."""
 
     grid: Grid
-    slots: Any  # [R, T]
+    slots: Any  # [lines, keys]
     head_size: int
-    bias_by_offset: Tensor | None
+    bias_by_offset: Tensor | None  # Without it, the rows start at position 0.
     bias_starts: Any  # [R, new tokens] columns of that table
+    columns: Any  # [R, T] Where each row's tokens are in its line, if rows share lines.
 
     def kernel(self) -> Attend:
-        (rows, length), flat, mask = self.slots.shape, self.slots.view(-1), None
-        if self.bias_by_offset is not None:
-            windows = self.bias_by_offset.unfold(1, length, 1).transpose(0, 1)
-            mask = windows[self.bias_starts].contiguous().transpose(1, 2)
+        (lines, length), flat, mask = self.slots.shape, self.slots.view(-1), self._mask()
 
         def attend(queries: Tensor, table: Tensor) -> Tensor:
-            past = table.index_select(0, flat).view(rows, length, *table.shape[1:]).narrow(4, 0, self.head_size)
+            past = table.index_select(0, flat).view(lines, length, *table.shape[1:]).narrow(4, 0, self.head_size)
             keys, values = past.permute(2, 0, 3, 1, 4).unbind()
             return self.grid.attend(queries, keys, values, mask, causal=mask is None)
 
         return attend
+
+    def _mask(self) -> Tensor | None:
+        """[lines, heads or 1, queries, keys]"""
+        if self.bias_by_offset is None:
+            return None
+        positions = (self.slots if self.columns is None else self.columns).shape[1]
+        bias = self.bias_by_offset.unfold(1, positions, 1).transpose(0, 1)[self.bias_starts]
+        if self.columns is not None:  # A row does not see the other rows' tokens.
+            bias = bias[:, 0]
+            hidden = bias.new_full((*bias.shape[:2], self.slots.shape[1]), -math.inf)
+            bias = self.grid.spread(hidden.scatter_(2, self.columns[:, None].expand_as(bias), bias))
+        return bias.contiguous().transpose(1, 2)
 
 
 class PastInPlace(NamedTuple):

@@ -44,6 +44,9 @@ class GeneratorSettings(Settings):
     )
     force_bos: Annotated[bool, Option("make <s> the first output token, also in fairseq's own search")] = False
     int8: Annotated[bool, Option("use int8 matrix products on the CPU")] = False
+    no_cuda_graphs: Annotated[
+        bool, Option("on a GPU, launch each kernel of a step by itself, which is slower", changes=Changes.NOTHING)
+    ] = False
     max_rows: Annotated[
         Optional[int],
         Option(

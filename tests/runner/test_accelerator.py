@@ -35,6 +35,21 @@ def test_fp16_scores_are_float32_and_close_to_the_models(toy, search, device):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shares_lines", [False, True])
+def test_cuda_graphs_are_replayed_and_change_no_result(toy, dtype, shares_lines, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    if shares_lines:
+        monkeypatch.setattr("fairseq_nucleus.runner.kv_cache._SMALL_COPY_BYTES", 0)
+    model = tiny.build(toy.data, tiny.TRANSFORMER)[0].to("cuda", dtype)
+    expected = run(model, BeamSearch, "cuda", 30, no_cuda_graphs=True)
+    assert not replays
+    assert_same(run(model, BeamSearch, "cuda", 30), expected, 1e-3)
+    assert len(replays) > 10 or not has_torch("2.1")
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize("architecture", [tiny.TRANSFORMER, tiny.OTHER_ARCHITECTURES["lightconv"]])
 def test_a_gpu_gives_the_cpus_results(toy, search, architecture):

@@ -2,6 +2,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+import torch
 
 from tests.support.commands import ROOT, run
 from tests.support.hugging_face import PAIRS
@@ -44,6 +45,26 @@ def test_the_benchmark_runs_an_earlier_commit_as_a_peer(t5, benchmark_script):
     assert table["beam"]["speed"].endswith("x beam@e942939")
     assert table["beam"]["rows"] == table["beam@e942939"]["rows"]
     assert "--against needs a commit of this clone" in benchmark_script(t5.folder, flags, "nowhere").refusal()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the script itself would start")
+def test_the_gpu_script_needs_a_gpu():
+    assert "sees no CUDA device" in run(ROOT / "scripts/test_gpu.sh", env=OWN_PYTHON).refusal()
+
+
+@pytest.mark.slow
+def test_the_gpu_script_runs_every_part_without_a_download(tmp_path):
+    """A stand-in for Python claims to see a GPU, and then all of it runs on the CPU."""
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\ncase "$2" in *cuda*) exit;; esac\nexec {sys.executable} "$@"'
+    )
+    python.chmod(0o755)
+    smaller = "--made-up-lines 4 --random-shape 16,2,1,50,6 --batch-sizes stock=4"
+    result = run(ROOT / "scripts/test_gpu.sh", smaller, env={"PYTHON": str(python)})
+    assert result.status == 0, result.text[-3000:]
+    assert result.text.count("outputs equal fairseq's") == 2
+    assert result.table()["beam"]["rows"] == result.table()["beam-no-graphs"]["rows"] == str(4 * (1 + 30 * 5))
 
 
 @pytest.mark.hub

@@ -4,7 +4,9 @@ import os
 
 import pytest
 
-collect_ignore = [] if "NUCLEUS_SIMULATED_GPU" in os.environ else ["test_counts.py", "test_results.py"]
+collect_ignore = (
+    [] if "NUCLEUS_SIMULATED_GPU" in os.environ else ["test_counts.py", "test_graphs.py", "test_results.py"]
+)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from fairseq_nucleus import (
 )
 from fairseq_nucleus.engine import engine
 from fairseq_nucleus.generator import Call
+from fairseq_nucleus.runner import kv_cache
 from fairseq_nucleus.runner.choice import runner_for
 from fairseq_nucleus.runner.interface import Source
 from fairseq_nucleus.version import USER_DIR
@@ -49,8 +50,8 @@ def steps(gpu, monkeypatch):
 
 
 def run(model, search, count=12, **settings):
-    words = model.decoder.dictionary
-    generator = NucleusGenerator([model], words, search, **{"min_len": 4, "max_len_a": 1, "max_len_b": 3, **settings})
+    words, usual = model.decoder.dictionary, {"min_len": 4, "max_len_a": 1, "max_len_b": 3, "no_cuda_graphs": True}
+    generator = NucleusGenerator([model], words, search, **{**usual, **settings})
     sources = random_sources(0, count, size=len(words), longest=12)
     return list(generator.stream(Call(sample_of(sources[at : at + 4])) for at in range(0, count, 4)))
 
@@ -79,6 +80,24 @@ def test_a_step_takes_few_operators_one_upload_one_download_and_one_wait(model, 
     assert {step["uploads"] for step in steps} == {1}
 
 
+def test_with_graphs_a_step_takes_a_fifth_of_the_launches(model, steps):
+    run(model, BeamSearch(model.decoder.dictionary), 4, min_len=14, max_len_a=0, max_len_b=14, no_cuda_graphs=False)
+    replayed = [step for step in steps if step.get("replays") and step["waits"] == 1]
+    assert len(replayed) > len(steps) / 3
+    assert max(step["operators"] for step in replayed) <= 25
+    assert {step["uploads"] for step in replayed} == {1}
+
+
+def test_a_prompt_is_copied_once_for_all_the_prefixes_that_continue_it(gpt2, gpu, steps, monkeypatch):
+    monkeypatch.setattr(kv_cache, "_SMALL_COPY_BYTES", 0)
+    decoder, prompt = TextDecoder(gpt2.folder, search="beam", beam=32, max_new_tokens=3), "the cat sat " * 6
+    expected = TextDecoder(gpt2.folder, search="beam", beam=32, max_new_tokens=3, cpu=True)([prompt])
+    steps.clear()
+    assert decoder([prompt]) == expected
+    prefill, *later = (step["shapes"][0][1] for step in steps)
+    assert max(keys[0] * keys[2] for keys in later) <= 32 * prefill[2] / 2
+
+
 def test_the_shapes_fall_into_a_few_buckets(model, steps):
     run(model, DynamicBeamSearch(model.decoder.dictionary), 40, max_rows=60)
     assert len(steps) > 40
@@ -99,7 +118,7 @@ def test_small_batches_take_a_quarter_of_stocks_operators(toy, gpu, model):
     samples = [utils.move_to_cuda(sample_of(sources[at : at + 32])) for at in range(0, 500, 32)]
     settings = {"max_len_a": 1, "max_len_b": 0}
     before = gpu.counts["operators"]
-    list(NucleusGenerator([model], words, **settings).stream(map(Call, samples)))
+    list(NucleusGenerator([model], words, no_cuda_graphs=True, **settings).stream(map(Call, samples)))
     ours, stock = gpu.counts["operators"] - before, SequenceGenerator([model], words, beam_size=5, **settings)
     for sample in samples:
         stock.generate([model], sample)

@@ -1,5 +1,6 @@
 """Every search, family and command gives the CPU's text."""
 
+import math
 import shlex
 
 import pytest
@@ -51,6 +52,18 @@ def test_every_search(gpt2, bart, gpu, settings):
 def test_every_family(gpu, name, tmp_path):
     languages = save_family(name, tmp_path / "origin").languages
     assert_as_on_the_cpu(gpu, tmp_path / "origin", search="dynamic-beam", print_alignment=True, **languages)
+
+
+@pytest.mark.parametrize("search", ["beam", "dynamic-beam", "contrastive"])
+def test_rows_that_share_one_copy_of_their_past(t5, gpt2, gpu, search, monkeypatch):
+    for model in (t5, gpt2):
+        masks = []
+        for least in (math.inf, 0):
+            monkeypatch.setattr("fairseq_nucleus.runner.kv_cache._SMALL_COPY_BYTES", least)
+            before = gpu.operators["scatter_"]
+            assert_as_on_the_cpu(gpu, model.folder, search=search, min_len=10, max_new_tokens=10)
+            masks.append(gpu.operators["scatter_"] - before)
+        assert masks[0] < masks[1]
 
 
 def test_a_users_search_an_ensemble_and_the_general_path(toy, gpu):

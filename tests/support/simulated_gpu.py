@@ -4,6 +4,8 @@ It takes over parts of torch for good, so it needs a process of its own. It says
 """
 
 import collections
+import contextlib
+import weakref
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +18,7 @@ from fairseq_nucleus import devices
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("simulated")
 DEVICE, aten = torch.device("simulated", 0), torch.ops.aten
 
-counts = collections.Counter()  # operators, uploads, downloads and waits
+counts = collections.Counter()  # operators, uploads, downloads, waits and the replays of graphs
 operators = collections.Counter()
 attention_shapes = []
 
@@ -89,12 +91,15 @@ def dispatch(operator, args, kwargs):
         ends_there = any(map(is_there, tensors))
     if not (ends_there or any(map(is_there, tensors))):
         return operator(*args, **kwargs)
+    transfers = counts["uploads"], counts["waits"]
     if kind in COPIES and ends_there != is_there(args[1] if kind is aten.copy_ else args[0]):
         is_queued = ends_there and (kwargs.get("non_blocking") or args[2:] == (True,))
         counts.update({"uploads" if ends_there else "downloads": 1, "waits": int(not is_queued)})
     else:
         count_operator(operator, args, tensors)
-    result = operator(*tree_map(on_host, args), **tree_map(on_host, kwargs))
+    if Graph.capturing and transfers != (counts["uploads"], counts["waits"]):
+        raise RuntimeError(f"{operator} is not permitted while the stream is capturing")
+    result = launch(operator, args, kwargs)
     changed = {id(x.host_values): x for x in tensors if is_there(x) and operator._schema.is_mutable}
 
     def wrapped(value):
@@ -106,6 +111,85 @@ def dispatch(operator, args, kwargs):
         return OnDevice(value) if own is None else own
 
     return tree_map(wrapped, result)
+
+
+def launch(kernel, args, kwargs):
+    args, kwargs = tree_map(on_host, (args, kwargs))
+    return Graph.capturing.record(kernel, args, kwargs) if Graph.capturing else kernel(*args, **kwargs)
+
+
+class Stream:
+    """All work is done at once, so there is nothing to wait for."""
+
+    def __init__(self, device=None):
+        pass
+
+    def wait_stream(self, other):
+        pass
+
+
+class Address:
+    """Where a tensor's values lie. Like a pointer, it does not keep them from being freed."""
+
+    def __init__(self, tensor):
+        self.storage, self.dtype = weakref.ref(tensor.untyped_storage()), tensor.dtype
+        self.layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+
+    def tensor(self):
+        assert self.storage() is not None, "a graph uses memory that has been freed"
+        return torch.empty(0, dtype=self.dtype).set_(self.storage(), *self.layout)
+
+
+class Graph:
+    """As with CUDA, a replay runs the captured operators on the same addresses, with the same host values."""
+
+    capturing = None
+
+    def __init__(self):
+        self.kernels, self.own, self.overwritten = [], {}, []
+
+    def capture_begin(self, pool, capture_error_mode):
+        Graph.capturing, self.pool = self, pool
+
+    def record(self, kernel, args, kwargs):
+        """The kernel runs for the sake of its result's shape, and `capture_end` undoes that."""
+        schema = getattr(kernel, "_schema", None)
+        changed = [kwargs.get("out", args[0])] if schema and schema.is_mutable else []
+        self.overwritten += [(tensor, tensor.clone()) for tensor in changed]
+        result = kernel(*args, **kwargs)
+        inputs = {id(x.untyped_storage()) for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)}
+        outputs = [x for x in tree_leaves(result) if torch.is_tensor(x)]
+        new = [x for x in outputs if id(x.untyped_storage()) not in inputs]
+        self.own.update({id(x.untyped_storage()): x for x in new})
+        if changed or new:
+            self.kernels.append((kernel, tree_map(self.fixed, (args, kwargs)), outputs if new else []))
+        return result
+
+    def fixed(self, value):
+        is_outside = torch.is_tensor(value) and value.dim() and id(value.untyped_storage()) not in self.own
+        return Address(value) if is_outside else value
+
+    def capture_end(self):
+        Graph.capturing = None
+        with _disable_current_modes():
+            while self.overwritten:
+                torch.Tensor.copy_(*self.overwritten.pop())
+            self.pool += [x for x in self.own.values() if x.is_floating_point()]
+            self.spoil_the_pool()
+
+    def spoil_the_pool(self):
+        """Nothing is computed by a capture, and a replay may overwrite the results of the pool's other graphs."""
+        for tensor in self.pool:
+            tensor.fill_(torch.nan)
+
+    def replay(self):
+        counts.update(operators=1, replays=1)
+        with _disable_current_modes():
+            self.spoil_the_pool()
+            for kernel, arguments, outputs in self.kernels:
+                args, kwargs = tree_map(lambda x: x.tensor() if isinstance(x, Address) else x, arguments)
+                for output, value in zip(outputs, tree_leaves(kernel(*args, **kwargs))):
+                    output.copy_(value)
 
 
 def count_operator(operator, args, tensors):
@@ -141,7 +225,7 @@ def as_one_kernel(function):
         counts["operators"] += 1
         operators[function.__name__] += 1
         with _disable_current_modes():
-            return OnDevice(function(*tree_map(on_host, args), **tree_map(on_host, kwargs)))
+            return OnDevice(launch(function, args, kwargs))
 
     return fused
 
@@ -179,5 +263,8 @@ def install():
     utils.move_to_cuda = lambda sample, device=None: utils.apply_to_sample(
         lambda x: x.to(DEVICE, non_blocking=True), sample
     )
+    torch.cuda.Stream = torch.cuda.current_stream = Stream
+    torch.cuda.stream, torch.cuda.CUDAGraph, torch.cuda.graph_pool_handle = contextlib.nullcontext, Graph, list
+    devices.captures_graphs = lambda device: device.type == DEVICE.type
     devices.choose = lambda cpu: devices.HOST if cpu else DEVICE
     return Factories()

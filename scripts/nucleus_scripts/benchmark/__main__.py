@@ -53,11 +53,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="benchmark.sh", description=__doc__)
     warn_of_repeats(parser)
     add = parser.add_argument
-    add("model", help="a Hugging Face name or a model folder; the peers need one that came from Hugging Face")
+    add(
+        "model", nargs="?", help="a Hugging Face name or a model folder; the peers need one that came from Hugging Face"
+    )
     add(
         "--source",
         type=Path,
-        required=True,
         help=f"a line that is too long is cut; a language model continues its first {PROMPT_TOKENS} tokens",
     )
     add("--field", help="the source is JSON Lines, and this key holds the text")
@@ -79,6 +80,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--threads", type=_positive, default=torch.get_num_threads())
     add("--cpu", action="store_true", help="even if there is a GPU")
+    add("--fp16", action="store_true", help="for our rows and stock fairseq's, which must then be the only ones")
+    add(
+        "--made-up-lines",
+        type=_positive,
+        metavar="N",
+        help="in place of a model and a source; it needs all of --random-shape",
+    )
     add(
         "--random-transformer",
         type=_positive,
@@ -111,10 +119,23 @@ def _read(args: argparse.Namespace, model: ModelFolder) -> list[tuple[str, str]]
     return list(read_pairs(source, TextFile(args.reference, args.encoding)))
 
 
-def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) -> Bench:
+def _model_and_pairs(args: argparse.Namespace) -> tuple[Path | None, list[tuple[str, str]]]:
+    if not args.made_up_lines:
+        if args.model is None or args.source is None:
+            raise InputError("the benchmark needs a model and --source, or else --made-up-lines")
+        path = locate_model(args.model).absolute()
+        return path, _read(args, ModelFolder(path))
+    if any((args.model, args.source, args.reference, args.field)):
+        raise InputError("--made-up-lines takes the place of a model, --source, --reference and --field")
+    if not (args.random_transformer and args.random_shape and args.random_shape.vocabulary):
+        raise InputError("--made-up-lines needs --random-transformer, and --random-shape with a vocabulary")
+    return None, [("", "")] * args.made_up_lines
+
+
+def _set_up(args: argparse.Namespace, path: Path | None, pairs: list[tuple[str, str]]) -> Bench:
     if args.random_transformer:
         vocabulary, path = (
-            ModelFolder(path),
+            None if path is None else ModelFolder(path),
             args.work / f"model-{digest(path, args.random_transformer, args.random_shape)}",
         )
         if not path.exists():
@@ -123,17 +144,20 @@ def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) 
             pairs = [(line, "") for line in made_up_lines(args.random_shape, len(pairs))]
     elif args.random_shape:
         raise InputError("--random-shape needs --random-transformer")
+    assert path is not None
     model = ModelFolder(path)
     device = devices.choose(args.cpu).type
     setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
-    folder = args.work / digest(*setting, args.source_prefix, pairs)
+    folder = args.work / digest(*setting, args.fp16, args.source_prefix, pairs)
     truncated = 0
     if model.conventions.continues:
         folder.mkdir(parents=True, exist_ok=True)
     else:
         cutting = SourceSettings(source_prefix=args.source_prefix, truncate=True)
         truncated = prepare(model, (pair[:1] for pair in pairs), folder / "data", cutting).counts.truncated
-    print(f"{len(pairs):,} lines ({truncated:,} truncated), {args.threads} threads, {device}\n")
+    print(
+        f"{len(pairs):,} lines ({truncated:,} truncated), {args.threads} threads, {device}{', float16' * args.fp16}\n"
+    )
     sources = [args.source_prefix + source for source, _ in pairs]
     return Bench(
         folder=folder,
@@ -142,6 +166,7 @@ def _set_up(args: argparse.Namespace, path: Path, pairs: list[tuple[str, str]]) 
         sources=sources,
         threads=args.threads,
         device=device,
+        fp16=args.fp16,
     )
 
 
@@ -153,6 +178,8 @@ def _names(only: list[str] | None, against: str | None, bench: Bench) -> list[st
                 f"{name} is for another kind of model: a language model's rows are {', '.join(CONTINUING)}"
             )
         engine = CONTENDERS[name].engine
+        if engine in PEERS and bench.fp16:
+            raise InputError(f"--fp16 does not work with {name}: choose other rows with --only")
         if engine in PEERS and not (bench.origin and find_spec(engine) and find_spec("transformers")):
             reason = f"{name} needs the bench extra and a model that came from Hugging Face"
             if only:
@@ -214,8 +241,8 @@ def main() -> None:
     args = _parser().parse_args()
     logging.getLogger().setLevel(logging.WARNING)
     try:
-        path = locate_model(args.model).absolute()
-        pairs = _read(args, ModelFolder(path))[:: args.every]
+        path, pairs = _model_and_pairs(args)
+        pairs = pairs[:: args.every]
         bench = _set_up(args, path, pairs)
         results = _run(
             bench, _names(args.only, args.against, bench), {**BATCH_SIZES, **dict(args.batch_sizes)}, args.repeats

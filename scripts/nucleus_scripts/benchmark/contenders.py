@@ -35,6 +35,7 @@ CONTENDERS = {
     "ctranslate2": Contender("ctranslate2"),
     "ctranslate2-int8": Contender("ctranslate2", "--int8"),
     "beam": Contender("ours", "--search beam", _FLOAT32),
+    "beam-no-graphs": Contender("ours", "--search beam --no-cuda-graphs", ("stock", "beam")),
     "dynamic": Contender("ours", _DYNAMIC, _FLOAT32),
     "dynamic-0.6": Contender("ours", f"{_DYNAMIC} --search-p 0.6", _FLOAT32),
     "dynamic-0.7": Contender("ours", f"{_DYNAMIC} --search-p 0.7", _FLOAT32),

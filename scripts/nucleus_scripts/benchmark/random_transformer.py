@@ -37,18 +37,20 @@ def made_up_lines(shape: Shape, count: int) -> list[str]:
     return [" ".join(f"w{draw.randrange(shape.vocabulary - 4)}" for _ in range(length)) for length in lengths]
 
 
-def write_random_transformer(vocabulary: ModelFolder, length: int, shape: Shape, destination: Path) -> None:
+def write_random_transformer(vocabulary: ModelFolder | None, length: int, shape: Shape, destination: Path) -> None:
     """Every output has `length` tokens."""
     manifest: dict[str, Any] = {"kind": "model", "decoding": {"min_len": length, "max_len_b": length}}
     with output_folder(destination, manifest) as folder:
         paths = [folder / f"dict.{language}.txt" for language in UNNAMED_LANGUAGES]
-        specs = [TokenizerSpec("none") if shape.vocabulary else tokenizer.spec for tokenizer in vocabulary.tokenizers]
-        manifest["tokenizers"] = save_tokenizers(specs[0], specs[1], folder)
-        for path, own in zip(paths, vocabulary.vocabularies, strict=True):
-            if shape.vocabulary:
+        if shape.vocabulary or vocabulary is None:
+            specs = [TokenizerSpec("none")] * 2
+            for path in paths:
                 path.write_text("".join(f"w{number} 1\n" for number in range(shape.vocabulary - 4)))
-            else:
+        else:
+            specs = [tokenizer.spec for tokenizer in vocabulary.tokenizers]
+            for path, own in zip(paths, vocabulary.vocabularies, strict=True):
                 own.save(path)
+        manifest["tokenizers"] = save_tokenizers(specs[0], specs[1], folder)
         settings: dict[str, Any] = {"arch": "transformer", "share_decoder_input_output_embed": True}
         sizes = {"embed_dim": shape.width, "ffn_embed_dim": 4 * shape.width, "attention_heads": shape.heads}
         for stack in ("encoder", "decoder"):

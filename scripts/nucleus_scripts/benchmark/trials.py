@@ -36,6 +36,7 @@ class Bench:
     sources: list[str]  # with their prefix
     threads: int
     device: str
+    fp16: bool = False
     code: Path | None = None  # a copy of an earlier commit, to run in place of this one
 
     def trial(self, name: str, batch_size: int, repeat: int) -> Trial:
@@ -47,7 +48,8 @@ class Bench:
             bench = replace(self, code=copy_of(commit, self.folder.parent)) if commit else self
             ours = bench._prompts if self.model.conventions.continues else bench._fairseq
             run = self._peer if contender.engine in PEERS else ours
-            scratch.write_text(json.dumps(asdict(run(contender.engine, contender.flags.split(), batch_size, scratch))))
+            flags = contender.flags.split() + ["--fp16"] * self.fp16
+            scratch.write_text(json.dumps(asdict(run(contender.engine, flags, batch_size, scratch))))
             scratch.replace(path)
         trial = Trial(**json.loads(path.read_text()))
         print(
