@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .. import devices
 from ..native import kernels
-from ..runner.layout import AttentionLayout, FeedForwardLayout, LayerLayout
+from ..runner.layout import AttentionLayout, FeedForwardLayout, LayerLayout, Transform
 
 ACTIVATIONS: dict[str, Any] = {
     "relu": F.relu,
@@ -36,9 +36,10 @@ class RMSNorm(nn.Module):
         scale = torch.addcmul(self._eps.to(x.device), length, length, value=1 / x.shape[-1]).rsqrt_()
         return (x * scale).to(weight.dtype) * weight
 
-    def on_fast_path(self, x: Tensor) -> Tensor:
+    def for_fast_path(self) -> Transform:
         """The same for [N, C], in one call where the CPU's kernels serve."""
-        return kernels.rms_norm(x, self.weight, self.eps) if kernels.serve(self.weight) else self.forward(x)
+        is_native = kernels.serve(self.weight)
+        return partial(kernels.rms_norm, weight=self.weight, epsilon=self.eps) if is_native else self.forward
 
 
 class PositionBias(nn.Embedding):
@@ -109,7 +110,7 @@ class Attention(nn.Module):
 
     def layout(self) -> AttentionLayout:
         return AttentionLayout(
-            self.norm.on_fast_path, self.query, self.key, self.value, self.output, self.heads, scale=1.0
+            self.norm.for_fast_path(), self.query, self.key, self.value, self.output, self.heads, scale=1.0
         )
 
 
@@ -129,7 +130,7 @@ class FeedForward(nn.Module):
         return x + F.linear(hidden if self.gate is None else hidden * self.gate(normed), self.down.weight.to(dtype))
 
     def layout(self) -> FeedForwardLayout:
-        return FeedForwardLayout(self.norm.on_fast_path, self.up, self.activation, self.down, self.gate)
+        return FeedForwardLayout(self.norm.for_fast_path(), self.up, self.activation, self.down, self.gate)
 
 
 class Layer(nn.Module):

@@ -64,14 +64,20 @@ static inline Vector multiply_add(Vector sum, const float* x, Vector weights, co
 }
 
 // For int8, the vectors and `x` only carry bits: integer sums, signed weights and unsigned inputs.
-#ifdef __AVX512VNNI__
-constexpr bool HAS_INT8 = true;
 static inline Vector load(const FourBytes* from) { return load((const float*)from); }
+#if defined(__AVX512VNNI__)
+#define INT8_SUM_BITS 32
 static inline Vector multiply_add(Vector sum, const float* x, Vector weights, const FourBytes*) {
   return (Vector)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)_mm512_set1_ps(*x), (__m512i)weights);
 }
+#elif defined(__AVX2__) && !defined(__AVX512F__)
+#define INT8_SUM_BITS 16  // Two neighbouring products are added in 16 bits, so the weights must leave room for that.
+static inline Vector multiply_add(Vector sum, const float* x, Vector weights, const FourBytes*) {
+  const __m256i pairs = _mm256_maddubs_epi16((__m256i)_mm256_broadcast_ss(x), (__m256i)weights);
+  return (Vector)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
 #else
-constexpr bool HAS_INT8 = false;
+#define INT8_SUM_BITS 0  // There is no int8 kernel.
 #endif
 
 static inline float sum_of(Vector value) {
@@ -252,14 +258,14 @@ extern "C" void linear(const Weights* w, const float* x, int64_t rows, const flo
   if (rows) kernel({*w, x, residual, y, rows, relu}, threads);
 }
 
-extern "C" int64_t has_int8() { return HAS_INT8; }
+extern "C" int64_t int8_sum_bits() { return INT8_SUM_BITS; }
 
 // Each row of x [rows, width] is multiplied by `balance`, and rounded to bytes with a scale of its own. Its product
 // with `mean` is added to every output in float32. `scratch` has room for 2 + w->inputs values a row.
 extern "C" void linear_int8(const Weights* w, const int32_t* zero_sums, const float* balance, const float* mean,
                             const float* x, int64_t rows, int64_t width, const float* residual, int64_t relu,
                             float* scratch, float* y, int64_t threads) {
-#ifdef __AVX512VNNI__
+#if INT8_SUM_BITS
   float* rounded = scratch + 2 * rows;
 #pragma omp parallel for num_threads(threads) if (rows * width > 1 << 14)
   for (int64_t row = 0; row < rows; row++) {

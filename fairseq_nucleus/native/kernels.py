@@ -37,7 +37,7 @@ def _loaded() -> tuple[Any, str]:
         return None, str(reason)
     for name, arguments in _ARGUMENTS.items():
         getattr(library, name).argtypes, getattr(library, name).restype = arguments, None
-    library.panel_width.restype = library.has_int8.restype = c_int64
+    library.panel_width.restype = library.int8_sum_bits.restype = c_int64
     return library, ""
 
 
@@ -47,8 +47,13 @@ def serve(like: Tensor) -> bool:
 
 
 def serve_int8() -> bool:
-    """That needs AVX-512's VNNI."""
-    return _loaded()[0] is not None and bool(_loaded()[0].has_int8())
+    """That needs AVX-512 with VNNI, or AVX2 without AVX-512."""
+    return _loaded()[0] is not None and _loaded()[0].int8_sum_bits() > 0
+
+
+def int8_adds_pairs() -> bool:
+    """Whether the int8 kernel adds two neighbouring products in 16 bits."""
+    return _loaded()[0].int8_sum_bits() == 16
 
 
 def status() -> str:

@@ -123,10 +123,11 @@ class FastRunner:
         lengths, counts, is_step = batch.lengths[rows], batch.counts[rows], len(ids) == len(rows)
         size = devices.bucket(len(ids), self.device, _LEAST_BUCKET) if is_step else len(ids)
         bound = devices.bucket(int(lengths.max()), self.device)
-        firsts = np.flatnonzero(np.diff(batch.owners[rows], prepend=-1))  # A request's rows are adjacent in any pass.
+        owners = batch.owners[rows]  # A request's rows are adjacent in any pass.
+        firsts = np.concatenate([[0], 1 + np.flatnonzero(owners[1:] != owners[:-1])])
         tokens_each, to_sources = np.add.reduceat(counts, firsts), None
         if self.sources.tables:
-            sources: list = [batch.states[owner].source for owner in batch.owners[rows[firsts]].tolist()]
+            sources: list = [batch.states[owner].source for owner in owners[firsts].tolist()]
             to_sources = self.sources.plan(sources, tokens_each, size, is_step)
         plan = Plan(
             tokens=padded(ids, size),

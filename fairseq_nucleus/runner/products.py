@@ -78,7 +78,7 @@ def _kernel_for(weight: Tensor, bias: Tensor | None, int8: bool, is_output: bool
         return partial(_step_by_step, partial(F.linear, weight=weight, bias=bias))
     if not kernels.serve_int8():
         return partial(_step_by_step, int8_kernel(weight, bias, centered=is_output))
-    whole, scales, balance, mean = Quantized.of(weight, centered=is_output)
+    whole, scales, balance, mean = Quantized.of(weight, is_output, kernels.int8_adds_pairs())
     bias, mean = torch.zeros_like(scales) if bias is None else bias, torch.zeros_like(balance) if mean is None else mean
     return kernels.LinearInt8(whole, scales, bias, balance, mean)
 

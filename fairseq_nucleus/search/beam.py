@@ -171,7 +171,8 @@ class BeamSearch(Search):
         rows, width = frontier.rows, scores.shape[1]
         # Stable sorts leave ties in the order of the prefixes, then of the token ids.
         order = scores.flatten().argsort(descending=True, stable=True)
-        order = order[rows.groups[order // width].argsort(stable=True)]
+        if len(rows.widths) > 1:
+            order = order[rows.groups[order // width].argsort(stable=True)]
         # Each prefix has each end at most once, so this many places hold cap + 1 others.
         places = torch.arange(
             min(cap + 1 + rows.max_width * len(frontier.ends), rows.max_width * width), device=scores.device

@@ -96,10 +96,17 @@ def test_a_row_does_not_depend_on_its_neighbours_and_keeps_its_nan(layers, quant
 @pytest.mark.parametrize("is_output", [False, True])
 def test_the_int8_kernel_rounds_as_its_twin_does(layers, is_output):
     if not kernels.serve_int8():
-        pytest.skip("this processor has no VNNI")
-    exact = int8.Backend(lambda whole, scales: lambda x: x.round() @ whole.T * scales, False)
+        pytest.skip("this processor has no int8 kernel")
+    exact = int8.Backend(lambda whole, scales: lambda x: x.round() @ whole.T * scales, kernels.int8_adds_pairs())
     twin, x = int8.int8_kernel(layers[0].weight, layers[0].bias, is_output, exact), torch.randn(20, 1103)
     torch.testing.assert_close(Product(layers[:1], True, is_output=is_output)(x), twin(x), atol=2e-3, rtol=0)
+
+
+def test_int8_sums_do_not_overflow_when_all_values_are_at_their_limits():
+    layer = torch.nn.Linear(64, 64, bias=False).requires_grad_(False)
+    signs = layer.weight.fill_(1)
+    signs[1::2, 1::2] = signs[2::4] = -1
+    assert torch.allclose(Product([layer], int8=True)(signs), signs @ signs.T, atol=1)
 
 
 @torch.no_grad()

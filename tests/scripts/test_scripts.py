@@ -56,9 +56,7 @@ def test_the_gpu_script_needs_a_gpu():
 def test_the_gpu_script_runs_every_part_without_a_download(tmp_path):
     """A stand-in for Python claims to see a GPU, and then all of it runs on the CPU."""
     python = tmp_path / "python"
-    python.write_text(
-        f'#!/bin/sh\ncase "$2" in *cuda*) exit;; esac\nexec {sys.executable} "$@"'
-    )
+    python.write_text(f'#!/bin/sh\ncase "$2" in *cuda*) exit;; esac\nexec {sys.executable} "$@"')
     python.chmod(0o755)
     smaller = "--made-up-lines 4 --random-shape 16,2,1,50,6 --batch-sizes stock=4"
     result = run(ROOT / "scripts/test_gpu.sh", smaller, env={"PYTHON": str(python)})
