@@ -10,17 +10,18 @@
 #include <immintrin.h>
 #endif
 
-// A tile of a product is TILE_ROWS x TILE_VECTORS sums, which must fit in the registers.
+// A tile of a product is TILE_ROWS x TILE_VECTORS sums, which must fit in the registers with some to spare.
+// BLOCK_COLUMNS is for the size of the second cache that such processors have.
 #if defined(__AVX512F__)
-constexpr int LANES = 16, TILE_ROWS = 8;
+constexpr int LANES = 16, TILE_ROWS = 8, TILE_VECTORS = 3, BLOCK_COLUMNS = 192;
 #elif defined(__AVX2__)
-constexpr int LANES = 8, TILE_ROWS = 4;
+constexpr int LANES = 8, TILE_ROWS = 6, TILE_VECTORS = 2, BLOCK_COLUMNS = 96;
 #elif defined(__aarch64__)
-constexpr int LANES = 4, TILE_ROWS = 8;
+constexpr int LANES = 4, TILE_ROWS = 8, TILE_VECTORS = 3, BLOCK_COLUMNS = 192;
 #else
-constexpr int LANES = 4, TILE_ROWS = 4;
+constexpr int LANES = 4, TILE_ROWS = 6, TILE_VECTORS = 2, BLOCK_COLUMNS = 96;
 #endif
-constexpr int TILE_VECTORS = 3, PANEL = TILE_VECTORS * LANES;
+constexpr int PANEL = TILE_VECTORS * LANES;
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -195,7 +196,7 @@ static void multiply_few(const Product& p, int64_t start, int64_t end) {
 }
 
 // Many rows are bound by arithmetic. They pass by a block of weights that stays in the CPU's second cache.
-constexpr int64_t BLOCK_COLUMNS = 192, BLOCK_INPUTS = 512;
+constexpr int64_t BLOCK_INPUTS = 512;
 constexpr int64_t ROWS_TO_WIDEN = 48;  // From here on, it pays to turn a block of 16-bit weights into float32 once.
 
 template <typename Weight>
