@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .generator import NucleusGenerator
     from .pipeline.rescore import rescore
     from .pipeline.text_decoder import TextDecoder, decode
+    from .rules import register_rule
     from .search import (
         BeamSearch,
         ConsensusSearch,
@@ -43,11 +44,12 @@ __all__ = [
     "TextDecoder",
     "__version__",
     "decode",
+    "register_rule",
     "register_search",
     "rescore",
 ]
 # In the order of their cost: --user-dir must not need the tokenizers' libraries.
-_HOMES = (".search", ".generator", ".text_decoder", ".decoding.rescore")
+_HOMES = (".search", ".rules", ".generator", ".text_decoder", ".decoding.rescore")
 _SUBPACKAGES = ("baselines", "decoders", "generator", "metrics", "models", "rules", "search")
 
 

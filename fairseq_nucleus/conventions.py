@@ -14,6 +14,21 @@ UNNAMED_LANGUAGES = ("source", "target")  # in the file names of a model that na
 
 
 @dataclass(frozen=True)
+class StoredRules:
+    """What an imported model's generation config says of single tokens, and of the last token of a sequence."""
+
+    banned: tuple[tuple[int, ...], ...] = ()
+    banned_first: tuple[int, ...] = ()
+    first_step: int = 0  # at which those are banned
+    biases: tuple[tuple[tuple[int, ...], float], ...] = ()
+    repetition_penalty: float = 1.0
+    start: int | None = None  # the original's start token, which its rules see
+
+    def __bool__(self) -> bool:
+        return bool(self.banned or self.banned_first or self.biases or self.repetition_penalty != 1)
+
+
+@dataclass(frozen=True)
 class SpecialTokens:
     """The ids with which an output starts and ends, and the language tags. This part travels with the loaded model."""
 
@@ -27,6 +42,7 @@ class SpecialTokens:
     after_source: tuple[int, ...] = ()
     drops_source_end: bool = False
     source_tags: tuple[int, ...] = ()  # a source that has one of these in a tag's place keeps its own
+    rules: StoredRules = StoredRules()
     missing: str = ""  # why the tags are not known, if the model needs some
 
     def check(self) -> None:
@@ -116,6 +132,11 @@ class Side:
 
     def encode(self, text: str) -> list[int]:
         return self.index(self.tokenizer.encode(text))
+
+    def tokens_of(self, text: str) -> list[int]:
+        """Without the ids that stand around a whole text."""
+        tokens = self.encode(text)
+        return tokens[len(self.before) : len(tokens) - len(self.after)]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,19 @@ class Prefix:
     A step makes thousands of these, so each holds only what is new, and the rest is worked out when it is asked for.
     """
 
-    __slots__ = ("_tokens", "length", "model_lprob", "parent", "rank", "row", "score", "state", "token", "token_score")
+    __slots__ = (
+        "_tokens",
+        "length",
+        "model_lprob",
+        "parent",
+        "progress",
+        "rank",
+        "row",
+        "score",
+        "state",
+        "token",
+        "token_score",
+    )
 
     def __init__(self, parent: Any, token: int, score: float, token_score: float, model_lprob: float) -> None:
         self.parent, self.token = parent, token
@@ -24,6 +36,7 @@ class Prefix:
         self.rank = 1  # in the beam
         self.row = 0  # among its request's rows, in the forward pass that reads its token
         self.state: Any = None  # whatever the search keeps for it
+        self.progress: Any = None  # towards its terms, in a guided pass
         self._tokens: tuple[int, ...] | None = None
 
     @classmethod

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..conventions import SpecialTokens
+from ..conventions import SpecialTokens, StoredRules
 from ..devices import has_torch
 from ..languages import Languages
 from .loading import load_fairseq, no_settings
@@ -40,6 +40,7 @@ class Imported:
             absent=tuple(stored["absent_tokens"]),
             ends=tuple(stored.get("end_tokens", ())),
             hidden=tuple(stored.get("hidden_tokens", ())),
+            rules=StoredRules(**stored.get("rules", {})),
         )
         languages = stored.get("languages")
         return cls(tokens, languages and Languages(**languages), stored.get("source_bos", False))
@@ -51,6 +52,7 @@ class Imported:
             "absent_tokens": list(self.tokens.absent),
             "end_tokens": list(self.tokens.ends),
             "hidden_tokens": list(self.tokens.hidden),
+            **({"rules": asdict(self.tokens.rules)} if self.tokens.rules else {}),
             "languages": self.languages and asdict(self.languages),
             "source_bos": self.source_bos,
         }

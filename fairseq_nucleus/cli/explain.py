@@ -16,10 +16,17 @@ from ..settings.text import ReadingSettings, SuspectSettings
 from .prepare import add_model_argument
 
 _OF_MANY_LINES = ("batch_size", "max_tokens", "quiet", "search_trace", "search_max_rows", "print_alignment")
+_OF_JSON_LINES = ("terms_field", "target_prefix_field")
 
 
 def _sections() -> Iterator[tuple[str, Setting]]:
-    left_out = {*_OF_MANY_LINES, *OutputSettings.declared(), *ReadingSettings.declared(), *SuspectSettings.declared()}
+    left_out = {
+        *_OF_MANY_LINES,
+        *_OF_JSON_LINES,
+        *OutputSettings.declared(),
+        *ReadingSettings.declared(),
+        *SuspectSettings.declared(),
+    }
     return (section for section in DecodeSettings.sections() if section[1].name not in left_out)
 
 
@@ -56,5 +63,13 @@ def _second_search(words: str, first: DecodeSettings) -> DecodeSettings:
         own = TextSearchSettings.pick(vars(parser.parse_args(["--search", *shlex.split(words)]))).explicit()
     except ValueError as error:
         raise SettingsError(f"in --versus {words!r}, {error}") from None
-    how = {"beam", "nbest", "sampling", *SearchKeywords.declared(), *PenaltySettings.declared()}
+    how = {
+        "beam",
+        "nbest",
+        "sampling",
+        *first.searching.generator.diversity,
+        "diverse_beam_strength",
+        *SearchKeywords.declared(),
+        *PenaltySettings.declared(),
+    }
     return DecodeSettings.read({**{name: value for name, value in first.explicit().items() if name not in how}, **own})

@@ -15,6 +15,7 @@ from ..metrics import Metrics, Scores
 from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL
 from ..metrics.mismatches import mismatches
 from ..metrics.scores import as_records
+from ..metrics.terms import Terms
 from ..settings.flags import add_flags
 from ..settings.option import flag, need
 from ..settings.text import ReadingSettings
@@ -37,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer, as in sacreBLEU")
     add("--prompt", help="one prompt a line, which the outputs continue")
     add("--prompt-field", help="the prompts are JSON Lines, and this key holds the text")
+    add("--source", help="one source a line, in which --metrics terms looks for the terms")
+    add("--source-field", help="the sources are JSON Lines, and this key holds the text")
+    add("--glossary", metavar="FILE", help="the terms, as decode takes them")
+    add("--terms-field", metavar="KEY", help="or the key of each source line's own")
     add("--model", help="the language model that wrote the outputs, for greedy-ratio and sr")
     add("--cpu", action="store_true", help="run the metrics' models there, even if there is a GPU")
     add("--format", choices=("text", "json"), default="text")
@@ -57,6 +62,7 @@ def run(args: argparse.Namespace) -> None:
 
     def beside(path: str, name: str, keeps_spaces: bool) -> list[str]:
         file = TextFile(path, reading.encoding, getattr(args, f"{name}_field"), f"--{name}-field", keeps_spaces)
+        file.with_records(name == "source")
         lines = [line for _, line in read_pairs(files[0], file, outputs[0])]
         if file.field is None:
             refuse_json_lines(lines, file.name, f"--{name}-field")
@@ -64,6 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
     references = list(zip(*(beside(path, "reference", keeps_spaces) for path in args.reference or ()), strict=True))
     prompts = beside(args.prompt, "prompt", keeps_spaces=True) if args.prompt else []
+    terms = _terms(args, beside(args.source, "source", keeps_spaces=False)) if args.source else []
     for file, texts in zip(files, outputs, strict=True):
         if not texts:
             raise InputError(f"cannot score {file.name}, which has no lines")
@@ -75,10 +82,10 @@ def run(args: argparse.Namespace) -> None:
     contexts = _continuations(args, prompts, outputs) if metrics.of_models else [None] * len(outputs)
     tests: list[dict[str, float]] = [
         {},
-        *(metrics.p_values(outputs[0], outputs[1:], references) if outputs[1:] else ()),
+        *(metrics.p_values(outputs[0], outputs[1:], references, terms) if outputs[1:] else ()),
     ]
     systems = [
-        System(file.name, metrics.each(texts, references, context), p_values)
+        System(file.name, metrics.each(texts, references, context, terms), p_values)
         for file, texts, context, p_values in zip(files, outputs, contexts, tests, strict=True)
     ]
     print(*(_as_json(systems) if args.format == "json" else _as_text(systems)), sep="\n")
@@ -108,6 +115,13 @@ def _as_text(systems: list[System]) -> list[str]:
 
 
 def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
+    lists = {name: value for name in ("glossary", "terms_field") if (value := getattr(args, name)) is not None}
+    if not metrics.among("terms"):
+        need("--metrics terms", lists)
+    elif not lists:
+        raise SettingsError("--metrics terms needs --glossary or --terms-field")
+    elif args.terms_field is not None and args.source_field is None:
+        need("sources in JSON Lines, with --source-field", {"terms_field": args.terms_field})
     of_model = metrics.among(*OF_THE_MODEL)
     if args.scorer == args.model:
         of_model += metrics.among("coherence")
@@ -115,12 +129,20 @@ def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
         ("reference", metrics.of_references),
         ("prompt", metrics.among(*OF_PROMPTS)),
         ("model", of_model),
+        ("source", metrics.among("terms")),
     ):
         if users and getattr(args, name) is None:
             raise SettingsError(f"--metrics {users[0]} needs {flag(name)}")
         for stray in () if users else (name, f"{name}_field"):
             if (value := getattr(args, stray, None)) is not None:
                 need("a metric that uses it", {stray: tuple(value) if isinstance(value, list) else value})
+
+
+def _terms(args: argparse.Namespace, sources: list[str]) -> Terms:
+    from ..rules.word_lists import load_glossary, terms_of
+
+    glossary = load_glossary(args.glossary)
+    return [terms_of(source, source, glossary, args.terms_field) for source in sources]
 
 
 def _continuations(args: argparse.Namespace, prompts: list[str], outputs: list[list[str]]) -> list[Any]:

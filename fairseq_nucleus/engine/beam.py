@@ -19,8 +19,9 @@ _SLACK = 1e-3
 
 def begin(request: Request) -> None:
     """Put the empty prefix in the beam, once for each state that the search starts with."""
-    search, tokens = request.params.search, (request.start, *request.prompt)
-    _set_beam(request, [Prefix.empty(tokens, state) for state in search.initial_states()])
+    params, tokens = request.params, (request.start, *request.prompt)
+    states = range(groups) if (groups := params.settings.diverse_beam_groups) else params.search.initial_states()
+    _set_beam(request, [Prefix.empty(tokens, state) for state in states])
 
 
 def take_turns(groups: list[list[Prefix]]) -> list[Prefix]:
@@ -44,10 +45,13 @@ def apply_cap(
     return live, finishing, cut
 
 
-def advance(request: Request, ranked: list[Prefix]) -> None:
+def advance(request: Request, ranked: list[Prefix], beyond_cap: Sequence[Prefix] = ()) -> None:
     """Replace the beam with the candidates that survive. It is empty once the pass is over."""
     params, search, cap = request.params, request.params.search, request.caps[0]
     request.steps += 1
+    if params.narrows:
+        places = cap - request.finished
+        ranked = [*ranked[:places], *(other for other in ranked[places:cap] if other.token not in params.ends)]
     # A search that looks ahead has the model read an end like any other token, unless there is no choice.
     live, finishing, cut = apply_cap(ranked, cap, () if search.looks_ahead and len(ranked) > 1 else params.ends)
     if search.looks_ahead:
@@ -57,11 +61,18 @@ def advance(request: Request, ranked: list[Prefix]) -> None:
     if params.stops_on_count:
         finishing = finishing[: cap - request.finished]
     if finishing:
-        _finish(request, finishing)
+        finish(request, finishing)
+    live += beyond_cap
     if params.stops_on_count and request.finished >= cap:
         live = []
     if params.scores_fall and (request.found or params.can_prove):
         live = _hopeful(request, live)
+    go_on(request, live)
+
+
+def go_on(request: Request, live: list[Prefix]) -> None:
+    """Make these candidates the beam."""
+    search = request.params.search
     if search.next_state is None:
         for prefix in live:
             prefix.state = prefix.parent.state
@@ -76,7 +87,7 @@ def advance(request: Request, ranked: list[Prefix]) -> None:
 def _set_beam(request: Request, ranked: list[Prefix]) -> None:
     for row, prefix in enumerate(ranked):
         prefix.row, prefix.rank = row, row + 1
-    if (group_of := request.params.search.group_of) is not None:
+    if (group_of := request.group_of) is not None:
         ranked.sort(key=group_of)
         for row, prefix in enumerate(ranked):
             prefix.row = row
@@ -88,13 +99,15 @@ def keep_only(request: Request, prefix: Prefix) -> None:
     has_ended = prefix.length > 0 and prefix.token in request.params.ends
     request.beam = [] if has_ended else [prefix]
     if has_ended:
-        _finish(request, [prefix])
+        finish(request, [prefix])
 
 
-def _finish(request: Request, prefixes: list[Prefix]) -> None:
+def finish(request: Request, prefixes: list[Prefix]) -> None:
     params, bound = request.params, _score_to_beat(request.found, request.params.nbest)
     for prefix in prefixes:
-        if (score := prefix.score / prefix.length**params.length_power) > bound:
+        if params.distinct and any(found.tokens == prefix.output[params.tags :] for found in request.found):
+            request.finished -= 1
+        elif (score := prefix.score / prefix.length**params.length_power) > bound:
             request.found = _best([*request.found, _hypothesis(request, prefix, score)], params.nbest)
             bound = _score_to_beat(request.found, params.nbest)
     request.finished += len(prefixes)

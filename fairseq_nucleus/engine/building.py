@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,8 +11,11 @@ from fairseq.models.nat import FairseqNATModel
 
 from ..conventions import BOS, SpecialTokens
 from ..errors import SettingsError
+from ..rules import Rule
 from ..search import BeamSearch, Penalty
+from ..settings.control import RuleSettings
 from ..settings.generator import GeneratorSettings
+from ..settings.registry import RULES
 from ..settings.search import SearchSettings
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -36,7 +40,20 @@ def build_search(models: Any, tgt_dict: Any, settings: SearchSettings) -> tuple[
         )
     if common.unnormalized and common.len_penalty != 1:
         logger.warning(f"--lenpen {common.len_penalty:g} has no effect with --unnormalized")
+    if settings.explicit("repetition_penalty"):
+        common = replace(common, keeps_stored_penalty=False)
     return search, common if settings.replace_unk is None else replace(common, print_alignment="hard")
+
+
+def build_rules(tgt_dict: Any, settings: RuleSettings) -> list[Rule]:
+    values = settings.keywords.explicit()
+    return [RULES[name].kind(tgt_dict, **RULES[name].keywords(values)) for name in settings.rule]
+
+
+def labels_of(values: dict[str, Any]) -> dict[str, Any]:
+    """Settings as the signature shows them. It names the rules by itself, and a file goes without its folder."""
+    shown = {name: os.path.basename(value) if name in ("glossary", "ban") else value for name, value in values.items()}
+    return {name.replace("_", "-"): value for name, value in shown.items() if name != "rule"}
 
 
 def check_models(models: Any, settings: SearchSettings) -> None:
@@ -47,6 +64,10 @@ def check_models(models: Any, settings: SearchSettings) -> None:
             logger.warning(
                 "stock search puts </s> before each prompt, which changes what GPT-2 writes: add --search beam"
             )
+        if settings.search is None and tokens.rules:
+            logger.warning("stock search ignores the bans, biases and penalty that the model stores: add --search beam")
+        if settings.generator.no_stored_rules and not any(SpecialTokens.of(other).rules for other in models):
+            raise SettingsError("--no-stored-rules needs a model that stores some")
         if settings.search is not None and isinstance(model, FairseqNATModel):
             raise SettingsError(f"--search {settings.search} needs an autoregressive model, and {name} is not one")
         if settings.generator.force_bos and BOS in tokens.absent:

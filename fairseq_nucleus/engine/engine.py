@@ -17,6 +17,7 @@ from ..backports import zip
 from ..errors import DecodingError, NucleusError, is_out_of_memory
 from ..runner.interface import Runner
 from . import beam
+from .guide import needs_guidance
 from .request import Request
 from .results import conclude
 from .scheduler import Scheduler
@@ -110,7 +111,7 @@ class Engine:
         if leaving:
             scheduler.running = [request for request in scheduler.running if request.beam and not request.error]
         for request in leaving:
-            if request.error is None and beam.end_pass(request):
+            if request.error is None and (beam.end_pass(request) or needs_guidance(request)):
                 scheduler.requeue(request)
                 continue
             request.begin_pass()  # This frees its part of the caches.

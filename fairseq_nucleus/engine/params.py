@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from .. import devices
 from ..backports import removeprefix
-from ..conventions import SpecialTokens
+from ..conventions import PAD, SpecialTokens, StoredRules
 from ..errors import InputError, SettingsError
+from ..metrics.writing_systems import is_spaced_word
 from ..native import kernels
 from ..rules import Rule
-from ..rules.builtin import ForcedTokens, Lengths, NoRepeatedNgrams
+from ..rules.builtin import ExactLength, ForcedTokens, Lengths, NoRepeatedNgrams, name_of
+from ..rules.requirements import Requirements
+from ..rules.stops import NO_STOPS, EndsAtStop, Stops
+from ..rules.stored import stored_rules
 from ..runner.choice import runner_for
 from ..runner.fast import FastRunner
 from ..runner.interface import Runner, Scoring, Source
 from ..search import BeamSearch
+from ..search.diversity import DiverseGroups, DiverseSiblings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import flag, need
 from .budget import Widths
@@ -30,6 +36,7 @@ from .signature import signature
 logger = logging.getLogger("fairseq_nucleus")
 
 SCOUTING_CAPS = (2, 16)
+_TOKENS_TRIED = 5000
 
 
 class SearchParams:
@@ -39,6 +46,8 @@ class SearchParams:
         tokens: the special tokens, with the language tags.
         text_of: from an output's symbols, with spaces between, to its text.
         rules: more of them, for every request.
+        labels: more entries of the signature.
+        narrows: whether only the cap's worth of candidates count, and each finished hypothesis takes an end's place.
     """
 
     def __init__(
@@ -51,24 +60,34 @@ class SearchParams:
         lm_model: Any = None,
         text_of: Callable[[str], str] = str,
         rules: Iterable[Rule] = (),
+        labels: Mapping[str, Any] | None = None,
+        narrows: bool = False,
     ) -> None:
         self.models, self.lm_model = models, lm_model if settings.lm_weight else None
         self.tgt_dict, self.search, self.settings, self.text_of = tgt_dict, search, settings, text_of
-        self.rules = list(rules)
+        self._labels, self.narrows = labels or {}, narrows
+        stored = StoredRules() if settings.no_stored_rules else tokens.rules
+        with_penalty = settings.keeps_stored_penalty and search.penalty is None
+        self.rules = [*stored_rules(stored, settings.temperature, with_penalty), *rules]
         self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores.
         self.tokens = replace(tokens, ends=tokens.ends or (search.eos,))
         self.ends, self.tags = self.tokens.ends, int(tokens.tag is not None)
         self.hidden = {self.ends[0], *tokens.hidden}  # These are no part of an output's text.
-        wants_logits = search.penalty is not None and search.penalty.space == "logits"
-        self.scoring = Scoring(settings.temperature, settings.lm_weight, wants_logits)
         self.cap = self._choose_cap()
-        self.select, self.widths = Selection(search), Widths(self.cap, search.prunes)
+        self.weakens_logits = with_penalty and stored.repetition_penalty != 1 and (self.cap == 1 or search.draws)
+        wants_logits = self.weakens_logits or (search.penalty is not None and search.penalty.space == "logits")
+        self.scoring = Scoring(settings.temperature, settings.lm_weight, wants_logits)
+        self.select, self.widths = Selection(search, _diversity(settings, tgt_dict)), Widths(self.cap, search.prunes)
+        self.branches = search.can_branch() and not settings.diverse_beam_groups  # in a guided pass
+        # Groups may reach the same output. Only fairseq's own beam search lists it twice.
+        self.distinct = bool(settings.diverse_beam_groups) and search.prunes
 
         # When a request stops. docs/searches.md gives the reasons.
         self.nbest = settings.nbest if search.agreement is None else self.cap  # the hypotheses to keep until then
         self.length_power = 0.0 if settings.unnormalized else settings.len_penalty
         self.stops_on_count = not (search.stops_on_score and settings.unnormalized)
-        self.scores_fall = settings.unk_penalty >= 0 and settings.lm_weight >= 0
+        rules_raise = any(getattr(rule, "raises_scores", False) for rule in self.rules)
+        self.scores_fall = settings.unk_penalty >= 0 and settings.lm_weight >= 0 and not rules_raise
         self.can_prove = self.scores_fall and not self.stops_on_count and search.prefixes_are_independent
         scouting = {max(cap, self.nbest) for cap in SCOUTING_CAPS} if self.can_prove else set()
         self.caps = [*sorted(cap for cap in scouting if 4 * cap <= self.cap), self.cap]  # one for each pass
@@ -95,13 +114,20 @@ class SearchParams:
         prompt: list[int] | None = None,
         forced: Sequence[int] = (),
         start: int | None = None,
+        own_rules: Sequence[Rule] = (),
+        requirements: Requirements | None = None,
+        stops: Stops = NO_STOPS,
+        source_text: str = "",
     ) -> Request:
         """A `prompt` is read in one pass, and is no part of the output. `forced` tokens are, and each takes a step."""
         settings, tokens = self.settings, self.tokens if start is None else replace(self.tokens, start=start)
         if prompt is None:
             need("prompts to continue", self._total_lengths)
-        elif settings.force_bos:
-            raise SettingsError("--force-bos does not work when continuing a prompt")
+        elif settings.force_bos or settings.match_source_len:
+            name = "--force-bos" if settings.force_bos else "--match-source-len"
+            raise SettingsError(f"{name} does not work when continuing a prompt")
+        if requirements is not None and requirements.required and not self.branches:
+            raise SettingsError(f"terms and constraints do not work with --search {self.search.name} as it is set")
         decoder_input, forced = tokens.decoder_input(prompt or ()), tokens.forced(forced, settings.force_bos)
         room = self._positions - len(decoder_input)
         if room < 0:
@@ -111,8 +137,16 @@ class SearchParams:
         limit = int(min(max(settings.max_len_a * source_length + settings.max_len_b, 0) + self.tags, room))
         least = max(settings.min_len + self.tags, (settings.min_total_len or 0) - len(decoder_input))
         rules: list[Rule] = [Lengths(least, limit, self.ends)]
+        if settings.match_source_len:
+            length = (
+                sum(token not in (PAD, self.ends[0]) for token in source.tokens) if source.tokens else source_length
+            )
+            limit = min(length + 1, room)  # An output that ends at the limit would count as cut.
+            rules = [Lengths(0, limit, self.ends), ExactLength(length, self.ends)]
         if forced:
             rules.append(ForcedTokens(forced))
+        if stops.texts:
+            rules.append(EndsAtStop(stops, lambda output: self.text_of_tokens(output[self.tags :])))
         if settings.no_repeat_ngram_size:
             rules.append(NoRepeatedNgrams(settings.no_repeat_ngram_size, self.ends))
         return Request(
@@ -126,8 +160,11 @@ class SearchParams:
             start=tokens.start_symbol,
             forced=forced,
             limit=limit,
-            rules=[*rules, *self.rules],
+            rules=[*rules, *own_rules, *self.rules],
             seed=id,
+            requirements=requirements,
+            stops=stops,
+            source_text=source_text,
         )
 
     def new_runner(self, verifies: bool = True) -> Runner:
@@ -141,10 +178,23 @@ class SearchParams:
     def symbols_of(self, tokens: Sequence[int]) -> str:
         return self.tgt_dict.string(tokens, extra_symbols_to_ignore=self.hidden)
 
+    def text_of_tokens(self, tokens: Sequence[int]) -> str:
+        return self.text_of(self.symbols_of(tokens))
+
+    @cached_property
+    def joining_token(self) -> int | None:
+        """Some token of letters that a word can go on with. A vocabulary of whole words has none."""
+        for token in range(min(self.vocab_size, _TOKENS_TRIED)):
+            letters = self.text_of_tokens([token])
+            if letters.isalpha() and is_spaced_word(letters) and self.text_of_tokens([token] * 2) == letters * 2:
+                return token
+        return None
+
     @property
     def signature(self) -> str:
         dtype = removeprefix(str(devices.weight_of(self.models[0]).dtype), "torch.")
-        return signature(self.search, self.settings, self.cap, self.rules, "int8" if self.settings.int8 else dtype)
+        labels = {"rules": ",".join(map(name_of, self.rules)) or None, **self._labels}
+        return signature(self.search, self.settings, self.cap, labels, "int8" if self.settings.int8 else dtype)
 
     def _choose_cap(self) -> int:
         search, beam = self.search, self.settings.beam_size
@@ -170,6 +220,8 @@ class SearchParams:
         if type(self.search).step is not BeamSearch.step:
             raise SettingsError(f"{type(self.search).__name__} overrides step, which NucleusGenerator never calls")
         self.search.check_settings(self.settings)
+        if not self.search.takes_diversity:
+            need(f"a search that takes diversity, unlike {self.search.name}", self.settings.diversity)
         if self.search.penalty is not None:
             self.search.penalty.check_models(len(self.models), self.lm_model is not None)
         for model in every_model:
@@ -181,4 +233,10 @@ class SearchParams:
             return ""
         if not self.settings.unnormalized:
             return " (--unnormalized is needed for a proof of exactness)"
-        return " (no proof of exactness: a negative --unkpen or --lm-weight lets scores rise)"
+        return " (no proof of exactness: a negative --unkpen or --lm-weight, or a rule's bias, lets scores rise)"
+
+
+def _diversity(settings: GeneratorSettings, tgt_dict: Any) -> DiverseGroups | DiverseSiblings | None:
+    if settings.diverse_beam_groups:
+        return DiverseGroups(settings.diverse_beam_groups, settings.diverse_beam_strength)
+    return DiverseSiblings(settings.diversity_rate, BeamSearch(tgt_dict)) if settings.diversity_rate else None

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..prefix import Prefix, common_prefix
 from ..rules import Rule
+from ..rules.requirements import Requirements
+from ..rules.stops import NO_STOPS, Stops
 from ..runner.interface import Source
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from ..search import Frontier
+    from .guide import Guide
     from .params import SearchParams
 
 
@@ -46,7 +51,12 @@ class Request:
     rules: list[Rule]
     seed: int  # With the search's own seed, it decides the random draws.
     priority: int = 0  # The lowest starts first.
-    watcher: Callable[[Request, Frontier], None] | None = None  # It is shown each step before the search is.
+    requirements: Requirements | None = None  # its terms and bans
+    stops: Stops = NO_STOPS
+    source_text: str = ""  # for a search that `reads_source`
+    # It is shown each step before the search is, with the log-probabilities from before the rules.
+    watcher: Callable[[Request, Frontier, Tensor], None] | None = None
+    notes: list[tuple[Prefix, str]] | None = None  # A watcher may leave a list here, for what a guide decides.
 
     # The scheduler's notes.
     number: int = field(init=False)  # in the order of arrival
@@ -55,7 +65,8 @@ class Request:
     last_batch: object = field(init=False)  # Requests that last ran together have the same.
     cache: Any = field(init=False)  # the runner's state
 
-    # The current pass. Only p-exact search makes more than one.
+    # The current pass. p-exact search makes several, and so does an output that fails its requirements.
+    guide: Guide | None = field(init=False)
     caps: list[int] = field(init=False)  # its own, then those of the passes that may follow
     floor: float = field(init=False)  # Prefixes that score less are dropped.
     steps: int = field(init=False)
@@ -69,6 +80,7 @@ class Request:
     hypotheses: list[Hypothesis] = field(init=False)  # the best first
     rows: int = field(init=False)
     best_missed: float = field(init=False)  # No sequence that the passes have missed scores more.
+    unmet: list[str] = field(init=False)  # the names of the terms that the hypotheses lack
     trace: dict[str, Any] | None = field(init=False)  # It is set once the request has succeeded.
     error: Exception | None = field(init=False)
 
@@ -79,6 +91,7 @@ class Request:
         """Forget all that has been decoded."""
         self.most_together, self.most_steps, self.caps, self.floor = math.inf, 0, self.params.caps, -math.inf
         self.hypotheses, self.rows, self.best_missed, self.trace, self.error = [], 0, math.inf, None, None
+        self.guide, self.unmet = None, []
         self.begin_pass()
 
     def begin_pass(self) -> None:
@@ -89,9 +102,26 @@ class Request:
     def has_ended(self) -> bool:
         return self.trace is not None or self.error is not None
 
+    @property
+    def group_of(self) -> Callable[[Prefix], Any] | None:
+        """Within which group each prefix is ranked, if there are groups."""
+        return self.guide.bank_of if self.guide is not None and self.guide.wanted else self.params.search.group_of
+
+    @property
+    def rules_in_force(self) -> list[Rule]:
+        return self.rules if self.guide is None else [*self.rules, self.guide]
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """As a user will see these output tokens."""
+        return self.stops.cut(self.params.text_of_tokens(tokens))
+
+    def note(self, candidate: Prefix, decision: str) -> None:
+        if self.notes is not None:
+            self.notes.append((candidate, decision))
+
     def settled_tokens(self) -> tuple[int, ...]:
         """What the best hypothesis will begin with, whatever happens in the remaining steps."""
-        if len(self.caps) > 1 or not self.beam:  # A wider pass may find anything.
+        if len(self.caps) > 1 or self.requirements or not self.beam:  # A later pass may find anything.
             return ()
         rivals = [prefix.output[self.params.tags :] for prefix in self.beam]
         rivals += [hypothesis.tokens for hypothesis in (*self.found, *self.hypotheses)]

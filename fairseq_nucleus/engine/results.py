@@ -8,6 +8,7 @@ from typing import Any
 
 from ..backports import zip
 from ..errors import DecodingError, InputError
+from ..rules.builtin import AllowedByFunction
 from .alignment import add_alignments
 from .request import Hypothesis, Request
 
@@ -17,11 +18,8 @@ TRACE_FORMAT = 1
 def conclude(request: Request) -> None:
     params = request.params
     if not request.hypotheses:
-        rules = (
-            "--min-len, --no-repeat-ngram-size and the rules"
-            if params.rules
-            else "--min-len and --no-repeat-ngram-size"
-        )
+        has_rules = params.rules or any(isinstance(rule, AllowedByFunction) for rule in request.rules)
+        rules = "--min-len" + (", --no-repeat-ngram-size and the rules" if has_rules else " and --no-repeat-ngram-size")
         raise DecodingError(
             f"no hypothesis for {request.name} has any probability: the model rules out a token that "
             f"--force-bos or --prefix-size forces, or all that {rules} allow"
@@ -36,10 +34,11 @@ def conclude(request: Request) -> None:
         "rows": request.rows,
         "widths": best.widths,
         "max_rank": best.max_rank,
-        "exact": request.best_missed <= best.score if params.can_prove else None,
+        "exact": request.best_missed <= best.score if params.can_prove and request.guide is None else None,
         "model_score": best.model_score + params.settings.unk_penalty * best.tokens.count(params.tgt_dict.unk()),
         "length": len(best.tokens) - 1,
         "limit": request.limit - params.tags,
+        **({} if request.requirements is None else {"guided": request.guide is not None, "unmet": request.unmet}),
         "format": TRACE_FORMAT,
     }
 
@@ -47,9 +46,10 @@ def conclude(request: Request) -> None:
 def _by_agreement(request: Request) -> list[Hypothesis]:
     """The best distinct texts. Of equals, the one that the model scores higher comes first."""
     params, samples = request.params, request.hypotheses
-    texts = [params.text_of(params.symbols_of(sample.tokens[:-1])) for sample in samples]
+    texts = [request.text_of(sample.tokens[:-1]) for sample in samples]
+    agreements = params.search.agreement(texts, *[request.source_text] * params.search.reads_source)
     distinct: dict[str, Hypothesis] = {}
-    for text, sample, agreement in zip(texts, samples, params.search.agreement(texts), strict=True):
+    for text, sample, agreement in zip(texts, samples, agreements, strict=True):
         sample.extras["agreement"] = agreement
         distinct.setdefault(text, sample)
     return sorted(distinct.values(), key=lambda sample: -sample.extras["agreement"])[: params.settings.nbest]

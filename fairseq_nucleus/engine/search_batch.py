@@ -30,13 +30,15 @@ class SearchBatch:
         search = self._params.search
         # A search sees each of its own groups as a sentence.
         self._owners, widths = requests, [len(request.beam) for request in requests]
-        if search.group_of is not None:
-            groups = [(r, len(list(group))) for r in requests for _, group in groupby(r.beam, search.group_of)]
+        if requests[0].group_of is not None:
+            groups = [(r, len(list(group))) for r in requests for _, group in groupby(r.beam, r.group_of)]
             self._owners, widths = [request for request, _ in groups], [width for _, width in groups]
         numbers, self._steps, self._seeds = np.array([(r.number, r.steps, r.seed) for r in self._owners]).T
         self.rows = Rows(numbers, np.array(widths), uploads.device, uploads)
         self._prefixes = [prefix for request in requests for prefix in request.beam]
-        self._mask = TokenMask.of([(request.rules, request.beam) for request in requests], self._params.vocab_size)
+        beams = [(request.rules_in_force, request.beam) for request in requests]
+        self._mask = TokenMask.of(beams, self._params.vocab_size, self._params.ends[0])
+        self._moved: dict[int, float] = {}  # by cell, how far the rules have changed a log-probability
         self._scores = np.array([prefix.score for prefix in self._prefixes], np.float32)
         self._width = max(1 + len(request.prompt) + request.steps for request in requests)
         self._tokens = self._skipped = None
@@ -48,10 +50,20 @@ class SearchBatch:
         uploads.stage(*self._mask, self._scores)
 
     def advance(self, prediction: Prediction) -> None:
+        watched = [request for request in self.requests if request.watcher is not None]
+        unruled = prediction.lprobs.clone() if watched else prediction.lprobs
         frontier = self._frontier(prediction)
-        for request in self.requests:
-            if request.watcher is not None:
-                request.watcher(request, frontier)
+        for request in watched:
+            assert request.watcher is not None
+            request.watcher(request, frontier, unruled)
+        self._advance(frontier)
+
+    def _advance(self, frontier: Frontier) -> None:
+        for request, ranked in self._rank(frontier).items():
+            beam.advance(request, ranked)
+
+    def _rank(self, frontier: Frontier) -> dict[Request, list[Prefix]]:
+        """The candidates that the search keeps, for each request that has not failed."""
         ranked = self._params.select(frontier, max(request.caps[0] for request in self.requests))
         for owner in self.rows.groups_on_host[ranked.has_nan].tolist():
             request = self._owners[owner]
@@ -61,19 +73,28 @@ class SearchBatch:
             )
         present = ranked.scores > -math.inf
         scores, rows, tokens, token_scores, model_lprobs = (column[present].tolist() for column in ranked[:5])
+        if self._moved:
+            model_lprobs = list(map(self._model_lprob, rows, tokens, model_lprobs))
         candidates = map(Prefix, [self._prefixes[row] for row in rows], tokens, scores, token_scores, model_lprobs)
         by_request: dict[Request, list[list[Prefix]]] = {request: [] for request in self.requests}
         for request, count in zip(self._owners, present.sum(1).tolist(), strict=True):
             by_request[request].append(list(islice(candidates, count)))
-        for request, groups in by_request.items():
-            if request.error is None:
-                beam.advance(request, groups[0] if len(groups) == 1 else beam.take_turns(groups))
+        return {
+            request: groups[0] if len(groups) == 1 else beam.take_turns(groups)
+            for request, groups in by_request.items()
+            if request.error is None
+        }
+
+    def _model_lprob(self, row: int, token: int, lprob: float) -> float:
+        return lprob - self._moved.get(row * self._params.vocab_size + token, 0)
 
     def _frontier(self, prediction: Prediction) -> Frontier:
         params, uploads, lprobs = self._params, self._uploads, prediction.lprobs.contiguous()
         if params.settings.unk_penalty:
             lprobs[:, params.tgt_dict.unk()].sub_(params.settings.unk_penalty)
-        log_mass = self._mask.apply(lprobs, uploads, not (params.settings.unk_penalty or params.settings.lm_weight))
+        self._moved = self._mask.change(lprobs, prediction.logit_offset if params.weakens_logits else None, uploads)
+        sums_to_one = not (params.settings.unk_penalty or params.settings.lm_weight or self._moved)
+        log_mass = self._mask.apply(lprobs, uploads, sums_to_one)
         # A tensor on the meta device has a shape and no values, so a search that reads it after all gets an error.
         unread: Tensor = torch.empty(self.rows.count, self._width, dtype=torch.long, device="meta")
         return Frontier(

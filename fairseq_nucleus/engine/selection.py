@@ -13,6 +13,7 @@ from .. import devices
 from ..backports import zip
 from ..search import BeamSearch, Frontier, PrefixRule
 from ..search.beam import FIRST_WIDTH, enough_tokens
+from ..search.diversity import DiverseGroups, DiverseSiblings
 from ..search.topk import Shortlist, in_order
 
 _GROWTH = 4
@@ -32,11 +33,13 @@ class Ranking(NamedTuple):
 class Selection:
     """On an accelerator it first tries shortlists of a fixed size, and repeats the step if one was too short."""
 
-    def __init__(self, search: BeamSearch) -> None:
-        self._search = search
+    def __init__(self, search: BeamSearch, diversity: DiverseGroups | DiverseSiblings | None = None) -> None:
+        self._search, self.diversity = search, diversity
         self._expected_nucleus = Frontier.expected_nucleus  # It grows until no step needs repeating.
         needs_device = search.overrides("keep_per_sentence") and not search.ranks_on_host
-        self._ranks_on_host = not (needs_device or search.overrides("choose") or search.overrides("select"))
+        self._ranks_on_host = not (
+            diversity or needs_device or search.overrides("choose") or search.overrides("select")
+        )
 
     def __call__(self, frontier: Frontier, cap: int) -> Ranking:
         frontier.expected_nucleus = self._expected_nucleus
@@ -52,7 +55,11 @@ class Selection:
     def _select(self, frontier: Frontier, cap: int) -> Ranking | None:
         """None if a shortlist was too short."""
         lprobs = frontier.lprobs
-        found = self._search.select(frontier, cap)
+        if self.diversity is None:
+            found = self._search.select(frontier, cap)
+        else:
+            penalized = frontier if self._search.penalty is None else self._search.penalty.apply(frontier)
+            found = self.diversity.choose(self._search, penalized, cap)
         # A row with any NaN has nothing else, apart from its bans. If both of these are banned, a NaN is chosen.
         has_nan = lprobs[:, 0].isnan() | lprobs[:, -1].isnan()
         arrays = devices.to_host(*found, lprobs[found.parents, found.tokens], has_nan, *frontier.doubts)

@@ -14,7 +14,7 @@ _SHOWN_OTHERWISE = ("beam", "nbest", "unnormalized", "lenpen", "min_len", "max_l
 _NOT_SHOWN = ("print_alignment",)
 
 
-def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, rules: list[Any], precision: str) -> str:
+def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, labels: dict[str, Any], precision: str) -> str:
     common = {
         "beam": None if search.cap_setting else cap,
         "nbest": settings.nbest,
@@ -23,7 +23,7 @@ def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, rules: 
         "min-len": settings.min_len,
         "max-len": f"{settings.max_len_a:g}x+{settings.max_len_b}",
         **_off_their_defaults(settings),
-        "rules": ",".join(getattr(rule, "__name__", type(rule).__name__) for rule in rules) or None,
+        **labels,
         "precision": precision,
         "version": __version__,
     }
@@ -49,4 +49,4 @@ def _off_their_defaults(settings: GeneratorSettings) -> dict[str, Any]:
 def _word(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return str(value)
+    return ",".join(map(repr, value)) if isinstance(value, tuple) else str(value)

@@ -13,6 +13,7 @@ from ..backports import zip
 from ..prefix import Prefix
 from ..runner.interface import Feed, Output, Prediction, Runner
 from . import beam
+from .guided_batch import GuidedBatch
 from .request import Request
 from .search_batch import SearchBatch
 
@@ -72,12 +73,14 @@ def _plan(requests: list[Request], uploads: devices.Uploads) -> list[list[Search
     blocks = []
     for alike in _grouped(requests, lambda request: request.params.scoring):
         for block in _even_parts(alike, devices.rows_at_once(uploads.device, alike[0].params.vocab_size)):
-            blocks.append([SearchBatch(batch, uploads) for batch in _grouped(block, _search_key)])
+            batches = _grouped(block, _search_key)
+            blocks.append([(GuidedBatch if batch[0].guide else SearchBatch)(batch, uploads) for batch in batches])
     return blocks
 
 
 def _search_key(request: Request) -> Any:
-    return request.params, None if request.params.search.mixes_steps else request.steps
+    guidance = request.guide and bool(request.guide.wanted)
+    return request.params, guidance, None if request.params.search.mixes_steps else request.steps
 
 
 def _grouped(requests: list[Request], key: Any) -> list[list[Request]]:

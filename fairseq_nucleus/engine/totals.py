@@ -22,6 +22,7 @@ class Totals:
     short_lists: int = 0
     below_min_len: int = 0
     at_limit: int = 0
+    guided: int = 0
 
     def add(self, trace: dict[str, Any], hypotheses: int, settings: GeneratorSettings) -> None:
         self.sentences += 1
@@ -30,6 +31,7 @@ class Totals:
         self.provable += trace["exact"] is not None
         self.exact += bool(trace["exact"])
         self.short_lists += hypotheses < settings.nbest
+        self.guided += trace.get("guided", False)
         self.at_limit += is_cut(trace)
         self.below_min_len += trace.get("limit", settings.min_len) < settings.min_len
 
@@ -37,6 +39,8 @@ class Totals:
         of_all = f"of {self.sentences:,}"
         if self.sentences:
             logger.info(f"decoded {self.rows:,} rows, {self.rows / self.steps:.2f} a step")
+        if self.guided:
+            logger.info(f"{self.guided:,} {of_all} sentences were decoded again, for their terms or bans")
         if self.provable:
             logger.info(f"{self.exact:,} {of_all} results are provably exact: the best {proof_scope}")
         if self.short_lists:

@@ -16,7 +16,7 @@ from ..pipeline.job import Job
 from ..pipeline.loading import LoadedModel
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.rescoring import Target
-from ..pipeline.sources import SourceEncoder, SourceLine
+from ..pipeline.sources import SourceLine, encoder_for
 from ..settings.decode import DecodeSettings
 from .steps import BY_THE_CAP, FINISHED, KEPT, ShownPrefix, Tokens, Watcher
 
@@ -76,7 +76,7 @@ def explain(
 ) -> Explanation:
     folder = ModelFolder(locate_model(model), asked.model)
     conventions, settings = folder.conventions, with_defaults(asked, folder)
-    encoder = SourceEncoder(conventions, settings.sources)
+    encoder = encoder_for(conventions, settings)
     source = encoder(clean(text, "the sentence", conventions.continues))
     if source.is_blank:
         raise InputError("the sentence is blank, so there is no search to explain")

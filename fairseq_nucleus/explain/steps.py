@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Tuple
 
 import torch
 
 from ..backports import zip
+from ..conventions import PAD
 from ..engine import beam
 from ..engine.request import Request
 from ..prefix import Prefix
+from ..rules.builtin import reason_of
+from ..rules.mask import combined
 from ..search import BeamSearch, Frontier
 
 Tokens = Tuple[int, ...]
 
 KEPT, FINISHED = "kept", "finished"
-BANNED = "not allowed here, by a length limit, a forced token or n-gram blocking"
+BANNED = "not allowed here, by"
 BY_THE_CAP, BY_THE_PENALTY = "cut by the cap", "cut by the penalty"
 GIVEN_UP = "dropped, since the search had stopped or it could no longer win"
 _SHOWN_TOKENS = 3  # of each prefix, beside those that the search chose
@@ -31,6 +36,11 @@ class Candidate:
     probability: float  # the model's, of this token
     rank: int  # among its prefix's tokens, by the model
     fate: str
+    note: str = ""  # why a guided pass offered it
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.note}, and {self.fate}" if self.note else self.fate
 
 
 @dataclass
@@ -46,9 +56,11 @@ class Watcher:
     def __init__(self, followed: Tokens = ()) -> None:
         self._followed = followed
         self._passes: list[list[list[ShownPrefix]]] = []
+        self._add_notes: Callable[[], None] = lambda: None  # of the last step, once that is over
 
     def steps(self, widths: list[int], result: Tokens) -> list[list[ShownPrefix]]:
         """Those of the last pass that had these widths."""
+        self._add_notes()
         steps = next((s for s in reversed(self._passes) if list(map(len, s)) == widths), self._passes[-1])
         steps = list(map(_merge_equal, steps))
         for step, following in zip(steps, [*steps[1:], []], strict=True):
@@ -62,22 +74,25 @@ class Watcher:
                         candidate.fate = GIVEN_UP
         return steps
 
-    def __call__(self, request: Request, frontier: Frontier) -> None:
+    def __call__(self, request: Request, frontier: Frontier, unruled: torch.Tensor) -> None:
+        self._add_notes()
         step, cap, frontier = request.steps, request.caps[0], replace(frontier, patient=True, doubts=[])
         if step == 0:
             self._passes.append([])
         search = copy.deepcopy(request.params.search)  # It may have a state, which our questions must not change.
         penalized = frontier if search.penalty is None else search.penalty.apply(frontier)
         rule = search.keep_per_prefix(penalized)
-        chosen, fates = self._choices(search, penalized, cap)
-        unpenalized = chosen if penalized is frontier else self._choices(search, frontier, cap)[0]
+        choices = partial(self._choices, search, request.params.select.diversity, cap)
+        chosen, fates = choices(penalized)
+        unpenalized = chosen if penalized is frontier else choices(frontier)[0]
         is_full = BY_THE_CAP in fates.values()
         prefixes = []
         for row, score in enumerate(frontier.scores.tolist()):
             prefix = ShownPrefix(frontier.prefixes[row].output, score)
-            model, own = frontier.lprobs[row].cpu(), penalized.lprobs[row].cpu()
+            model, own = unruled[row].cpu(), penalized.lprobs[row].cpu()
             best = (values.topk(min(_SHOWN_TOKENS, len(values))) for values in (model, own))
             tokens = {int(t) for top in best for value, t in zip(*top, strict=True) if value > -math.inf}
+            tokens -= {PAD}
             tokens |= {token for parent, token in fates if parent == row}
             if self._followed[:step] == prefix.tokens and step < len(self._followed):
                 tokens.add(self._followed[step])
@@ -85,7 +100,7 @@ class Watcher:
                 is_inside = rule is None or _rank(own, token) <= int(rule.size[row])
                 shift = float(rule.shift[row]) if rule and rule.shift is not None and is_inside else 0
                 if own[token] == -math.inf:
-                    fate = BANNED
+                    fate = f"{BANNED} {_banning_rule(request, frontier.prefixes[row], token)}"
                 elif (row, token) in unpenalized - chosen:
                     fate = BY_THE_PENALTY
                 else:
@@ -94,14 +109,26 @@ class Watcher:
                 prefix.candidates.append(Candidate(token, total, float(model[token].exp()), _rank(model, token), fate))
             prefixes.append(prefix)
         self._passes[-1].append(prefixes)
+        request.notes = []
+        self._add_notes = partial(
+            _add_notes,
+            frontier.ends,
+            request.notes,
+            dict(zip(frontier.prefixes, zip(prefixes, unruled.cpu(), strict=True), strict=True)),
+        )
 
     @staticmethod
-    def _choices(search: BeamSearch, frontier: Frontier, cap: int) -> tuple[set[Any], dict[tuple[int, int], str]]:
+    def _choices(
+        search: BeamSearch, diversity: Any, cap: int, frontier: Frontier
+    ) -> tuple[set[Any], dict[tuple[int, int], str]]:
         """The (row, token) that stay, and the fate of each that the search ranked."""
         if search.looks_ahead:  # It chooses at the next step.
             return set(), {}
-        groups = []
-        for columns in zip(*(column.tolist() for column in search.choose(frontier, cap)), strict=True):
+        groups, found = (
+            [],
+            search.choose(frontier, cap) if diversity is None else diversity.choose(search, frontier, cap),
+        )
+        for columns in zip(*(column.tolist() for column in found), strict=True):
             listed = ((row, token, score) for score, row, token, _ in zip(*columns, strict=True) if score > -math.inf)
             groups.append([Prefix(frontier.prefixes[row], token, score, 0, 0) for row, token, score in listed])
         parts, rows = beam.apply_cap(beam.take_turns(groups), cap, frontier.ends), frontier.prefixes
@@ -111,6 +138,33 @@ class Watcher:
             for candidate in part
         }
         return {pair for pair, fate in fates.items() if fate != BY_THE_CAP}, fates
+
+
+def _banning_rule(request: Request, prefix: Prefix, token: int) -> str:
+    """A rule that forces a token overrules the others, so it is the one to name."""
+    params, named = request.params, []
+    for rule in request.rules_in_force:
+        answer = combined([rule], prefix, params.vocab_size, params.ends[0])
+        if token in answer.banned or (answer.allowed is not None and token not in answer.allowed):
+            named.append((bool(answer.banned), reason_of(rule)))
+    return min(named, key=lambda entry: entry[0])[1] if named else "the model"
+
+
+def _add_notes(
+    ends: Tokens, notes: list[tuple[Prefix, str]], rows: dict[Prefix, tuple[ShownPrefix, torch.Tensor]]
+) -> None:
+    """What a guide decided after the search had chosen, and each candidate that then stayed."""
+    for noted, note in notes:
+        (prefix, model), token = rows[noted.parent], noted.token
+        candidate = next((listed for listed in prefix.candidates if listed.token == token), None)
+        if candidate is None:
+            candidate = Candidate(token, noted.score, float(model[token].exp()), _rank(model, token), KEPT)
+            prefix.candidates.append(candidate)
+        if note.startswith("vetoed"):
+            candidate.fate = note
+        else:
+            candidate.fate, candidate.note = FINISHED if token in ends else KEPT, note or candidate.note
+    notes.clear()
 
 
 def _merge_equal(step: list[ShownPrefix]) -> list[ShownPrefix]:

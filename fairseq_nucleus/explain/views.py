@@ -24,7 +24,9 @@ def _shown(found: Explanation, step: list[ShownPrefix]) -> Iterator[tuple[ShownP
     for place, prefix in enumerate(step):
         if place < _PREFIXES or is_on_the_way(prefix.tokens):
             cut = [candidate for candidate in prefix.candidates if candidate.fate not in (KEPT, FINISHED)]
-            hidden = [c for c in cut[_CUT:] if not is_on_the_way((*prefix.tokens, c.token)) and c.rank > 1]
+            hidden = [
+                c for c in cut[_CUT:] if not is_on_the_way((*prefix.tokens, c.token)) and c.rank > 1 and not c.note
+            ]
             yield prefix, [candidate for candidate in prefix.candidates if candidate not in hidden]
 
 
@@ -54,7 +56,7 @@ def as_tree(found: Explanation) -> Iterator[str]:
                 mark = {"result": "*", "rival": "+", "": "─"}[_mark(found, (*prefix.tokens, candidate.token))]
                 piece = visible(found.model.target.piece(candidate.token))
                 figures = f"{candidate.score:7.2f} {candidate.probability:7.1%}"
-                yield f"  {branch}{mark} {piece:<18} {figures}  {candidate.fate}"
+                yield f"  {branch}{mark} {piece:<18} {figures}  {visible(candidate.outcome)}"
         if len(step) > len(shown):
             yield f"  and {len(step) - len(shown):,} more prefixes"
     if found.rival:
@@ -93,7 +95,7 @@ def _prefix_table(found: Explanation, prefix: ShownPrefix, candidates: list[Cand
             _text(found.model.target.piece(candidate.token)),
             f"{candidate.score:.2f}",
             f'<meter value="{candidate.probability:.4f}"></meter> {candidate.probability:.1%}',
-            _text(candidate.fate),
+            _text(candidate.outcome),
         )
         mark = _mark(found, (*prefix.tokens, candidate.token))
         rows.append(f'<tr class="{kind} {mark}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>')

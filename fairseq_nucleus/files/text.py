@@ -40,6 +40,22 @@ _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's
 codecs.register_error("fairseq_nucleus.mark", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
 
 
+class JsonLine(str):
+    """The text of a line of JSON Lines, with the rest of its object."""
+
+    record: dict[str, Any]
+    place: str  # for errors
+
+    def value_of(self, key: str, flag: str) -> Any:
+        return _value_of(self.record, key, self.place, flag)
+
+
+def _value_of(record: dict[str, Any], key: str, place: str, flag: str) -> Any:
+    if key not in record:
+        raise InputError(f"{place} has no key {key!r} for {flag}, only {list(record)}")
+    return record[key]
+
+
 class TextFile:
     """The lines of a plain or gzipped file, or of standard input, composed (NFC) and, by default, stripped.
 
@@ -58,6 +74,8 @@ class TextFile:
     ) -> None:
         self.keeps_spaces, self.column = keeps_spaces, column
         self.max_lines: float = MAX_HELD_LINES  # a reader that keeps none of them lifts this
+        self.keeps_records = False  # whether the lines of JSON Lines come as `JsonLine`
+        self.encoding_remedy = "name the file's encoding with --encoding"
         self._oddities: Oddities | None = None
         self._has_warned_of_returns = False
         self.file: int | str = 0 if os.fspath(path) == STANDARD_STREAM else os.fspath(path)
@@ -80,6 +98,10 @@ class TextFile:
         if reading.field is None and reading.column is None:
             file._oddities = Oddities(file.name)
         return file
+
+    def with_records(self, wanted: bool = True) -> TextFile:
+        self.keeps_records = wanted
+        return self
 
     def streamed(self) -> TextFile:
         self.max_lines = math.inf
@@ -129,7 +151,7 @@ class TextFile:
 
     def _text_of(self, line: str, place: str, encoding: str) -> str:
         if _NOT_TEXT.search(line):
-            raise InputError(f"{place} is not {encoding} text: name the file's encoding with --encoding")
+            raise InputError(f"{place} is not {encoding} text: {self.encoding_remedy}")
         # Files that were joined with `cat` have byte order marks at the start of later lines too.
         line = _within_limit(removesuffix(removesuffix(removeprefix(line, "\ufeff"), "\n"), "\r"), place)
         if self.column is not None and line.strip():
@@ -145,9 +167,12 @@ class TextFile:
             record = None
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object, which {self._field_flag} needs on each line")
-        if self.field not in record:
-            raise InputError(f"{place} has no key {self.field!r} for {self._field_flag}, only {list(record)}")
-        return clean(record[self.field], f"{place}, key {self.field!r}", self.keeps_spaces)
+        value = _value_of(record, self.field, place, self._field_flag)
+        text = clean(value, f"{place}, key {self.field!r}", self.keeps_spaces)
+        if self.keeps_records:
+            text = JsonLine(text)
+            text.record, text.place = record, place
+        return text
 
 
 def clean(text: object, place: str, keeps_spaces: bool = False) -> str:

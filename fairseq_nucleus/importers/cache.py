@@ -7,6 +7,7 @@ import json
 import logging
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from ..checkpoints.tokenizer_spec import is_control
@@ -15,7 +16,7 @@ from ..files.output_file import output_file
 from ..files.output_folder import FORMAT, MANIFEST, read_manifest
 from ..files.scratch import locked
 from .convert import convert, described, import_model
-from .generation import special_tokens
+from .generation import RULES, special_tokens
 from .pretrained import ADAPTER_CONFIG, Pretrained
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -39,7 +40,7 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
     else:
         entry = quote(origin.replace("/", "--"), safe="")
     folder = cache_folder() / entry
-    if read_manifest(folder).get("format") != FORMAT:
+    if not _is_current(read_manifest(folder)):
         with locked(folder.parent, folder, wait=True):  # jobs that start together wait for the first
             if not (read_manifest(folder) and _serves_still(origin, folder)):
                 logger.info(f"importing {origin} into {folder}")
@@ -47,10 +48,14 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def _is_current(manifest: dict[str, Any]) -> bool:
+    return manifest.get("format") == FORMAT and not set(RULES) & set(manifest.get("not_honoured", ()))
+
+
 def _serves_still(origin: str, folder: Path) -> bool:
     """Unfinished runs and sweeps rest on the files of an earlier import, so these stay unless their text was wrong."""
     manifest = read_manifest(folder)
-    if manifest["format"] == FORMAT:
+    if _is_current(manifest):
         return True
     try:
         pretrained = Pretrained(origin)
@@ -59,7 +64,8 @@ def _serves_still(origin: str, folder: Path) -> bool:
         return True
     now = described(pretrained, converted)
     has_added = not all(map(is_control, converted.source.vocabulary.added))
-    if has_added or special_tokens(pretrained, converted).ends or now["decoding"] != manifest["decoding"]:
+    tokens = special_tokens(pretrained, converted)
+    if has_added or tokens.ends or tokens.rules or now["decoding"] != manifest["decoding"]:
         return False
     with output_file(str(folder / MANIFEST)) as file:
         file.write([json.dumps({**manifest, **now, "format": FORMAT}, indent=2)])

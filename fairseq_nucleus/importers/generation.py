@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..conventions import SpecialTokens
+from ..conventions import SpecialTokens, StoredRules
+from ..errors import InputError
 from .converted import Converted
 from .pretrained import Pretrained
 from .vocabulary import BOS, EOS, PAD
 
 _SAME = {"num_beams": "beam", "length_penalty": "lenpen", "no_repeat_ngram_size": "no_repeat_ngram_size"}
+RULES = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "repetition_penalty")
 _LENGTHS = ("max_length", "max_new_tokens", "min_length", "min_new_tokens")
 _TOKENS = ("bos", "pad", "eos", "decoder_start", "forced_eos")
 _CHANGE_NO_TEXT = ("use_cache", "cache_implementation", "transformers_version", "renormalize_logits", "low_memory")
@@ -20,6 +22,7 @@ _OFF: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens"), (0,)),
     **dict.fromkeys(("diversity_penalty", "epsilon_cutoff", "eta_cutoff", "do_sample", "remove_invalid_values"), (0,)),
     **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids"), ([],)),
+    "sequence_bias": ([], {}),
     **dict.fromkeys(("exponential_decay_length_penalty", "forced_bos_token_id", "num_beams", "max_new_tokens"), ()),
     "max_length": (),
     "top_k": (50,),
@@ -40,7 +43,36 @@ def special_tokens(pretrained: Pretrained, converted: Converted) -> SpecialToken
         absent=tuple(sorted({*target.absent, *converted.absent})),
         ends=() if ends == [EOS] else tuple(ends),
         hidden=tuple(target.places[number] for number in numbers if added.get(tokens.get(number, ""))),
+        rules=_stored_rules(pretrained, converted, ends or [EOS]),
     )
+
+
+def _stored_rules(pretrained: Pretrained, converted: Converted, ends: list[int]) -> StoredRules:
+    stored, places = _in_force(pretrained), converted.target.places
+
+    def ours(name: str, as_sequence: Any) -> list[Any]:
+        """A sequence with a token that the model lacks never occurs, and fairseq never writes <pad>."""
+        try:
+            pairs = [(list(map(int, sequence)), value) for sequence, value in map(as_sequence, stored.get(name, ()))]
+            known = [(tuple(map(places.get, sequence)), float(value)) for sequence, value in pairs]
+            return [(sequence, value) for sequence, value in known if None not in sequence and sequence[-1] != PAD]
+        except (TypeError, ValueError, IndexError):
+            raise InputError(f"{pretrained.name} has a {name} that is not valid: {str(stored[name])[:80]}") from None
+
+    penalty = stored.get("repetition_penalty", 1)
+    if not (isinstance(penalty, (int, float)) and penalty > 0):
+        raise InputError(f"{pretrained.name} has a repetition_penalty that is not above 0: {penalty!r}")
+    bad_words = [words for words, _ in ours("bad_words_ids", lambda words: (words, 0))]
+    suppressed = [token for token, _ in ours("suppress_tokens", lambda token: ([token], 0))]
+    rules = StoredRules(
+        banned=(*(words for words in bad_words if len(words) > 1 or words[0] not in ends), *suppressed),
+        banned_first=tuple(token for (token,), _ in ours("begin_suppress_tokens", lambda token: ([token], 0))),
+        first_step=int(not converted.continues and stored.get("forced_bos_token_id") is not None),
+        biases=tuple(dict(ours("sequence_bias", tuple)).items()),
+        repetition_penalty=float(penalty),
+        start=None if converted.continues else places.get(pretrained.token_id("decoder_start"), EOS),
+    )
+    return rules if rules else StoredRules()
 
 
 def decoding_settings(pretrained: Pretrained, converted: Converted) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -55,9 +87,7 @@ def decoding_settings(pretrained: Pretrained, converted: Converted) -> tuple[dic
         decoding["force_bos"] = True
     if decoding or (languages.in_target == "first" and languages.default_target):
         stored.pop("forced_bos_token_id", None)
-    # fairseq never writes <pad>, and no search begins with the start token.
-    if all(len(words) == 1 and places.get(words[0]) == PAD for words in stored.get("bad_words_ids", ())):
-        stored.pop("bad_words_ids", None)
+    stored = {name: value for name, value in stored.items() if name not in RULES}  # The checkpoint has these.
     decoding.update({ours: stored.pop(theirs) for theirs, ours in _SAME.items() if theirs in stored})
     lengths = {name: stored.pop(name, None) for name in _LENGTHS}
     forces_end = pretrained.generation.get("forced_eos_token_id") is not None

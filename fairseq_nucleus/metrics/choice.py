@@ -13,6 +13,7 @@ from ..settings.option import Option, need
 from . import overlap, words
 from .overlap import SACREBLEU_TITLES, RougeVariant
 from .scores import References, Scores, Texts, each_of
+from .terms import Terms, share_met
 
 if TYPE_CHECKING:
     from .reading import Continuations
@@ -21,7 +22,7 @@ OVERLAP = (*SACREBLEU_TITLES, "rouge")
 OF_WORDS = ("diversity", "length")
 OF_THE_MODEL = ("greedy-ratio", "sr")
 OF_PROMPTS = (*OF_THE_MODEL, "coherence")
-NAMES = (*OVERLAP, *OF_WORDS, *OF_PROMPTS, "mauve")
+NAMES = (*OVERLAP, *OF_WORDS, *OF_PROMPTS, "terms", "mauve")
 MAUVE_MODEL = "openai-community/gpt2-large"  # the library's own default
 # Each option, with the metrics that it serves.
 _OPTIONS = {
@@ -105,10 +106,12 @@ class Metrics(Settings):
         if self.scorer not in ("", writer):
             reading.from_pretrained("AutoConfig", self.scorer)
 
-    def each(self, hypotheses: Texts, references: References, context: Continuations | None = None) -> list[Scores]:
+    def each(
+        self, hypotheses: Texts, references: References, context: Continuations | None = None, terms: Terms = ()
+    ) -> list[Scores]:
         from .significance import RESAMPLES, interval, resampled
 
-        parts = [self._one(name, hypotheses, references, context) for name in self.names]
+        parts = [self._one(name, hypotheses, references, context, terms) for name in self.names]
         for scores in parts if self.confidence else ():
             scores.intervals = {title: interval(each) for title, each in resampled(scores, len(hypotheses)).items()}
             scores.signature += f"|bs:{RESAMPLES}" * bool(scores.intervals)
@@ -118,7 +121,9 @@ class Metrics(Settings):
         lowercase = self.lowercase if name == "bleu" else self.chrf_lowercase
         return SACREBLEU_TITLES[name], overlap.sacrebleu_metric(name, self.tokenize, lowercase)
 
-    def _one(self, name: str, hypotheses: Texts, references: References, context: Any) -> Scores:
+    def _one(self, name: str, hypotheses: Texts, references: References, context: Any, terms: Terms) -> Scores:
+        if name == "terms":
+            return share_met(hypotheses, terms)
         if name == "rouge":
             return overlap.rouge(hypotheses, references, self.rouge_variant)
         if name in OVERLAP:
@@ -147,15 +152,17 @@ class Metrics(Settings):
         scores.intervals = {title: bounds for part in parts for title, bounds in part.intervals.items()}
         return scores
 
-    def p_values(self, baseline: Texts, systems: Sequence[Texts], references: References) -> list[dict[str, float]]:
+    def p_values(
+        self, baseline: Texts, systems: Sequence[Texts], references: References, terms: Terms = ()
+    ) -> list[dict[str, float]]:
         """For each system, by title, of the metrics that have a test."""
         from . import significance
 
         parts = []
-        for name in self.among(*OVERLAP, *OF_WORDS):
+        for name in self.among(*OVERLAP, *OF_WORDS, "terms"):
             if name in SACREBLEU_TITLES:
                 parts.append(significance.by_sacrebleu(*self._sacrebleu(name), baseline, systems, references))
             else:
-                first, *others = (self._one(name, texts, references, None) for texts in (baseline, *systems))
+                first, *others = (self._one(name, texts, references, None, terms) for texts in (baseline, *systems))
                 parts.append(significance.by_resampling(first, others, len(baseline)))
         return [{title: p for part in parts for title, p in part[place].items()} for place in range(len(systems))]

@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Dict, NamedTuple
 
+from .terms import Term
 from .writing_systems import has_unspaced, sentences, size, words, words_of_letters
 
-KINDS = ("loop", "cut", "empty", "short", "unknown", "truncated")
+KINDS = ("loop", "cut", "empty", "short", "unknown", "truncated", "term")
 UNKNOWN = "<unk>"
+TRANSLATION_TASK = re.compile(r"\s*translate\b[^:]*:", re.IGNORECASE)  # as T5 is told it
 
 _PHRASE = 4  # words
 _LEAST_TIMES = 3  # that a looping phrase occurs, and that it outnumbers the source's
@@ -30,6 +32,9 @@ class Input(NamedTuple):
     is_translated: bool = False
     unknown: Sequence[str] = ()  # the characters or words that the model cannot read
     is_truncated: bool = False
+    terms: Sequence[Sequence[Any]] = ()  # each with the fields of a `Term`
+    unspellable: Sequence[str] = ()  # those of them whose forms the model cannot write
+    kept: Sequence[str] = ()  # the placeholders
 
 
 def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault]:
@@ -43,6 +48,7 @@ def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault
         "short": source.is_translated and text.strip() and _shortfall(source.text, text),
         "unknown": _unknowns(source, text),
         "truncated": source.is_truncated and "the model read only a part of its source",
+        "term": _unmet(source, text),
     }
     return [{"kind": kind, "detail": details[kind]} for kind in KINDS if details[kind]]
 
@@ -96,6 +102,16 @@ def _unknowns(source: Input, text: str) -> str:
     if UNKNOWN in text and UNKNOWN not in source.text:
         parts.append(f"it wrote {_quoted(next(word for word in text.split() if UNKNOWN in word))}")
     return ", and ".join(parts)
+
+
+def _unmet(source: Input, text: str) -> str:
+    parts = []
+    for term in (Term(*fields) for fields in source.terms):
+        if not term.is_met_by(text):
+            verb = "the model cannot spell" if term.source in source.unspellable else "it lacks"
+            parts.append(f"{verb} {' or '.join(map(_quoted, term.forms))}, for {_quoted(term.source)}")
+    lost = [kept for kept, times in Counter(source.kept).items() if text.count(kept) < times]
+    return "; ".join([*parts, *(f"it lacks {_quoted(kept)}" for kept in lost)])
 
 
 def _quoted(text: str) -> str:

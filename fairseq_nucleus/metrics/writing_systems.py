@@ -10,7 +10,9 @@ from .scores import Texts
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _CHARACTER = rf"[{_UNSPACED}]\p{{M}}*"  # which counts as a word there
 _BETWEEN_SPACES = rf"{_CHARACTER}|[^\s{_UNSPACED}]+"
-_OF_LETTERS = rf"{_CHARACTER}|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
+SPACED_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]"
+_OF_LETTERS = rf"{_CHARACTER}|{SPACED_LETTER}+"
+_WORD_OR_MARK = rf"{_OF_LETTERS}|\S"
 _ANY_UNSPACED, _LETTER, _ASCII_LETTER = f"[{_UNSPACED}]", r"\p{L}", "[A-Za-z]"
 # How many Latin letters a character of a denser script stands for, roughly.
 _DENSITIES = {r"\p{Han}": 3.0, r"[\p{Hangul}\p{Ethiopic}]": 2.0, r"[\p{Hiragana}\p{Katakana}]": 1.5}
@@ -22,7 +24,7 @@ _SENTENCE_END = (
 
 
 @cache
-def _compiled(pattern: str) -> Any:
+def compiled(pattern: str) -> Any:
     import regex  # on use, since every command loads this module
 
     return regex.compile(pattern, regex.V1)
@@ -30,42 +32,51 @@ def _compiled(pattern: str) -> Any:
 
 def words(text: str) -> list[str]:
     """What lies between spaces."""
-    return _compiled(_BETWEEN_SPACES).findall(text) if has_unspaced(text) else text.split()
+    return compiled(_BETWEEN_SPACES).findall(text) if has_unspaced(text) else text.split()
 
 
 def words_of_letters(text: str) -> list[str]:
-    return _compiled(_OF_LETTERS).findall(text)
+    return compiled(_OF_LETTERS).findall(text)
+
+
+def words_and_marks(text: str) -> list[str]:
+    return compiled(_WORD_OR_MARK).findall(text)
+
+
+def is_spaced_word(text: str) -> bool:
+    """Whether it begins with a letter or digit of a script that puts spaces between its words."""
+    return bool(compiled(SPACED_LETTER).match(text))
 
 
 def sentences(text: str) -> list[str]:
     """Line breaks, if it has any, and Pegasus's mark for one, say where they end."""
     lines = text.replace("<n>", "\n").strip().split("\n")
-    return lines if len(lines) > 1 else _compiled(_SENTENCE_END).split(text)
+    return lines if len(lines) > 1 else compiled(_SENTENCE_END).split(text)
 
 
 def joined(parts: Texts) -> str:
     """Sentences as one paragraph. Chinese and Japanese put no space between them."""
     parts = [part for part in parts if part]
-    return "".join(part + " " * (not _compiled(_JOINS_WITHOUT_SPACE).search(part)) for part in parts).rstrip(" ")
+    return "".join(part + " " * (not compiled(_JOINS_WITHOUT_SPACE).search(part)) for part in parts).rstrip(" ")
 
 
 def size(text: str) -> float:
     """A length that compares across scripts."""
-    denser = sum((weight - 1) * len(_compiled(script).findall(text)) for script, weight in _DENSITIES.items())
+    denser = sum((weight - 1) * len(compiled(script).findall(text)) for script, weight in _DENSITIES.items())
     return sum(map(len, words_of_letters(text))) + denser
 
 
 def has_unspaced(text: str) -> bool:
-    return bool(_compiled(_ANY_UNSPACED).search(text))
+    return bool(compiled(_ANY_UNSPACED).search(text))
 
 
 def unspaced_share(texts: Texts) -> float:
     """Of their letters."""
     text = "".join(texts)
-    return len(_compiled(_ANY_UNSPACED).findall(text)) / max(1, len(_compiled(_LETTER).findall(text)))
+    return len(compiled(_ANY_UNSPACED).findall(text)) / max(1, len(compiled(_LETTER).findall(text)))
 
 
 def non_ascii_share(texts: Texts) -> float:
     text = "".join(texts)
-    letters = len(_compiled(_LETTER).findall(text))
-    return 1 - len(_compiled(_ASCII_LETTER).findall(text)) / letters if letters else 0.0
+    letters = len(compiled(_LETTER).findall(text))
+    return 1 - len(compiled(_ASCII_LETTER).findall(text)) / letters if letters else 0.0

@@ -15,6 +15,7 @@ from ..settings.option import exclude, flag, need
 from ..settings.registry import REGISTRY
 
 RETRY_PENALTY = 1.3
+_ASKING_FOR_TERMS = ("glossary", "terms_field", "keep_placeholders", "keep")
 
 
 def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
@@ -22,7 +23,8 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     conventions.tokens.check()
     if conventions.continues:
         need("a model with a source", asked.explicit("force_bos", "print_alignment", "replace_unk"))
-        need("a model with a source", asked.explicit("split_sentences", "translates"))
+        need("a model with a source", asked.explicit("split_sentences", "translates", "match_source_len"))
+        need("a model with a source", asked.explicit(*_ASKING_FOR_TERMS))
     else:
         need("a language model", asked.explicit("max_total_len", "min_total_len"))
     ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
@@ -61,6 +63,8 @@ def _give_way(values: dict[str, Any], asked: TextSearchSettings) -> None:
             values.pop(total, None)
     if asked.explicit("max_total_len") and not asked.explicit("max_len_b"):
         values["max_len_b"] = values["max_total_len"]
+    if asked.generator.match_source_len:
+        exclude("match_source_len", asked.explicit("max_new_tokens", "max_len_a", "max_len_b", "min_len"))
     if asked.max_new_tokens:
         exclude("max_new_tokens", asked.explicit("max_len_a", "max_len_b"))
         values.update(max_len_a=0, max_len_b=asked.max_new_tokens + values.get("force_bos", False))
@@ -78,6 +82,12 @@ def _check(settings: DecodeSettings, models: int) -> None:
     searching, running = settings.searching, settings.running
     searching.check()
     searching.check_run(models, devices.choose(running.cpu).type == "cpu", running.is_half)
+    searching.check_terms(settings.explicit(*_ASKING_FOR_TERMS))
+    if searching.chosen.kind.generator_class is not None:
+        unseen = {**settings.controls(), **settings.explicit("rule")}
+        need(f"a search without a generator of its own, unlike {searching.search}", unseen)
+    if settings.reading.field is None:
+        need("JSON Lines, with --field", settings.explicit("terms_field", "target_prefix_field"))
     if not settings.output.split_sentences:
         need("--split-sentences", settings.explicit("split_language"))
     if settings.output.retry_loops:
@@ -111,4 +121,4 @@ def own_code(settings: DecodeSettings) -> list[Path]:
 
 def named_files(settings: DecodeSettings) -> dict[str, str]:
     """Those beside the model's own that decide the results."""
-    return {name: path for name, path in settings.explicit("lm_path", "replace_unk").items() if path}
+    return {name: path for name, path in settings.explicit("lm_path", "replace_unk", "glossary", "ban").items() if path}

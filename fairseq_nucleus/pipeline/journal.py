@@ -79,10 +79,10 @@ class Journal:
         if not self._unread:
             return False
         if stored["model"] != header["model"]:
-            raise self._changed("another model")
+            raise self._changed("another model" + ", glossary or ban list" * bool(self._settings.controls()))
         before = {**defaults, **stored["settings"]}  # a setting that it does not name was at its default
         for name, now in header["settings"].items():
-            if before[name] != now:
+            if json.dumps(before[name]) != json.dumps(now) and before[name] != now:  # A tuple is stored as a list.
                 raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now)}")
         if stored.get("code", header["code"]) != header["code"]:
             logger.warning("the code of --user-dir has changed since the unfinished run: if that matters, --restart")
@@ -126,7 +126,7 @@ class Journal:
 
 
 def _in_words(value: Any) -> str:
-    if value is None or value is False or value == "":
+    if value is None or value is False or value in ("", (), []):
         return "unset"
     return "set" if value is True else str(value)
 
@@ -152,4 +152,6 @@ def _intact(path: Path, start: int = 0) -> Iterator[tuple[Record, int]]:
 
 
 def _digest(source: SourceLine) -> str:
-    return hashlib.sha256(json.dumps(source.symbols).encode()).hexdigest()[:16]
+    """A line without demands has the digest of its symbols alone."""
+    content = [source.symbols, source.demands] if any(source.demands) else source.symbols
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

@@ -101,7 +101,7 @@ def _pieces(setup: Setup, one: _OneText) -> Iterator[str]:
             if source.id in job.records:
                 parts.append(job.records[source.id]["text"])
             elif not source.is_blank:
-                parts.append(pipeline.settled_text(settled.get(source.id, ())))
+                parts.append(pipeline.settled_text(source, settled.get(source.id, ())))
                 break
         return parts[0] if setup.split is None else joined(parts)
 

@@ -27,6 +27,8 @@ class OwnGenerator:
     def __init__(self, params: SearchParams) -> None:
         if params.tokens != replace(SpecialTokens.of(params.models[0]), ends=params.ends):
             raise SettingsError(f"--search {params.search.name} has its own generator, which cannot change languages")
+        if params.search.reads_source:
+            raise SettingsError(f"--search {params.search.name} has its own generator, which gets no source text")
         for model in params.models:  # That class may run them by itself.
             restore_weights(model)
         self._generators: dict[SearchParams, Any] = {}  # A second try has other settings.

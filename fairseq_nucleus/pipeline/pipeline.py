@@ -12,11 +12,14 @@ from fairseq import utils
 
 from ..conventions import Conventions
 from ..engine.alignment import replace_unknowns
-from ..engine.building import build_search, check_models
+from ..engine.building import build_rules, build_search, check_models, labels_of
 from ..engine.params import SearchParams
 from ..engine.request import Hypothesis, Request
 from ..errors import InputError
 from ..metrics.suspects import loop_in
+from ..rules.requirements import Requirements
+from ..rules.stops import Stops
+from ..rules.word_lists import load_bans
 from ..runner.interface import Source
 from ..settings.decode import DecodeSettings
 from .defaults import for_retrying
@@ -24,6 +27,7 @@ from .job import Job
 from .journal import Record
 from .loading import LoadedModel, special_tokens
 from .own_generator import OwnGenerator
+from .placeholders import restore
 from .sources import SourceLine
 
 
@@ -35,7 +39,15 @@ class Pipeline:
         search, common = build_search(model.models, words, searching)
         common = replace(common, trace=None)  # The trace is written with the output, in the input's order.
         self.params = SearchParams(
-            model.models, words, search, common, special_tokens(first, conventions), model.lm_model, conventions.text_of
+            model.models,
+            words,
+            search,
+            common,
+            special_tokens(first, conventions),
+            model.lm_model,
+            conventions.text_of,
+            build_rules(words, searching.rules),
+            labels_of({**searching.rules.explicit(), **settings.control.explicit()}),
         )
         self.engine: Any = model.engine_for(common) if search.generator_class is None else OwnGenerator(self.params)
         self._replacements = _load_replacements(searching.replace_unk)
@@ -59,7 +71,7 @@ class Pipeline:
             start += size
 
     def requests(self, batch: list[SourceLine]) -> list[Request]:
-        params = self.params
+        params, bans = self.params, load_bans(self.settings.searching.rules.ban)
         of_this_batch: dict[str, Any] = {}
         return [
             params.request(
@@ -68,9 +80,20 @@ class Pipeline:
                 Source(params.tokens.tagged(line.tokens), of_this_batch),
                 len(line.tokens),
                 prompt=line.tokens if self.conventions.continues else None,
+                forced=line.demands.forced,
+                requirements=Requirements(line.demands.required, bans) if bans or line.demands.required else None,
+                stops=self._stops(line),
+                source_text=line.given.text,
             )
             for line in batch
         ]
+
+    def _stops(self, source: SourceLine) -> Stops:
+        return Stops(self.settings.control.stop, len(source.demands.beginning))
+
+    def _final_text(self, source: SourceLine, symbols: str) -> str:
+        text = self._stops(source).cut(self.conventions.text_of(symbols))
+        return text if self.conventions.continues else restore(text.rstrip(), source.demands.placeholders)
 
     def record(self, source: SourceLine, request: Request) -> Record:
         nbest = [self._entry(source, hypothesis) for hypothesis in request.hypotheses]
@@ -86,7 +109,7 @@ class Pipeline:
             symbols = replace_unknowns(
                 torch.tensor(tokens), source_symbols, extras["alignment"], self._replacements, words, self.params.hidden
             )
-        entry = {"text": conventions.text_of(symbols), "score": float(np.float32(hypothesis.score))}
+        entry = {"text": self._final_text(source, symbols), "score": float(np.float32(hypothesis.score))}
         if "agreement" in extras:
             entry["agreement"] = extras["agreement"]
         if kind := self.settings.searching.generator.print_alignment:
@@ -95,13 +118,13 @@ class Pipeline:
             entry["alignment"] = [list(map(number, row)) for row in extras["alignment"]]
         return entry
 
-    def settled_text(self, tokens: tuple[int, ...]) -> str:
+    def settled_text(self, source: SourceLine, tokens: tuple[int, ...]) -> str:
         """What the record's text begins with, if its best hypothesis begins with `tokens`."""
         if self.settings.output.retry_loops:  # A second try may replace all of it.
             return ""
         if self._replacements is not None and (unk := self.conventions.target.dictionary.unk()) in tokens:
             tokens = tokens[: tokens.index(unk)]  # Its replacement waits for the alignment.
-        return self.conventions.settled_text_of(self.params.symbols_of(tokens))
+        return self._stops(source).settled(self.conventions.settled_text_of(self.params.symbols_of(tokens)))
 
     def retry_of(self, source: SourceLine, record: Record) -> Request | None:
         """Under --retry-loops, an output that loops gets a second try, with the penalty."""

@@ -66,7 +66,7 @@ def _lines(setup: Setup, input: FileName | Iterable[str]) -> Iterable[str]:
     if isinstance(input, (str, os.PathLike)):
         if isinstance(input, str) and input != STANDARD_STREAM and not os.path.lexists(input):
             raise InputError(f"there is no file {input[:80]!r}: to decode a text itself, pass it in a list")
-        return TextFile.of_sources(input, reading, are_prompts).streamed()
+        return TextFile.of_sources(input, reading, are_prompts).with_records(bool(setup.settings.controls())).streamed()
     need("a file as the input", reading.explicit())
     lines: Iterator[str] = (clean(text, f"line {number:,}", are_prompts) for number, text in enumerate(input, 1))
     return list(lines) if isinstance(input, Collection) else lines

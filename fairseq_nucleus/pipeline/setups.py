@@ -16,12 +16,12 @@ from ..importers import locate_model
 from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
 from ..settings.model import ModelSettings
 from ..settings.option import FILE, flag
-from ..settings.registry import REGISTRY, SearchKeywords, searches
+from ..settings.registry import REGISTRY, RuleKeywords, SearchKeywords, searches
 from .defaults import deciding_files, named_files, own_code, with_defaults
 from .loading import LoadedModel
 from .paragraphs import sentence_splitter
 from .pipeline import Pipeline
-from .sources import SourceEncoder, SourceLine
+from .sources import SourceEncoder, SourceLine, encoder_for
 from .user_dir import import_user_dir
 
 _NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16")
@@ -30,6 +30,8 @@ _RIVALS = (
     ({"max_new_tokens"}, {"max_len_a", "max_len_b"}),
     ({"force_bos"}, {"no_force_bos"}),
     ({"field"}, {"column"}),
+    ({"target_prefix"}, {"target_prefix_field"}),
+    ({"diverse_beam_groups"}, {"diversity_rate"}),
 )
 _KEPT = 32  # of the calls' setups, and of their folders
 
@@ -53,7 +55,7 @@ class Setup:
         return self._pipeline
 
     def encoder(self) -> SourceEncoder:
-        return SourceEncoder(self.folder.conventions, self.settings.sources, self.settings.suspects.translates)
+        return encoder_for(self.folder.conventions, self.settings)
 
     def sources(self, encoder: SourceEncoder, text: str) -> list[SourceLine]:
         return [encoder(text)] if self.split is None else encoder.sentences_of(text, self.split)
@@ -90,7 +92,7 @@ class Setups:
         default, folder = self.default, self._folder(asked.model)
         settings = with_defaults(asked, folder)
         files = default.files
-        if folder is not default.folder or settings.searching.replace_unk != self.values.get("replace_unk"):
+        if folder is not default.folder or named_files(settings) != named_files(default.settings):
             of_the_model = self._model_files if folder is default.folder else folder.files()
             files = Snapshot([*of_the_model, *map(Path, named_files(settings).values())], default.files)
         return Setup(folder, settings, files, default.code, _splitter(folder, settings), default.load)
@@ -138,6 +140,8 @@ def _giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, 
         dropped |= {"sampling"} if search.sampling == "refused" else set()
     if given & truncations or ("sampling" in dropped and "sampling" not in given):
         dropped |= truncations
+    if "rule" in overrides:
+        dropped |= RuleKeywords.declared().keys()
     if "split_sentences" in overrides and "split_sentences" not in given:
         dropped.add("split_language")
     return {name: value for name, value in values.items() if name not in dropped}

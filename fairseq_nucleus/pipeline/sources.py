@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from ..conventions import Conventions
 from ..errors import InputError, SettingsError
-from ..metrics.suspects import Input
+from ..metrics.suspects import TRANSLATION_TASK, Input
+from ..settings.decode import DecodeSettings
 from ..settings.text import SourceSettings
+from .control import Control, Demands
 from .unknown_words import WhyUnknown, explain_unknowns, unknown_parts
 
 logger = logging.getLogger("fairseq_nucleus")
 
 _EXPLAINED_LINES, _EXPLAINED_CHARACTERS = 30, 2000
 _LEADING_TAG = re.compile(r">>\w+<<\s*")
-_TRANSLATION_TASK = re.compile(r"\s*translate\b[^:]*:", re.IGNORECASE)
 
 
 class SourceLine(NamedTuple):
@@ -28,6 +29,7 @@ class SourceLine(NamedTuple):
     is_blank: bool
     given: Input = Input("")
     line: int | None = None  # where a line's sentences have ids of their own
+    demands: Demands = Demands()
 
     @property
     def line_id(self) -> int:
@@ -47,7 +49,13 @@ class SourceCounts:
 class SourceEncoder:
     """Numbers, tokenizes and counts the lines of one input."""
 
-    def __init__(self, model: Conventions, settings: SourceSettings, translates: str | None = None) -> None:
+    def __init__(
+        self,
+        model: Conventions,
+        settings: SourceSettings,
+        translates: str | None = None,
+        control: Control | None = None,
+    ) -> None:
         self._model, self._prefix, self._truncate = model, settings.source_prefix, settings.truncate
         self._nothing = model.source.tokenizer.encode(self._prefix)
         self._limit = settings.max_source_tokens or model.max_source_tokens
@@ -58,7 +66,7 @@ class SourceEncoder:
             raise SettingsError(
                 f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {self._limit}"
             )
-        self._translates = translates
+        self._translates, self._control = translates, control
         self.counts = SourceCounts()
         self._unknown_lines: list[str] = []
         self._any_prefixed = bool(self._prefix) or not model.prefixes
@@ -72,9 +80,11 @@ class SourceEncoder:
             logger.warning(
                 f"{counts.with_unknowns:,} {of_all} hold text that the model's vocabulary lacks{self.why_unknown}"
             )
-        self.log_missing_prefix()
+        self.log_likely_mistakes()
 
-    def log_missing_prefix(self) -> None:
+    def log_likely_mistakes(self) -> None:
+        if self._control is not None:
+            self._control.log_absent()
         if self.counts.tokens and not self._any_prefixed:
             known = ", ".join(map(repr, self._model.prefixes))
             logger.warning(
@@ -86,16 +96,21 @@ class SourceEncoder:
         return explain_unknowns(self._model.source, self._unknown_lines)
 
     def __call__(self, text: str) -> SourceLine:
-        self.counts.lines += 1
-        return self._encode(text)
+        self._count_line(text)
+        return self._encode(text, text)
 
     def sentences_of(self, text: str, split: Callable[[str], list[str]]) -> list[SourceLine]:
         """A task at the line's start goes before each sentence."""
-        self.counts.lines += 1
+        self._count_line(text)
         task = self._task_of(text)
         parts = [task + part for part in split(text[len(task) :])] or [text]
         line = self.counts.lines - 1
-        return [self._encode(part)._replace(line=line) for part in parts]
+        return [self._encode(part, text, not place)._replace(line=line) for place, part in enumerate(parts)]
+
+    def _count_line(self, line: str) -> None:
+        self.counts.lines += 1
+        if self._control is not None:
+            self._control.see_line(line)
 
     def _task_of(self, text: str) -> str:
         """One of the model's prefixes, or the tag of a target language."""
@@ -106,11 +121,15 @@ class SourceEncoder:
         if self._translates is not None:
             is_translated = self._translates == "yes"
         else:
-            is_translated = self._model.translates or bool(_TRANSLATION_TASK.match(self._prefix + text))
-        return Input(text[len(self._task_of(text)) :], is_translated and not self._model.continues)
+            is_translated = self._model.translates or bool(TRANSLATION_TASK.match(self._prefix + text))
+        return Input(str(text)[len(self._task_of(text)) :], is_translated and not self._model.continues)
 
-    def _encode(self, text: str) -> SourceLine:
-        counts, given = self.counts, self.as_input(text)
+    def _encode(self, text: str, line: str, is_first: bool = True) -> SourceLine:
+        """`text` is the whole `line`, or one of its sentences."""
+        counts, given, demands = self.counts, self.as_input(text), Demands()
+        if self._control is not None:
+            read, given, demands = self._control(line, given, is_first)
+            text = self._task_of(text) + read
         symbols = self._model.source.tokenizer.encode(self._prefix + text)
         # Also a line of characters that the tokenizer drops.
         is_blank = symbols == self._nothing or not text.strip(" \t")
@@ -136,4 +155,8 @@ class SourceEncoder:
             given = given._replace(unknown=unknown_parts(self._model.source, self._prefix + text))
             if len(self._unknown_lines) < _EXPLAINED_LINES:
                 self._unknown_lines.append(text[:_EXPLAINED_CHARACTERS])
-        return SourceLine(counts.sources - 1, symbols, tokens, is_blank, given)
+        return SourceLine(counts.sources - 1, symbols, tokens, is_blank, given, demands=demands)
+
+
+def encoder_for(model: Conventions, settings: DecodeSettings) -> SourceEncoder:
+    return SourceEncoder(model, settings.sources, settings.suspects.translates, Control.of(model, settings))

@@ -24,6 +24,7 @@ _FINDINGS = {
     "short": "outputs are far shorter than a translation should be",
     "unknown": f"lines hold text that the model's vocabulary lacks, or got {UNKNOWN}",
     "truncated": "lines were truncated",
+    "term": "outputs lack a term or a placeholder",
 }
 
 
@@ -56,14 +57,14 @@ class Tally:
             logger.info(f"truncated 0 of {self._lines:,} lines")
         for kind in filter(self._counts.get, KINDS):
             count, firsts = self._counts[kind], self._firsts[kind]
-            # What is unknown differs from line to line, and is what a user must mend.
+            # What is unknown or lacking differs from line to line, and is what a user must mend.
             places = [
-                f"{line:,} ({fault['detail']})" if kind == "unknown" or not place else f"{line:,}"
+                f"{line:,} ({fault['detail']})" if kind in ("unknown", "term") or not place else f"{line:,}"
                 for place, (line, fault) in enumerate(firsts)
             ]
             listing = f"line{'s' * (count > 1)} {', '.join(places)}{' and more' * (count > _LISTED)}"
             logger.warning(f"{count:,} of {self._lines:,} {_FINDINGS[kind]}: {listing}. {self._remedy(kind, encoder)}")
-        encoder.log_missing_prefix()
+        encoder.log_likely_mistakes()
         params.widths.log_widest(params.settings.max_rows)
 
     def _remedy(self, kind: str, encoder: SourceEncoder) -> str:
@@ -78,4 +79,5 @@ class Tally:
             "short": ("Try a higher --lenpen" if output.split_sentences else "For paragraphs, add --split-sentences")
             + "; if they are no translations, --translates no",
             "truncated": "Shorten or split them",
+            "term": "Give a form that the model can spell, and that the length limit and --ban allow",
         }[kind]

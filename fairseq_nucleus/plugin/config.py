@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig
+from omegaconf import ListConfig
 
 from ..errors import SettingsError
 from ..settings.group import refuse_unknown
@@ -20,13 +21,9 @@ logger = logging.getLogger("fairseq_nucleus")
 
 _SLIP = 0.9  # how like one of our names a misspelling is
 _WORK_WITHOUT_SEARCH = ("force_bos", *TrustSettings.declared())
-_OFF = -1  # how fairseq stores a truncation that is not given
+_OFF = -1  # how fairseq stores a number that is not given
 # fairseq's flags that select another decoder, with the values that mean "off".
 _REFUSED: dict[str, tuple[Any, ...]] = {
-    "constraints": (None,),
-    "diverse_beam_groups": (None, -1, 0),
-    "diversity_rate": (None, -1),
-    "match_source_len": (None, False),
     "score_reference": (None, False),
     "print_step": (None, False),
     "retain_iter_history": (None, False),
@@ -56,8 +53,12 @@ def check_keywords(names: Iterable[str], is_strict: bool = False) -> None:
             logger.warning(f"{name} is no setting of fairseq's or ours, and has no effect unless the task reads it")
 
 
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, ListConfig) else value
+
+
 def added_values(config: Any) -> dict[str, Any]:
-    values = {name: setting.read(getattr(config, name, None)) for name, setting in added_settings().items()}
+    values = {name: setting.read(_plain(getattr(config, name, None))) for name, setting in added_settings().items()}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -71,11 +72,20 @@ def read_config(config: Any) -> SearchSettings:
         if getattr(config, name, None) not in off:
             raise SettingsError(f"{shown(name, getattr(config, name))} does not work with --search {added['search']}")
     values = {name: getattr(config, name, None) for name in SearchSettings.declared()}
-    for name in ("sampling_topk", "sampling_topp"):
-        if values[name] == _OFF:
+    for name in ("sampling_topk", "sampling_topp", "diversity_rate", "diverse_beam_groups"):
+        if values[name] == _OFF or (name, values[name]) == ("diverse_beam_groups", 0):
             values[name] = None
+    values.update(added)
     if not isinstance(values["print_alignment"], (bool, type(None))):
         values["print_alignment"] = str(values["print_alignment"])  # fairseq's is an enum
     settings = SearchSettings.read(values)
     settings.check()
+    if order := constraint_order(config):
+        settings.check_terms({"constraints": order})
     return settings
+
+
+def constraint_order(config: Any) -> str | None:
+    """fairseq's is an enum."""
+    order = getattr(config, "constraints", None)
+    return ("ordered" if order is True else str(order)) if order else None

@@ -16,6 +16,7 @@ from omegaconf import open_dict
 from ..backports import removeprefix
 from ..checkpoints.loading import trust_all
 from ..errors import NucleusError, SettingsError
+from ..rules.word_lists import load_bans, load_glossary
 from ..settings.flags import add_flags
 from ..settings.option import shown
 from ..settings.search import SearchSettings
@@ -80,8 +81,12 @@ def _check_command(flags: Any, settings: SearchSettings) -> None:
         ):
             if value:
                 raise SettingsError(f"{shown(name, value)} does not work in fairseq-interactive, which {reason}")
+    elif get("constraints") and get("task") in (None, "translation"):
+        raise SettingsError("--constraints needs fairseq-interactive, since binarized data has none: try --glossary")
     elif get("replace_unk") is not None and get("dataset_impl") != "raw":
         raise SettingsError(f"--replace-unk needs --dataset-impl raw, got {get('dataset_impl') or 'binarized data'}")
+    load_glossary(settings.rules.glossary)
+    load_bans(settings.rules.ban)
     on_cpu = bool(get("cpu")) or not torch.cuda.is_available()
     settings.check_run(len((get("path") or "").split(os.pathsep)), on_cpu, bool(get("fp16") or get("bf16")))
     if (trace := settings.generator.trace) is not None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Dict, List
 
@@ -22,7 +23,10 @@ from ..rules import Rule
 from ..runner.interface import Runner
 from ..search import BeamSearch
 from ..settings.generator import GeneratorSettings
-from .samples import Call, SampleReader, as_fairseq
+from .samples import Call, Controls, SampleReader, as_fairseq
+from .word_lists import WordLists
+
+logger = logging.getLogger("fairseq_nucleus")
 
 Results = List[List[Dict[str, Any]]]
 
@@ -35,6 +39,10 @@ class NucleusGenerator:
         search_strategy: one of this package's searches; beam search by default.
         text_of: from an output's symbols, with spaces between, to the text that consensus decoding compares.
         rules: your own limits on which tokens may come next.
+        prefix_allowed_tokens_fn: as in fairseq's `PrefixConstrainedBeamSearch`.
+        constraint_order: "ordered" or "unordered", for the `constraints` of `generate`.
+        read_source: from a source's tokens to its text, for a utility that takes the source.
+        word_lists, labels: what --glossary and --ban become, and more entries of the signature.
         keywords: any field of `GeneratorSettings`, such as `beam_size` and `nbest`. They overrule `settings`.
     """
 
@@ -51,6 +59,11 @@ class NucleusGenerator:
         lm_model: Any = None,
         text_of: Callable[[str], str] = str,
         rules: Iterable[Rule] = (),
+        prefix_allowed_tokens_fn: Callable[[int, Tensor], Any] | None = None,
+        constraint_order: str = "ordered",
+        read_source: Callable[[Sequence[int]], str] | None = None,
+        word_lists: WordLists | None = None,
+        labels: dict[str, Any] | None = None,
         normalize_scores: bool | None = None,
         settings: GeneratorSettings | None = None,
         **keywords: Any,
@@ -64,14 +77,22 @@ class NucleusGenerator:
         tokens = SpecialTokens.of(self.models[0])
         hidden = (*tokens.hidden, *(symbols_to_strip_from_output or ()))
         tokens = replace(tokens, ends=tokens.ends if eos is None else (eos,), hidden=hidden)
+        if constraint_order not in ("ordered", "unordered"):
+            raise SettingsError(f"--constraints must be ordered or unordered, got {constraint_order!r}")
+        # fairseq's own search narrows under this function, so its equal must too.
+        narrows = (
+            prefix_allowed_tokens_fn is not None and type(self.search) is BeamSearch and not self.settings.diversity
+        )
         self._params = params = SearchParams(
-            self.models, tgt_dict, self.search, self.settings, tokens, lm_model, text_of, rules
+            self.models, tgt_dict, self.search, self.settings, tokens, lm_model, text_of, rules, labels, narrows
         )
         self.vocab_size, self.cap, self.lm_weight = params.vocab_size, params.cap, self.settings.lm_weight
         self.ends, self.eos, self.symbols_to_strip_from_output = params.ends, params.ends[0], params.hidden
         self.totals = Totals()
         self.sentences_done = 0  # in its whole life
-        self._read = SampleReader(params)
+        self._read = SampleReader(
+            params, Controls(prefix_allowed_tokens_fn, word_lists, read_source, constraint_order == "ordered")
+        )
         if self.settings.trace is not None:
             write_trace(self.settings.trace, [], append=False)
 
@@ -95,8 +116,7 @@ class NucleusGenerator:
         If `sample["continues"]`, and always for an imported GPT-2, `prefix_tokens` are prompts: they are read in
         one pass, and the hypotheses, their lengths and their scores are of the continuations alone.
         """
-        if constraints is not None:
-            raise SettingsError("--constraints does not work with --search")
+        sample = sample if constraints is None else {**sample, "constraints": constraints}
         (results,) = self._stream([Call(sample, prefix_tokens, bos_token)])
         return results
 
@@ -132,6 +152,12 @@ class NucleusGenerator:
 
     def _results(self, requests: list[Request]) -> Results:
         results = list(map(as_fairseq, requests))
+        for request in requests:
+            if request.unmet:
+                logger.warning(
+                    f"the output for {request.name} lacks {', '.join(map(repr, request.unmet))}: "
+                    "the model cannot spell that, or the length limit and the other rules leave no room for it"
+                )
         for hypotheses in results:
             self.totals.add(hypotheses[0]["trace"], len(hypotheses), self.settings)
         self.sentences_done += len(results)

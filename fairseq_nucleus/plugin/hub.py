@@ -22,7 +22,7 @@ from .config import added_settings, check_keywords
 from .patching import wrap
 from .printed_text import of_hub, printed_by
 from .read_ahead import reading_ahead, through_current
-from .samples import PrefixesById, check_prefix_count
+from .samples import RowsById, check_row_count
 
 _OF_THE_INTERFACE = ("beam", "verbose", "skip_invalid_size_inputs", "inference_step_args", "prefix_allowed_tokens_fn")
 
@@ -63,9 +63,16 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
         # All that BART's own method adds is a forced <s>, with a generator for each batch.
         return hub_utils.GeneratorHubInterface.generate(hub, tokenized_sentences, **{**options, "force_bos": True})
     _check(options)
-    if torch.is_tensor(prefixes := step_args.get("prefix_tokens")):
-        check_prefix_count(len(prefixes), len(tokenized_sentences))
-        options["inference_step_args"] = {**step_args, "prefix_tokens": PrefixesById(prefixes)}
+    for name in ("prefix_tokens", "constraints"):
+        if torch.is_tensor(rows := step_args.get(name)):
+            check_row_count(name, len(rows), len(tokenized_sentences))
+            options["inference_step_args"] = step_args = {**step_args, name: RowsById(rows)}
+    if options.get("constraints") and "constraints" not in step_args:
+        raise SettingsError("constraints needs inference_step_args={'constraints': pack_constraints(...)}")
+    if isinstance(options.get("constraints"), bool):
+        options["constraints"] = "ordered" if options["constraints"] else None
+    for name in ("glossary", "ban"):  # fairseq's config takes no Path.
+        options.update({name: os.fspath(options[name])} if isinstance(options.get(name), os.PathLike) else {})
     # fairseq numbers each batch's sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:

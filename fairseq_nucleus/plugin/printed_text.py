@@ -1,40 +1,56 @@
-"""The text that fairseq will print for an output. Consensus decoding compares it, and a task does not know of it."""
+"""The text that fairseq will print for an output. Consensus and the word lists need it, and no task knows it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq.data import data_utils, encoders
 
 from ..backports import cache
 
-text_of: ContextVar[Callable[[str], str]] = ContextVar("text_of", default=str)
+
+class Printer(NamedTuple):
+    """Between a text and its symbols, which have spaces between them."""
+
+    text_of: Callable[[str], str] = str
+    symbols_of: Callable[[str], str] = str  # It is the source's tokenizer, and so only a guess for the target.
+
+
+_printer: ContextVar[Printer] = ContextVar("printer", default=Printer())  # noqa: B039  (It cannot change.)
+current_printer = _printer.get
 
 
 @contextmanager
-def printed_by(printer: Callable[[str], str]) -> Iterator[None]:
-    token = text_of.set(printer)
+def printed_by(printer: Printer) -> Iterator[None]:
+    token = _printer.set(printer)
     try:
         yield
     finally:
-        text_of.reset(token)
+        _printer.reset(token)
 
 
-def of_command(cfg: Any) -> Callable[[str], str]:
+def of_command(cfg: Any) -> Printer:
     """As on the D- lines."""
-    decoders = cache(lambda: [encoders.build_bpe(cfg.bpe), encoders.build_tokenizer(cfg.tokenizer)])
+    coders = cache(lambda: list(filter(None, [encoders.build_bpe(cfg.bpe), encoders.build_tokenizer(cfg.tokenizer)])))
 
-    def printer(symbols: str) -> str:
+    def text_of(symbols: str) -> str:
         text = data_utils.post_process(symbols, cfg.common_eval.post_process)
-        for decoder in filter(None, decoders()):
-            text = decoder.decode(text)
+        for coder in coders():
+            text = coder.decode(text)
         return text
 
-    return printer
+    def symbols_of(text: str) -> str:
+        for coder in reversed(coders()):
+            text = coder.encode(text)
+        return text
+
+    return Printer(text_of, symbols_of)
 
 
-def of_hub(hub: Any) -> Callable[[str], str]:
-    return lambda symbols: hub.detokenize(hub.remove_bpe(symbols))
+def of_hub(hub: Any) -> Printer:
+    return Printer(
+        lambda symbols: hub.detokenize(hub.remove_bpe(symbols)), lambda text: hub.apply_bpe(hub.tokenize(text))
+    )

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from fairseq.data.data_utils import collate_tokens
+from fairseq.token_generation_constraints import unpack_constraints
 from torch import Tensor
 
 from .. import devices
 from ..conventions import PAD, SpecialTokens
 from ..engine.params import SearchParams
 from ..engine.request import Request
-from ..errors import InputError
+from ..errors import InputError, SettingsError
+from ..rules.builtin import AllowedByFunction
+from ..rules.requirements import Required, Requirements
 from ..runner.interface import main_input, sources_in
+from ..settings.option import need
+from .word_lists import WordLists
 
 
 class Call(NamedTuple):
-    """The arguments of `generate` that differ between batches."""
+    """The arguments of `generate` that differ between batches. Any "constraints" are in the sample."""
 
     sample: dict[str, Any]
     prefix_tokens: Tensor | None = None
     bos_token: int | None = None
 
 
-class PrefixesById(NamedTuple):
-    """The `prefix_tokens` of a whole hub call, whose sentences fairseq sorts and splits into batches."""
+class RowsById(NamedTuple):
+    """The `prefix_tokens` or `constraints` of a hub call, whose sentences fairseq sorts and splits into batches."""
 
     rows: Tensor
 
@@ -36,9 +42,20 @@ class PrefixesById(NamedTuple):
         return self.rows[sample["id"].to(self.rows.device)].to(sample["id"].device)
 
 
+class Controls(NamedTuple):
+    """What limits each sentence's output, beside the rules that hold for all."""
+
+    prefix_allowed_tokens_fn: Callable[[int, Tensor], Any] | None
+    word_lists: WordLists | None
+    read_source: Callable[[Sequence[int]], str] | None
+    in_order: bool  # for the constraints
+
+
 class SampleReader:
-    def __init__(self, params: SearchParams) -> None:
-        self._params = params
+    def __init__(self, params: SearchParams, controls: Controls) -> None:
+        self._params, self._controls = params, controls
+        if params.search.reads_source and controls.read_source is None:
+            raise SettingsError("this utility takes the source, so the generator needs read_source")
         self._seen: Counter[int] = Counter()  # how often each source has come without an id
 
     def __call__(self, call: Call) -> list[Request]:
@@ -47,7 +64,9 @@ class SampleReader:
             return []
         lengths = _source_lengths(sample["net_input"])
         prefixes = [[]] * len(lengths) if call.prefix_tokens is None else call.prefix_tokens.long().tolist()
-        check_prefix_count(len(prefixes), len(lengths))
+        check_row_count("prefix_tokens", len(prefixes), len(lengths))
+        packed = [None] * len(lengths) if sample.get("constraints") is None else sample["constraints"].cpu()
+        check_row_count("constraints", len(packed), len(lengths))
         start = None if call.bos_token is None else int(call.bos_token)
         has_ids, requests = torch.is_tensor(sample.get("id")), []
         ids = sample["id"].tolist() if has_ids else range(len(lengths))
@@ -55,10 +74,12 @@ class SampleReader:
             name = f"sentence {ids[row]}" if has_ids else f"sentence {row} of the batch"
             if sample.get("continues") or not params.tokens.reads_start:
                 prompt = [token for token in prefixes[row] if token != PAD]
-                request = params.request(ids[row], name, source, len(prompt), prompt=prompt, start=start)
+                own = self._controls_of(ids[row], prompt, packed[row], is_prompt=True)
+                request = params.request(ids[row], name, source, len(prompt), prompt=prompt, start=start, **own)
                 content = np.array(request.decoder_input)
             else:
-                request = params.request(ids[row], name, source, lengths[row], forced=prefixes[row], start=start)
+                own = self._controls_of(ids[row], source.tokens, packed[row], is_prompt=False)
+                request = params.request(ids[row], name, source, lengths[row], forced=prefixes[row], start=start, **own)
                 content = np.array(source.tokens)
             if params.search.draws and not has_ids:
                 if not content.size:
@@ -67,6 +88,23 @@ class SampleReader:
             requests.append(request)
         return requests
 
+    def _controls_of(self, id: int, source: list[int], packed: Tensor | None, is_prompt: bool) -> dict[str, Any]:
+        """As keywords of `SearchParams.request`."""
+        (allowed, lists, read_source, in_order), params = self._controls, self._params
+        tags = (*params.tokens.source_tags, *params.tokens.before_source, *params.tokens.after_source)
+        text = "" if read_source is None else read_source([token for token in source if token not in tags])
+        if is_prompt and lists is not None:
+            need("a model with a source", lists.settings.explicit("glossary"))
+        required, bans = ([], None) if lists is None else (lists.required_by(text), lists.bans)
+        for tokens in () if packed is None else filter(None, (tuple(c.tolist()) for c in unpack_constraints(packed))):
+            spellings = [] if params.tgt_dict.unk() in tokens else [tokens]
+            required.append(Required(params.text_of_tokens(tokens), (), spellings))
+        return {
+            "own_rules": [] if allowed is None else [AllowedByFunction(allowed, id)],
+            "requirements": Requirements(required, bans, in_order) if required or bans else None,
+            "source_text": text,
+        }
+
     def _seed_of(self, content: np.ndarray) -> int:
         """It depends on the source itself, and on how often that has come before."""
         digest = zlib.crc32(content.tobytes())
@@ -74,9 +112,9 @@ class SampleReader:
         return digest << 30 | self._seen[digest] - 1
 
 
-def check_prefix_count(rows: int, sentences: int) -> None:
+def check_row_count(name: str, rows: int, sentences: int) -> None:
     if rows != sentences:
-        raise InputError(f"prefix_tokens needs one row for each sentence: it has {rows:,}, for {sentences:,}")
+        raise InputError(f"{name} needs one row for each sentence: it has {rows:,}, for {sentences:,}")
 
 
 def _source_lengths(net_input: dict[str, Any]) -> list[int]:

@@ -13,19 +13,20 @@ from fairseq.tasks.translation import TranslationTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
 from ..conventions import SpecialTokens
-from ..engine.building import build_search, check_models
+from ..engine.building import build_rules, build_search, check_models, labels_of
 from ..errors import SettingsError
 from ..runner.choice import take_over
 from . import commands, read_ahead
-from .config import check_keywords, read_config
+from .config import check_keywords, constraint_order, read_config
 from .generator import NucleusGenerator
 from .patching import wrap, wrap_once
-from .printed_text import text_of
-from .samples import PrefixesById
+from .printed_text import current_printer
+from .samples import RowsById
 from .tags import frame_stock
+from .word_lists import WordLists, source_reader
 
 # What a task may pass to its generator beyond the config.
-_TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight")
+_TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight", "prefix_allowed_tokens_fn")
 
 
 def install() -> None:
@@ -77,7 +78,7 @@ def _build(
     if getattr(args, "bf16", False):  # fairseq's commands cast models only for --fp16
         for model in filter(None, [*models, options.get("lm_model")]):
             model.bfloat16()
-    of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS}
+    of_the_task = {name: value for name, value in options.items() if name in _TASK_OPTIONS and value is not None}
     search, common = build_search(models, task.target_dictionary, settings)
     kind = search.generator_class or NucleusGenerator
     # A command's models serve nothing but decoding, unless a user's own task or generator runs them by itself.
@@ -85,7 +86,17 @@ def _build(
     if is_stock and args is commands.running_config():
         for model in filter(None, [*models, options.get("lm_model")]):
             take_over(model)
-    generator = kind(models, task.target_dictionary, search, settings=common, text_of=text_of.get(), **of_the_task)
+    printer, words = current_printer(), task.target_dictionary
+    controls = {
+        "rules": build_rules(words, settings.rules),
+        "word_lists": settings.rules.explicit("glossary", "ban") and WordLists(settings.rules, words, printer),
+        "read_source": (settings.rules.glossary or search.reads_source) and source_reader(task, printer),
+        "constraint_order": constraint_order(args),
+        "labels": labels_of(settings.rules.explicit()),
+    }
+    # A subclass's constructor may not take the keywords that it has no need of.
+    of_the_task.update({name: value for name, value in controls.items() if value})
+    generator = kind(models, words, search, settings=common, text_of=printer.text_of, **of_the_task)
     commands.log_totals_at_end(generator)
     return generator
 
@@ -139,8 +150,7 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
             # It prints the sample token by token, and each read from a GPU would be a wait.
             args[1].update(utils.move_to_cpu(args[1]))
         return results
-    if isinstance(prefixes := kwargs.get("prefix_tokens"), PrefixesById):
-        kwargs["prefix_tokens"] = prefixes.of(args[1])
+    kwargs = {name: value.of(args[1]) if isinstance(value, RowsById) else value for name, value in kwargs.items()}
     before = generator.sentences_done
     hypotheses = infer(task, generator, *args, **kwargs)
     if hypotheses != [] and generator.sentences_done == before:

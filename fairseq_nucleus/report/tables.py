@@ -160,7 +160,9 @@ def suspects(cells: Mapping[str, list[Result]], counted: Mapping[str, dict[str, 
     rows: list[dict[str, Entry | str]] = []
     for name, results in cells.items():
         counts = counted[name]
-        kinds = {kind: f"{counts[kind]:,}" if kind in counts else "" for kind in KINDS}
+        kinds = {
+            kind: f"{counts[kind]:,}" if kind in counts else "" for kind in KINDS if kind != "term" or kind in counts
+        }
         rows.append({"cell": Entry(name, "label"), "lines": f"{len(results):,}", **kinds})
     return table_of("Suspect lines", _SUSPECTS, rows)
 

@@ -1,12 +1,15 @@
-"""fairseq's rules: the lengths, forced tokens and n-gram blocking."""
+"""fairseq's rules: the lengths, forced tokens, n-gram blocking and a caller's function of allowed tokens."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
 
 from ..conventions import PAD
 from ..prefix import Prefix
-from .protocol import Ban, Force
+from .protocol import Allow, Ban, End, Force
 
 
 class Lengths(NamedTuple):
@@ -32,7 +35,17 @@ class ForcedTokens(NamedTuple):
         return Force(self.tokens[prefix.length]) if is_forced else None
 
 
-BY_LENGTH = (Lengths, ForcedTokens)  # These read nothing of a prefix but its length.
+class ExactLength(NamedTuple):
+    """--match-source-len. As in fairseq, the end costs nothing."""
+
+    length: int
+    ends: tuple[int, ...]
+
+    def __call__(self, prefix: Prefix) -> Ban | End:
+        return Ban(self.ends) if prefix.length < self.length else End()
+
+
+BY_LENGTH = (Lengths, ForcedTokens, ExactLength)  # These read nothing of a prefix but its length.
 
 
 class NoRepeatedNgrams(NamedTuple):
@@ -51,3 +64,31 @@ class NoRepeatedNgrams(NamedTuple):
             if after >= len(context) and tokens[after - len(context) : after] == context:
                 banned.add(tokens[after])
         return Ban(banned.difference(self.ends)) if banned else None
+
+
+class AllowedByFunction(NamedTuple):
+    """fairseq's `prefix_allowed_tokens_fn`, which takes a sentence's id and the tokens so far, as a tensor."""
+
+    function: Callable[[int, torch.Tensor], Any]
+    id: int
+
+    def __call__(self, prefix: Prefix) -> Allow:
+        return Allow(torch.as_tensor(self.function(self.id, torch.tensor(prefix.tokens))).flatten().tolist())
+
+
+# How `explain` and errors name these. Another rule has its `reason`, or else goes by the name of its class.
+_REASONS = {
+    Lengths: "a length limit",
+    ForcedTokens: "a forced token",
+    ExactLength: "--match-source-len",
+    NoRepeatedNgrams: "n-gram blocking",
+    AllowedByFunction: "prefix_allowed_tokens_fn",
+}
+
+
+def name_of(rule: Any) -> str:
+    return getattr(rule, "__name__", type(rule).__name__)
+
+
+def reason_of(rule: Any) -> str:
+    return _REASONS.get(type(rule)) or getattr(rule, "reason", f"the rule {name_of(rule)}")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Protocol, Union
 
 from ..prefix import Prefix
 
@@ -26,6 +26,26 @@ class Force(NamedTuple):
     token: int
 
 
+class End(NamedTuple):
+    """The output ends here, at no cost to its score. It counts as a forced token."""
+
+
+class Bias(NamedTuple):
+    """These are added to the tokens' log-probabilities. A rule that adds more than 0 sets `raises_scores = True`."""
+
+    nats: Mapping[int, float]
+
+
+class Weaken(NamedTuple):
+    """transformers' repetition penalty: it acts on the logits in greedy search and sampling, and rescales nothing."""
+
+    tokens: Collection[int]
+    factor: float
+
+
+Answer = Union[Ban, Allow, Force, End, Bias, Weaken, None]
+
+
 class Rule(Protocol):
-    def __call__(self, prefix: Prefix) -> Ban | Allow | Force | None:
+    def __call__(self, prefix: Prefix) -> Answer:
         """The answer must depend on the prefix alone, since a sentence may be decoded more than once."""

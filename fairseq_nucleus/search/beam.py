@@ -22,7 +22,13 @@ from .topk import Shortlist, top_tokens
 
 FIRST_WIDTH = 8
 _GROWTH = 8
-_UNLESS_DECLARED = {"mixes_steps": False, "reads_tokens": True, "ranks_on_host": False, "cuts_by": None}
+_UNLESS_DECLARED = {
+    "mixes_steps": False,
+    "reads_tokens": True,
+    "ranks_on_host": False,
+    "cuts_by": None,
+    "takes_diversity": False,
+}
 
 
 class PrefixRule(NamedTuple):
@@ -57,6 +63,7 @@ class BeamSearch(Search):
     mixes_steps = True  # It reads `frontier.row_steps`, never `step`, so one call serves sentences at any steps.
     reads_tokens = False  # It reads `frontier.tokens` or `prompt_lengths`, which otherwise have no values.
     ranks_on_host = False  # Of the frontier, `keep_per_sentence` reads only `rows`, `scores` and `log_mass`.
+    takes_diversity = True  # It can choose for a part of a beam, so it works with fairseq's two kinds of diversity.
     cuts_by: str | None = None  # What `explain` calls its way of pruning.
 
     # Methods that a subclass may add. docs/own-search.md describes them.
@@ -64,6 +71,8 @@ class BeamSearch(Search):
     group_of: Any = None  # (prefix) gives the number of the group within which it is ranked.
     look_ahead: Any = None  # (beams, hidden states) gives the prefix to keep of each beam.
     agreement: Any = None  # (texts) gives a value for each finished hypothesis, to rank them by.
+
+    reads_source = False  # `agreement` also takes the source's text.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -95,6 +104,11 @@ class BeamSearch(Search):
 
     def overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(BeamSearch, method)
+
+    @classmethod
+    def can_branch(cls) -> bool:
+        """Whether a guided pass may add prefixes to its beam, and group them in its own way."""
+        return not (cls.draws or cls.look_ahead or cls.group_of or cls.agreement or cls.generator_class)
 
     @property
     def prunes(self) -> bool:

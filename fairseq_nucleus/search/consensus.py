@@ -41,16 +41,17 @@ class ConsensusSearch(SamplingSearch):
         super().__init__(tgt_dict, seed=seed, **common)
         self.samples, self.top_p = samples, p
         self._utility = utility_named(utility)
+        self.reads_source = self._utility.reads_source
 
     @classmethod
     def check_settings(cls, settings: GeneratorSettings) -> None:
         """Unlike plain sampling, it may return fewer outputs than it draws."""
 
-    def agreement(self, texts: Sequence[str]) -> list[float]:
+    def agreement(self, texts: Sequence[str], source: str = "") -> list[float]:
         """A text that was drawn twice counts twice, and is measured once."""
         drawn = Counter(texts)
         means = {}
-        for text, utilities in zip(drawn, self._utility(list(drawn)), strict=True):
+        for text, utilities in zip(drawn, self._utility(list(drawn), source), strict=True):
             weights = (times - (other == text) for other, times in drawn.items())
             total = math.fsum(weight * utility for weight, utility in zip(weights, utilities, strict=True))
             means[text] = total / (len(texts) - 1)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..conventions import PAD
 from ..errors import SettingsError
-from ..rules.mask import LEAST_SHARE_LEFT
+from ..rules.mask import LEAST_SHARE_LEFT, weaken
 from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
 from .frontier import Frontier
 
@@ -47,7 +47,7 @@ class Penalty(PenaltySettings):
             touched = F.pad(touched, (0, 1), value=end)
         touched = touched.sort(1).values if frontier.patient else touched
         before = frontier.lprobs.gather(1, touched)
-        after = _weaken(before, self._offset(frontier), self._factors(frontier, recent, touched))
+        after = weaken(before, self._offset(frontier), self._factors(frontier, recent, touched))
         shift = (frontier.log_mass - _log_total(frontier, touched, before, after)).nan_to_num_(0, 0, 0)[:, None]
         values = (frontier.lprobs + shift).scatter_(1, touched, after + shift)
         return replace(frontier, lprobs=values, known_log_mass=frontier.log_mass)
@@ -105,8 +105,3 @@ def _log_total(frontier: Frontier, touched: Tensor, before: Tensor, after: Tenso
     if (rows := frontier.to_widen(~(left >= LEAST_SHARE_LEFT))) is not None:
         log_total[rows] = frontier.lprobs[rows].scatter_(1, touched[rows], after[rows]).logsumexp(1)
     return log_total
-
-
-def _weaken(lprobs: Tensor, offset: Tensor, factor: Tensor | float) -> Tensor:
-    values = lprobs + offset
-    return torch.where(values > 0, values / factor, values * factor) - offset

@@ -18,6 +18,7 @@ class PenaltySearch(BeamSearch):
     """
 
     mixes_steps, reads_tokens = True, False
+    takes_diversity = True
 
     def __init__(
         self,

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from ..backports import get_type_hints, removeprefix
+from ..backports import removeprefix
 from ..errors import SettingsError
-from ..settings.decode import DecodeSettings
-from ..settings.option import REQUIRED, Setting, flag
+from ..settings.option import Setting
 from ..settings.penalty import PenaltySettings
-from ..settings.registry import KEYWORD_PREFIX, REGISTRY, Registration, SamplingRole, SearchKeywords, searches
-from ..settings.sweep import SweepSettings
+from ..settings.registering import check_name, check_new_name, keyword_settings, refuse_clash
+from ..settings.registry import KEYWORD_PREFIX, REGISTRY, Registration, SamplingRole, searches
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -32,22 +29,24 @@ def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callabl
         sampling: "allowed" for a search that prunes nothing, so that --sampling may draw in its place. "only"
             for a sampler that --search does not name: --sampling takes it when one of its flags is given.
     """
-    if not (isinstance(name, str) and re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name)):
-        raise SettingsError(f"register_search needs a name of lower-case letters, digits and dashes, got {name!r}")
+    check_name("search", name)
 
     def register(kind: Any) -> Any:
         if not hasattr(kind, "keep_per_sentence"):
             raise SettingsError(f"the search {name} must subclass fairseq_nucleus.BeamSearch, got {kind.__name__}")
-        if name in REGISTRY:
-            raise SettingsError(f"{_path(kind)} cannot be the search {name}: that is {_path(REGISTRY[name].kind)}")
+        check_new_name("search", name, kind, REGISTRY)
         constructors = _constructors(kind)
         settings: dict[str, Setting] = {}
         for base in reversed(constructors):
             # A sampler's own truncation takes the place of the one that it inherits.
             if base is kind or not any(base is sampler.kind for sampler in searches("only").values()):
-                settings.update(_keywords(base))
+                settings.update(
+                    keyword_settings(
+                        base, KEYWORD_PREFIX, (*_COMMON, "seed") if getattr(base, "draws", False) else _COMMON
+                    )
+                )
         for setting in settings.values():
-            _refuse_clash(name, setting)
+            refuse_clash("search", name, setting, REGISTRY)
         takes_penalty = any("penalty" in inspect.signature(base.__init__).parameters for base in constructors)
         REGISTRY[name] = Registration(name, kind, settings, sampling, takes_penalty)
         if sampling != "only":
@@ -58,10 +57,6 @@ def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callabl
     return register
 
 
-def _path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 def _constructors(kind: Any) -> list[Any]:
     """The classes whose constructors a keyword can reach, through each one's **common."""
     reached = []
@@ -70,42 +65,6 @@ def _constructors(kind: Any) -> list[Any]:
         if all(p.kind is not p.VAR_KEYWORD for p in inspect.signature(base.__init__).parameters.values()):
             break
     return reached
-
-
-def _keywords(kind: Any) -> dict[str, Setting]:
-    _self, _dictionary, *parameters = inspect.signature(kind.__init__).parameters.values()
-    settings = {}
-    for parameter in parameters:
-        place = f"the keyword {parameter.name} of {_path(kind)}"
-        is_common = parameter.name in _COMMON or (parameter.name == "seed" and kind.draws)
-        if is_common or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-            continue
-        if parameter.annotation is parameter.empty:
-            if parameter.default is REQUIRED:
-                raise SettingsError(f"{place} needs an annotation, to become a flag, or a default")
-            continue
-        # One at a time, since the other annotations may name what only a type checker imports.
-        annotated = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
-        try:
-            hints = get_type_hints(annotated, inspect.unwrap(kind.__init__).__globals__, include_extras=True)
-            setting = Setting.declared_by(parameter.name, hints[parameter.name], parameter.default, KEYWORD_PREFIX)
-        except (NameError, TypeError, SettingsError) as error:
-            raise SettingsError(f"{place} cannot become a flag: {error}") from None
-        settings[setting.name] = setting
-    return settings
-
-
-def _refuse_clash(search: str, setting: Setting) -> None:
-    """Searches may share a flag of one type. A flag of the penalty is shared by using its very annotation."""
-    problem = f"the keyword {setting.keyword} of the search {search} would be {flag(setting.name)}"
-    penalty = PenaltySettings.declared().get(setting.name)
-    taken = {**SweepSettings.declared(), **DecodeSettings.declared()}.keys() - SearchKeywords.declared().keys()
-    if setting.name in taken and not (penalty and penalty.option == setting.option):
-        raise SettingsError(f"{problem}, which is another setting: rename it")
-    for other in REGISTRY.values():
-        theirs = other.settings.get(setting.name, setting)
-        if theirs.kind is not setting.kind:
-            raise SettingsError(f"{problem}, which is of type {theirs.kind.__name__} in the search {other.name}")
 
 
 def _checking_and_noting(constructor: Any, settings: dict[str, Setting]) -> Any:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional
 
 from ..backports import Annotated
+from .control import ControlSettings
 from .generator import fairseqs
 from .group import Settings
 from .model import ModelSettings, of_inputs
 from .option import Changes, Option, exclude
-from .registry import SearchKeywords
+from .registry import RuleKeywords, SearchKeywords
 from .search import SearchSettings
 from .text import ReadingSettings, SourceSettings, SuspectSettings
 
@@ -86,6 +87,7 @@ class OutputSettings(Settings):
 @dataclass(frozen=True)
 class DecodeSettings(Settings):
     searching: TextSearchSettings = field(default_factory=TextSearchSettings)
+    control: ControlSettings = field(default_factory=ControlSettings)
     running: RunSettings = field(default_factory=RunSettings)
     output: OutputSettings = field(default_factory=OutputSettings)
     reading: ReadingSettings = field(default_factory=ReadingSettings)
@@ -98,7 +100,12 @@ class DecodeSettings(Settings):
         is_coarse = self.searching.generator.int8 or self.running.is_half
         names = self.changing(Changes.RESULTS, Changes.ROUNDING) if is_coarse else self.changing(Changes.RESULTS)
         of_others = SearchKeywords.declared().keys() - self.searching.chosen.settings.keys() - self.explicit().keys()
+        of_others |= RuleKeywords.declared().keys() - self.explicit().keys()
         return [name for name in names if name not in of_others]
+
+    def controls(self) -> dict[str, Any]:
+        """Those that hold an output to a text."""
+        return {**self.searching.rules.explicit("glossary", "ban"), **self.control.explicit()}
 
     def defaults(self) -> dict[str, Any]:
         return {**{name: setting.default for name, setting in self.declared().items()}, **self.searching.defaults()}

@@ -9,7 +9,7 @@ from ..backports import Annotated
 from ..errors import SettingsError
 from .group import Settings
 from .limits import MAX_BEAM
-from .option import FILE, Changes, Option, flag
+from .option import FILE, Changes, Option, exclude, flag, need
 
 
 def fairseqs(text: str, **declared: Any) -> Option:
@@ -44,9 +44,6 @@ class GeneratorSettings(Settings):
     )
     force_bos: Annotated[bool, Option("make <s> the first output token, also in fairseq's own search")] = False
     int8: Annotated[bool, Option("use int8 matrix products on the CPU")] = False
-    no_cuda_graphs: Annotated[
-        bool, Option("on a GPU, launch each kernel of a step by itself, which is slower", changes=Changes.NOTHING)
-    ] = False
     max_rows: Annotated[
         Optional[int],
         Option(
@@ -65,14 +62,41 @@ class GeneratorSettings(Settings):
             changes=Changes.NOTHING,
         ),
     ] = None
+    match_source_len: Annotated[bool, fairseqs("as many tokens as the source has, in place of the length limits")] = (
+        False
+    )
+    diverse_beam_groups: Annotated[
+        Optional[int], fairseqs("divide the beam into groups that shun each other's tokens", at_least=1, limit=MAX_BEAM)
+    ] = None
+    diverse_beam_strength: Annotated[float, fairseqs("what such a token loses, each time", at_least=0)] = 0.5
+    diversity_rate: Annotated[
+        Optional[float], fairseqs("a prefix's k-th best token loses k times this", at_least=0)
+    ] = None
+    no_stored_rules: Annotated[
+        bool, Option("ignore the bans, biases and repetition penalty that an imported model stores")
+    ] = False
+    no_cuda_graphs: Annotated[
+        bool, Option("on a GPU, launch each kernel of a step by itself, which is slower", changes=Changes.NOTHING)
+    ] = False
+    keeps_stored_penalty: bool = True  # It is false if the user gives --repetition-penalty, even as 1.
 
     def check(self, cap: int | None = None, cap_setting: str | None = None) -> None:
         """The rules between settings. They wait until the model's own defaults are in."""
         cap = cap or self.beam_size
         if self.nbest > cap:
             raise SettingsError(f"--nbest must be at most {flag(cap_setting or 'beam')} ({cap}), got {self.nbest}")
+        if self.diverse_beam_groups:
+            exclude("diverse_beam_groups", self.explicit("diversity_rate"))
+            if cap % self.diverse_beam_groups:
+                raise SettingsError(f"--diverse-beam-groups must divide --beam ({cap}), got {self.diverse_beam_groups}")
+        elif self.diverse_beam_strength != GeneratorSettings.diverse_beam_strength:
+            need("--diverse-beam-groups", self.explicit("diverse_beam_strength"))
         if self.max_len_a == 0 and self.min_len > self.max_len_b:
             raise SettingsError(f"--min-len must be at most --max-len-b ({self.max_len_b}), got {self.min_len}")
+
+    @property
+    def diversity(self) -> dict[str, Any]:
+        return self.explicit("diverse_beam_groups", "diversity_rate")
 
     def check_precision(self, on_cpu: bool, float32: bool) -> None:
         if self.int8 and not on_cpu:

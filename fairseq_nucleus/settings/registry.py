@@ -1,4 +1,4 @@
-"""The searches that have registered themselves, and the values of their keywords."""
+"""The searches and rules that have registered themselves, and the values of their keywords."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .group import Settings
 from .option import Option, Setting
 from .penalty import PenaltySettings
 
-KEYWORD_PREFIX = "search_"  # before a keyword, in the name of its setting
+KEYWORD_PREFIX, RULE_PREFIX = "search_", "rule_"  # before a keyword, in the name of its setting
 SamplingRole = Literal["refused", "allowed", "only"]
 
 
@@ -29,6 +29,7 @@ class Registration:
 
 
 REGISTRY: dict[str, Registration] = {}
+RULES: dict[str, Registration] = {}
 
 
 def searches(*roles: SamplingRole) -> dict[str, Registration]:
@@ -43,10 +44,14 @@ class SearchKeywords(Settings):
 
     values: Mapping[str, Any] = field(default_factory=dict)
 
+    @staticmethod
+    def registry() -> dict[str, Registration]:
+        return REGISTRY
+
     @classmethod
     def own(cls) -> list[Setting]:
         takers: dict[str, dict[str, Setting]] = {}
-        for search, registration in sorted(REGISTRY.items()):
+        for search, registration in sorted(cls.registry().items()):
             for name in registration.settings.keys() - PenaltySettings.declared().keys():
                 takers.setdefault(name, {})[search] = registration.settings[name]
         return [_for_any_of(takers[name]) for name in sorted(takers)]
@@ -57,6 +62,15 @@ class SearchKeywords(Settings):
 
     def _value(self, setting: Setting) -> Any:
         return self.values.get(setting.name, setting.default)
+
+
+@dataclass(frozen=True)
+class RuleKeywords(SearchKeywords):
+    """The same for the registered rules."""
+
+    @staticmethod
+    def registry() -> dict[str, Registration]:
+        return RULES
 
 
 def _for_any_of(takers: dict[str, Setting]) -> Setting:

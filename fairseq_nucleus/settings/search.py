@@ -7,9 +7,10 @@ from typing import Any, Optional
 
 from ..backports import Annotated
 from ..errors import SettingsError
+from .control import RuleSettings
 from .generator import GeneratorSettings, fairseqs
 from .group import Settings
-from .option import FILE, REQUIRED, Changes, Option, Setting, flag, need, shown
+from .option import FILE, REQUIRED, Changes, Option, Setting, exclude, flag, need, shown
 from .penalty import PenaltySettings
 from .registry import REGISTRY, Registration, SearchKeywords, searches
 
@@ -29,6 +30,7 @@ class SearchSettings(Settings):
     keywords: SearchKeywords = field(default_factory=SearchKeywords)
     penalty: PenaltySettings = field(default_factory=PenaltySettings)
     generator: GeneratorSettings = field(default_factory=GeneratorSettings)
+    rules: RuleSettings = field(default_factory=RuleSettings)
 
     @classmethod
     def own(cls) -> list[Setting]:
@@ -78,8 +80,20 @@ class SearchSettings(Settings):
                 f"--sampling needs --search {' or '.join(searches('allowed'))}, got --search {chosen.name}"
             )
         (self.sampler or chosen).kind.check_settings(self.generator)
+        self.rules.check()
+        self.check_terms(self.rules.explicit("glossary"))
+        if not (self.sampler or chosen).kind.takes_diversity:
+            need("--search beam, dynamic-beam or penalty, without --sampling", self.generator.diversity)
         if self.replace_unk is not None and self.generator.print_alignment == "soft":
             raise SettingsError("--replace-unk needs hard alignments, got --print-alignment soft")
+
+    def check_terms(self, asking: dict[str, Any]) -> None:
+        """Refuse the settings that are `asking` for terms, if the search cannot be steered towards them."""
+        if not (self.sampler or self.chosen).kind.can_branch():
+            name = "--sampling" if self.sampling else f"--search {self.search}"
+            need(f"a search that ranks its prefixes as one beam, unlike {name}", asking)
+        if self.generator.diverse_beam_groups:
+            exclude("diverse_beam_groups", asking)
 
     def _check_keywords(self) -> None:
         chosen, truncations = self.chosen, {}

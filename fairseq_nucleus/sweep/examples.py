@@ -13,12 +13,15 @@ from ..errors import InputError, SettingsError
 from ..files.text import TextFile, read_pairs
 from ..metrics.suspects import UNKNOWN, Input
 from ..pipeline.data_bin import read_data_bin
-from ..pipeline.sources import SourceEncoder, SourceLine
+from ..pipeline.sources import SourceEncoder, SourceLine, encoder_for
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
 from ..settings.sweep import SweepSettings
 
 logger = logging.getLogger("fairseq_nucleus")
+
+# These act on a line as it is tokenized.
+_OF_EACH_LINE = ("glossary", "terms_field", "target_prefix", "target_prefix_field", "keep_placeholders", "keep")
 
 
 class Examples(NamedTuple):
@@ -53,7 +56,7 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if not continues:
         need("a language model", settings.explicit("prompt_tokens"))
     if data.prompt_tokens:
-        unused = settings.explicit(*of_sources, "translates", "reference", "reference_field")
+        unused = settings.explicit(*of_sources, "translates", "reference", "reference_field", *_OF_EACH_LINE)
         need("whole prompts, without --prompt-tokens", unused)
     lacks_references = needs_references and not (
         settings.binarized_test_set or data.reference_field or data.prompt_tokens
@@ -61,7 +64,7 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if (data.prompt_tokens and tune_on[1:]) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if settings.binarized_test_set:
-        need("--source", settings.explicit(*of_sources, "field", "column"))
+        need("--source", settings.explicit(*of_sources, "field", "column", *_OF_EACH_LINE))
         if not (data.reference or tune_on[1:]):
             need("--reference", settings.explicit("reference_field", "encoding"))
     else:
@@ -83,14 +86,14 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
             settings.decoding.searching.max_new_tokens,
         )
     else:
-        file = TextFile.of_sources(source, reading, model.continues)
+        file = TextFile.of_sources(source, reading, model.continues).with_records(bool(settings.decoding.controls()))
         if reference or data.reference_field:
             pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
         else:
             pairs = [(text, "") for text in file]
         encoder = _encoder(model, settings)
-        texts = [text for text, _ in pairs]
-        examples = Examples(Path(source).name, list(map(encoder, texts)), texts, [text for _, text in pairs])
+        sources, texts = [encoder(text) for text, _ in pairs], [str(text) for text, _ in pairs]
+        examples = Examples(Path(source).name, sources, texts, [text for _, text in pairs])
         encoder.log_counts()
     if all(source.is_blank for source in examples.sources):
         raise InputError(f"{source} has no text")
@@ -126,7 +129,7 @@ def _references(settings: SweepSettings, path: str, keeps_spaces: bool = False) 
 
 
 def _encoder(model: Conventions, settings: SweepSettings) -> SourceEncoder:
-    return SourceEncoder(model, settings.decoding.sources, settings.decoding.suspects.translates)
+    return encoder_for(model, settings.decoding)
 
 
 def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, reference: str | None) -> Examples:

@@ -88,7 +88,7 @@ def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -
             raise SettingsError(
                 f"a --grid is any of {', '.join(presets)}, or else words such as search-p=0.5,0.6, got {word!r}"
             )
-        if name in chosen or name == "lm_path":
+        if name in chosen or name in ("lm_path", "glossary", "ban"):
             raise SettingsError(
                 f"a --grid names {flag(name)} {'once' if name in chosen else 'not at all'}, got {word!r}"
             )
@@ -122,7 +122,8 @@ def name_of(cell: Point) -> str:
         short = removeprefix(name, "search_")
         label = (name if short in axes() else short).replace("_", "-")
         if name != "search":
-            words.append(label if value is True else f"{label}={value}")
+            shown = "+".join(value) if isinstance(value, tuple) else value
+            words.append(label if value is True else f"{label}={shown}")
     return " ".join(words)
 
 

@@ -35,6 +35,8 @@ class Plan:
             raise SettingsError(f"--engine {FAIRSEQ_GENERATE} reads no prompts: use --engine loaded")
         if sweep.engine == FAIRSEQ_GENERATE and (problem := split_by_fairseq(model.checkpoints)):
             raise SettingsError(f"{problem}, or use --engine loaded")
+        if sweep.engine == FAIRSEQ_GENERATE:
+            need("--engine loaded", sweep.decoding.controls())
         self._model, self._sweep = model, sweep
         self._any_reranked = any(not cell.get("unnormalized") for cells in grids.values() for cell in cells)
         self.points: dict[str, Point] = {}
@@ -77,7 +79,7 @@ class Plan:
         """The folder for their scores, and their tokens. None where those would not compare with the cells'."""
         model, shared = self._model.conventions, with_defaults(DecodeSettings.read(self.shared_flags), self._model)
         is_split = bool(self._sweep.explicit("post_process")) and examples.reference_ids is None
-        if model.continues or is_split or shared.explicit("temperature", "lm_path"):
+        if model.continues or is_split or shared.explicit("temperature", "lm_path") or shared.controls():
             return None
         ids = examples.reference_ids or map(model.target.encode, examples.references)
         targets = [Target.of(model, own, shared.searching.generator.force_bos) for own in ids]
@@ -95,6 +97,8 @@ class Plan:
         sample = even_sample(range(len(examples.sources)), data.limit)
         joining = self._sweep.explicit("bpe", "tokenizer", "post_process")
         common = digest(self._model_digest, joining, [source.tokens for source in examples.sources], __version__)
+        if any(any(source.demands) for source in examples.sources):
+            common = digest(common, [source.demands for source in examples.sources])
         cells = []
         for name in dict.fromkeys([*map(self.baselines.__getitem__, names), *names]):
             point, settings = self.points[name], self.settings[name]

@@ -55,6 +55,8 @@ class Sweep:
             self._model = open_model(self._path, settings)
         self._continues = continues = self._model.conventions.continues
         self._metrics = metrics_for(continues, self._model.conventions.target.language)
+        if self._metrics.among("terms"):
+            raise SettingsError("--metrics terms is for score: a sweep counts the lines that lack a term by itself")
         if self._metrics.of_models and not continues:
             raise SettingsError(f"--metrics {self._metrics.of_models[0]} needs a language model")
         check_data_flags(settings, tune_on, continues, bool(self._metrics.of_references) or not continues)

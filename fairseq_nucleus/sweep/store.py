@@ -77,6 +77,7 @@ class Manifest:
         )
         unjudged = [] if "given" in self.examples[0] else ["short", "unknown", "truncated"]
         unjudged += ["cut" for result in results if result["trace"] and "limit" not in result["trace"]]
+        unjudged += ["term"] * (not any(given.get("terms") or given.get("kept") for given in inputs.values()))
         return {kind: counts[kind] for kind in KINDS if kind not in unjudged}
 
     def column(self, key: str, ids: Iterable[int]) -> list[Any]:

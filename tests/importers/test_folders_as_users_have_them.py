@@ -120,12 +120,12 @@ def test_a_language_models_lengths_include_the_prompt(gpt2, tmp_path):
 
 
 def test_every_run_names_the_settings_that_it_does_not_apply(t5, tmp_path, caplog):
-    others = {"begin_suppress_tokens": [5], "sequence_bias": [[[7], 1.0]], "num_beam_groups": 2, "of_tomorrow": 3}
+    others = {"encoder_repetition_penalty": 2, "num_beam_groups": 2, "of_tomorrow": 3}
     folder = with_generation(t5, tmp_path / "model", **others, top_k=50, do_sample=False, max_new_tokens=2)
     for _ in range(2):
         caplog.clear()
         decode(folder, ["the"])
-        listing = "begin_suppress_tokens = [5], sequence_bias = [[[7], 1.0]], num_beam_groups = 2, of_tomorrow = 3\n"
+        listing = "encoder_repetition_penalty = 2, num_beam_groups = 2, of_tomorrow = 3\n"
         assert f"are not applied: {listing}" in caplog.text
 
 

@@ -11,7 +11,7 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_nucleus import NucleusError, NucleusGenerator, decode
 from fairseq_nucleus.importers.pretrained import Pretrained
-from fairseq_nucleus.settings.registry import REGISTRY
+from fairseq_nucleus.settings.registry import REGISTRY, RULES
 from tests.support import tiny
 from tests.support.commands import ROOT, generate
 from tests.support.tables import BOS
@@ -39,7 +39,7 @@ def test_translate_takes_the_flags_as_keywords(toy, trained, hub, tmp_path):
         ({"search": "p-exact", "search_p": 2}, "--search-p must be in"),
         ({"search_p": 0.5}, "--search-p 0.5 needs --search"),
         ({"search": "p-exact", "searchp": 0.5}, "unknown setting searchp"),
-        ({"search": "beam", "prefix_allowed_tokens_fn": lambda *_: [4]}, "prefix_allowed_tokens_fn"),
+        ({"search": "beam", "constraints": "ordered"}, "constraints needs inference_step_args"),
         ({"search": "beam", "lm_path": "lm.pt"}, "--lm-path lm.pt is loaded by fairseq-generate only"),
     ],
 )
@@ -117,7 +117,8 @@ def test_threads_that_mix_precisions_each_get_their_own(hub):
 def run_examples(page):
     names = {"__name__": __name__}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-        exec(example, names)
+        if "AutoModel" not in example:  # That one downloads a model, and has a test of its own.
+            exec(example, names)
     return names
 
 
@@ -131,8 +132,8 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
     assert len(names["summaries"]) == 1
     assert len(names["batches"]) == 2
     assert names["best"]["trace"]["exact"] is not None
-    with mock.patch.dict(REGISTRY):
-        margin, rule = map(run_examples("own-search.md").get, ("MarginSearch", "no_token_twice_running"))
+    with mock.patch.dict(REGISTRY), mock.patch.dict(RULES):
+        margin, rule = map(run_examples("own-search.md").get, ("MarginSearch", "NoStutter"))
         assert decode("t5", ["the cat"], search="margin", search_margin=3, max_len_b=4) != [""]
     hub, sample = names["model"], names["sample"]
     settings = {"search_strategy": margin(hub.tgt_dict), "beam_size": 5, "max_len_b": 30}
@@ -141,8 +142,8 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
         for kind in (NucleusGenerator, SequenceGenerator)
     )
     assert ours == theirs
-    varied = NucleusGenerator(hub.models, hub.tgt_dict, rules=[rule], **settings).generate(None, sample)[0][0]["tokens"]
-    assert varied.diff().all()
+    varied = NucleusGenerator(hub.models, hub.tgt_dict, rules=[rule(hub.tgt_dict)], **settings).generate(None, sample)
+    assert varied[0][0]["tokens"].diff().all()
     assert not torch.tensor(ours).diff().all()
     assert (len(names["german"]), names["future"].done()) == (2, True)
 

@@ -64,7 +64,7 @@ def test_a_nucleus_is_of_the_allowed_mass(rule):
     [
         (Ban([7]), "the token 7, and the vocabulary has 7"),
         (Force(-1), "the token -1"),
-        ([4], "must return Ban, Allow, Force or None, got list"),
+        ([4], "must return Ban, Allow, Force, End, Bias or None, got list"),
         (Allow([]), "no hypothesis for sentence 0 .* and the rules allow"),
     ],
 )

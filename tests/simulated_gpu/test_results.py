@@ -66,6 +66,17 @@ def test_rows_that_share_one_copy_of_their_past(t5, gpt2, gpu, search, monkeypat
         assert masks[0] < masks[1]
 
 
+def test_control_over_the_output(bart, gpu, tmp_path):
+    (glossary := tmp_path / "glossary").write_text("the,潮汐\n", "utf-8")
+    (bans := tmp_path / "bans").write_text("\n".join(decode(bart.folder, LINES, max_new_tokens=12)), "utf-8")
+    for settings in (
+        {"glossary": glossary, "ban": bans, "stop": "q", "search": "dynamic-beam", "max_new_tokens": 12},
+        {"diverse_beam_groups": 3, "search": "dynamic-beam"},
+        {"diversity_rate": 0.5, "search": "dynamic-beam"},
+    ):
+        assert_as_on_the_cpu(gpu, bart.folder, **settings)
+
+
 def test_a_users_search_an_ensemble_and_the_general_path(toy, gpu):
     class Margin(BeamSearch):
         def keep_per_sentence(self, frontier, ranked):

@@ -1,0 +1,85 @@
+"""Works out what each line's output must be like, from the settings and from the line's own fields."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..conventions import Conventions
+from ..errors import InputError
+from ..files.text import JsonLine, clean
+from ..metrics.phrases import Phrases
+from ..metrics.suspects import Input
+from ..rules.requirements import Required, Requirements
+from ..rules.spelling import Speller
+from ..rules.word_lists import load_bans, load_glossary, own_terms, terms_of
+from ..settings.decode import DecodeSettings
+from .placeholders import Placeholder, Placeholders
+
+logger = logging.getLogger("fairseq_nucleus")
+
+
+class Demands(NamedTuple):
+    """Of one source's output."""
+
+    required: Sequence[Required] = ()
+    placeholders: Sequence[Placeholder] = ()
+    beginning: str = ""
+    forced: Sequence[int] = ()  # its tokens
+
+
+class Control:
+    def __init__(self, model: Conventions, settings: DecodeSettings) -> None:
+        self._model, self._settings, lists = model, settings.control, settings.searching.rules
+        self._glossary, self._bans = load_glossary(lists.glossary), load_bans(lists.ban)
+        self._spell = Speller(model.target.tokens_of, self._text_of, model.target.dictionary)
+        self._placeholders = Placeholders(self._settings.keep, self._settings.keep_placeholders, self._can_copy)
+        self._absent: list[str] = []  # The lines' own terms that their sources do not have.
+
+    @classmethod
+    def of(cls, model: Conventions, settings: DecodeSettings) -> Control | None:
+        return cls(model, settings) if settings.controls() else None
+
+    def see_line(self, line: str) -> None:
+        for term in own_terms(line, self._settings.terms_field):
+            if Phrases([term]).first_in(line) is None:
+                self._absent.append(f"{term!r} in {getattr(line, 'place', '')}")
+
+    def log_absent(self) -> None:
+        if self._absent:
+            logger.warning(
+                f"{len(self._absent):,} terms of --terms-field are not in their source as whole words, "
+                f"and so are not applied. The first is {self._absent[0]}"
+            )
+
+    def __call__(self, line: str, given: Input, is_first: bool) -> tuple[str, Input, Demands]:
+        """For the whole `line` or a sentence of it: the text that the model reads, and what its output is held to."""
+        source, placeholders = self._placeholders.hide(given.text)
+        terms = terms_of(line, source, self._glossary, self._settings.terms_field)
+        required = [Required(term.source, term.forms, self._spell(term.forms)) for term in terms]
+        unspellable = [one.name for one in required if not one.spellings]
+        required += [Required(one.text, [one.stand_in], self._spell([one.stand_in]), True) for one in placeholders]
+        given = given._replace(terms=terms, unspellable=unspellable, kept=[one.text for one in placeholders])
+        return source, given, Demands(required, placeholders, *(self._beginning(line) if is_first else ()))
+
+    def _beginning(self, line: str) -> tuple[str, list[int]]:
+        text, field, place = self._settings.target_prefix, self._settings.target_prefix_field, "--target-prefix"
+        if field is not None and isinstance(line, JsonLine):
+            text, place = line.value_of(field, "--target-prefix-field"), f"{line.place}, key {field!r}"
+        # A space belongs to the word after it, so one at the end would leave the model no usual way on.
+        text = clean("" if text is None else text, place, self._model.continues).rstrip(" ")
+        tokens = self._spell.beginning(text) if text else []
+        if tokens is None:
+            written = self._text_of(self._model.target.tokens_of(text))
+            raise InputError(f"the model cannot write {place}, {text[:80]!r}: it would be {written[:80]!r}")
+        if fault := Requirements([], self._bans).judge((), text, is_whole=False).fault:
+            raise InputError(f"{place} goes against --ban: {fault}")
+        return self._text_of(tokens), tokens
+
+    def _text_of(self, tokens: Sequence[int]) -> str:
+        return self._model.text_of(self._model.target.dictionary.string(tokens))
+
+    def _can_copy(self, word: str) -> bool:
+        source = self._model.source
+        return source.dictionary.unk() not in source.tokens_of(word) and bool(self._spell([word]))

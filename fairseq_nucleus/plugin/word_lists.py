@@ -1,0 +1,60 @@
+"""--glossary and --ban in fairseq's commands, which have a source only as tokens, and often no tokenizer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import SettingsError
+from ..files.output_folder import read_manifest
+from ..metrics.suspects import TRANSLATION_TASK
+from ..rules.requirements import Required
+from ..rules.spelling import GOES_ON, WORD_START, Speller
+from ..rules.word_lists import load_bans, load_glossary
+from ..settings.control import RuleSettings
+from ..settings.option import need
+from .printed_text import Printer
+
+_SYMBOLS_TRIED = 1000
+
+
+class WordLists:
+    def __init__(self, settings: RuleSettings, words: Any, printer: Printer) -> None:
+        self.settings, self._glossary, self.bans = settings, load_glossary(settings.glossary), load_bans(settings.ban)
+        symbols = [words[token] for token in range(words.nspecial, min(len(words), _SYMBOLS_TRIED))]
+        printed = printer.text_of(" ".join(symbols))
+        if (
+            WORD_START in printed
+            or f"{GOES_ON} " in printed
+            or (len(symbols) > 100 and re.fullmatch(r"[\d ]+", printed))
+        ):
+            need("whole words: add --post-process or --bpe", settings.explicit("glossary", "ban"))
+        self._spell = Speller(
+            lambda text: list(map(words.index, printer.symbols_of(text).split())),
+            lambda tokens: printer.text_of(words.string(tokens)),
+            words,
+        )
+
+    def required_by(self, source: str) -> list[Required]:
+        return [Required(term.source, term.forms, self._spell(term.forms)) for term in self._glossary.terms_in(source)]
+
+
+def source_reader(task: Any, printer: Printer) -> Callable[[Sequence[int]], str]:
+    """From a source's tokens to its text, without the task that T5 is told before it."""
+    words = task.source_dictionary
+    if words is None:
+        raise SettingsError(
+            f"a glossary, or a utility that takes the source, needs text, and {type(task).__name__} has none"
+        )
+    folder = str(getattr(getattr(task, "cfg", None), "data", "") or "")
+    manifest = read_manifest(Path(folder)) if folder else {}
+    tasks = [prefix.strip() for prefix in (manifest.get("source_prefix", ""), *manifest.get("prefixes", ()))]
+
+    def read(tokens: Sequence[int]) -> str:
+        text = printer.text_of(words.string(tokens)).strip()
+        found = TRANSLATION_TASK.match(text)
+        return text[max([found.end() if found else 0, *(len(one) for one in tasks if text.startswith(one))]) :].strip()
+
+    return read

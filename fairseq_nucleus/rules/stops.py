@@ -1,0 +1,41 @@
+"""Texts before which an output ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..prefix import Prefix
+from .protocol import End
+
+
+class Stops(NamedTuple):
+    texts: Sequence[str] = ()
+    start: int = 0  # This many characters are the forced beginning, where no stop counts.
+
+    def cut(self, text: str) -> str:
+        places = (text.find(stop, self.start) for stop in self.texts)
+        return text[: min((place for place in places if place >= 0), default=None)]
+
+    def settled(self, text: str) -> str:
+        """What `cut` begins with, however the text goes on."""
+        if self.cut(text) != text:
+            return self.cut(text).rstrip()
+        begun = (size for stop in self.texts for size in range(1, len(stop)) if text.endswith(stop[:size]))
+        return text[: len(text) - max(begun, default=0)].rstrip()
+
+
+NO_STOPS = Stops()
+
+
+class EndsAtStop(NamedTuple):
+    stops: Stops
+    text_of: Callable[[Sequence[int]], str]
+
+    @property
+    def reason(self) -> str:
+        return "--stop"
+
+    def __call__(self, prefix: Prefix) -> End | None:
+        text = self.text_of(prefix.output)
+        return End() if self.stops.cut(text) != text else None

@@ -1,0 +1,84 @@
+"""The settings that say what an output must have, and must not."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Optional, Tuple
+
+from ..backports import Annotated
+from ..errors import SettingsError
+from .group import Settings
+from .model import of_inputs
+from .option import FILE, REQUIRED, TEXT, Changes, Option, exclude, flag, need
+from .registry import RULES, RuleKeywords
+
+_TITLE = "control over the output"
+
+
+@dataclass(frozen=True)
+class RuleSettings(Settings):
+    """fairseq's commands have these too."""
+
+    title = _TITLE
+
+    glossary: Annotated[
+        Optional[str],
+        Option("CSV or TSV rows of a source term and its target forms", metavar=FILE, changes=Changes.INPUTS),
+    ] = None
+    ban: Annotated[
+        Optional[str], Option("words and phrases that no output has, one a line", metavar=FILE, changes=Changes.INPUTS)
+    ] = None
+    rule: Annotated[
+        Tuple[str, ...],
+        Option("a rule that your --user-dir registers; it may be repeated", metavar="NAME", repeats=True),
+    ] = ()
+    keywords: RuleKeywords = field(default_factory=RuleKeywords)
+
+    def check(self) -> None:
+        given = self.keywords.explicit()
+        for name in self.rule:
+            if name not in RULES:
+                known = f"one of {', '.join(sorted(RULES))}" if RULES else "a rule that a --user-dir registers"
+                raise SettingsError(f"--rule must be {known}, got {name!r}")
+            RULES[name].keywords(given)
+            for setting in RULES[name].settings.values():
+                if setting.default is REQUIRED and setting.name not in given:
+                    raise SettingsError(f"--rule {name} needs {flag(setting.name)}")
+        for name, value in given.items():
+            takers = [rule for rule, registration in RULES.items() if name in registration.settings]
+            if not set(takers) & set(self.rule):
+                need(f"--rule {' or '.join(takers)}", {name: value})
+
+
+@dataclass(frozen=True)
+class ControlSettings(Settings):
+    """These need the input as text, so only our own commands have them."""
+
+    title = _TITLE
+
+    terms_field: Annotated[
+        Optional[str], of_inputs('the key of a JSON line\'s own terms, as {"source term": ["form", ...]}')
+    ] = None
+    target_prefix: Annotated[str, Option("every output begins with this", metavar=TEXT)] = ""
+    target_prefix_field: Annotated[Optional[str], of_inputs("the key of a JSON line's own --target-prefix")] = None
+    stop: Annotated[
+        Tuple[str, ...], Option("the output ends before this; it may be repeated", metavar=TEXT, repeats=True)
+    ] = ()
+    keep_placeholders: Annotated[bool, Option("{name}, %s, markup tags, URLs and emoji come through unchanged")] = False
+    keep: Annotated[
+        Tuple[str, ...],
+        Option("and so does what this regular expression matches; it may be repeated", metavar="PATTERN", repeats=True),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "" in self.stop:
+            raise SettingsError("--stop needs some text, got ''")
+        if self.target_prefix_field and self.target_prefix:
+            exclude("target_prefix_field", self.explicit("target_prefix"))
+        for pattern in self.keep:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise SettingsError(f"--keep must be a regular expression, got {pattern!r}: {error}") from None
