@@ -251,6 +251,7 @@ static void multiply(const Product& whole, int64_t threads) {
   }
 }
 
+extern "C" int64_t lanes() { return LANES; }
 extern "C" int64_t panel_width() { return PANEL; }
 
 extern "C" void linear(const Weights* w, const float* x, int64_t rows, const float* residual, int64_t relu, float* y,
@@ -314,7 +315,7 @@ struct Keys {
   int64_t rows, longest, heads, key_heads, size, slot_stride, head_stride, values_offset, bias_stride;
 };
 
-// The head's `size` is a multiple of 16. The scores have room for a vector more than the row's length.
+// The head's `size` is a multiple of LANES. The scores have room for a vector more than the row's length.
 static void attend_head(const Keys& keys, int64_t row, int64_t head, const float* query, const float* table,
                         float* scores, float* y) {
   int64_t length = keys.lengths[row], size = keys.size;
@@ -351,7 +352,7 @@ static void attend_head(const Keys& keys, int64_t row, int64_t head, const float
   }
 }
 
-// `queries` is [rows, heads, size], with rows `stride` apart. `scratch` is [threads, longest + 16].
+// `queries` is [rows, heads, size], with rows `stride` apart. `scratch` is [threads, longest + LANES].
 extern "C" void attend(const Keys* keys, const float* queries, int64_t stride, const float* table, float* scratch,
                        float* y, int64_t threads) {
   // Neighbouring rows share most of their keys, so they read one head after the other while it is in the CPU's cache.
@@ -361,7 +362,7 @@ extern "C" void attend(const Keys* keys, const float* queries, int64_t stride, c
     for (int64_t head = 0; head < heads; head++)
       for (int64_t row = first; row < smaller(rows, first + together); row++)
         attend_head(*keys, row, head, queries + row * stride + head * size, table,
-                    scratch + omp_get_thread_num() * (keys->longest + 16), y + (row * heads + head) * size);
+                    scratch + omp_get_thread_num() * (keys->longest + LANES), y + (row * heads + head) * size);
 }
 
 // ---- Each row's k best values, best first and then by index. A NaN counts as the best. ----

@@ -16,7 +16,6 @@ from .. import devices
 from ..backports import cache, zip
 from . import build
 
-HEAD_MULTIPLE = 16  # Attention needs heads that fill whole vectors.
 _STORED_TYPES = (torch.float32, torch.float16, torch.bfloat16)  # in the order of their numbers in the C++
 _ARGUMENTS = {
     "linear": [c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64],
@@ -37,7 +36,7 @@ def _loaded() -> tuple[Any, str]:
         return None, str(reason)
     for name, arguments in _ARGUMENTS.items():
         getattr(library, name).argtypes, getattr(library, name).restype = arguments, None
-    library.panel_width.restype = library.int8_sum_bits.restype = c_int64
+    library.lanes.restype = library.panel_width.restype = library.int8_sum_bits.restype = c_int64
     return library, ""
 
 
@@ -54,6 +53,11 @@ def serve_int8() -> bool:
 def int8_adds_pairs() -> bool:
     """Whether the int8 kernel adds two neighbouring products in 16 bits."""
     return _loaded()[0].int8_sum_bits() == 16
+
+
+def lanes() -> int:
+    """The values in one of the processor's vectors. Attention needs heads that fill whole ones."""
+    return _loaded()[0].lanes()
 
 
 def status() -> str:
@@ -188,7 +192,7 @@ class Attention:
     ) -> None:
         (_, count, key_heads, room, size), strides = like.shape, like.stride()
         longest = int(lengths.max()) if slots is None else slots.shape[1]
-        assert (size % HEAD_MULTIPLE, heads % key_heads, strides[4]) == (0, 0, 1)
+        assert (size % lanes(), heads % key_heads, strides[4]) == (0, 0, 1)
         assert entries is None or entries.max() < count
         assert longest <= room if slots is None else slots.max() < room and lengths.max() <= longest
         assert bias is None or (len(bias) == heads and bias.shape[1] // 2 >= longest)
@@ -202,7 +206,7 @@ class Attention:
         self._bias, self._shape, self._threads = bias, (len(lengths), heads, size), torch.get_num_threads()
         steps = strides[3], strides[2], strides[0], 0 if bias is None else bias.shape[1]
         self._keys = ctypes.byref(_Keys(*addresses, len(lengths), longest, heads, key_heads, size, *steps))
-        self._scratch, self._values = like.new_empty(self._threads, longest + HEAD_MULTIPLE), like.numel()
+        self._scratch, self._values = like.new_empty(self._threads, longest + lanes()), like.numel()
 
     def __call__(self, queries: Tensor, table: Tensor) -> Tensor:
         """[R, heads * size], from scaled `queries` [R, heads, size]. `table` is the tensor that `like` is a view of."""

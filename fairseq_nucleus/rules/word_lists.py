@@ -79,7 +79,8 @@ def _read_glossary(path: str, _stamp: Any) -> Glossary:
                     f"{path}, line {rows.line_num:,} needs a source term and a target form, "
                     f"with {delimiter!r} between them, got {delimiter.join(row)[:80]!r}"
                 )
-            if is_first and term and all(map(_HEADING.fullmatch, [term, *targets])):
+            if is_first and term and all(map(_HEADING.fullmatch, [term, targets[0]])):
+                _check_heading(path, term, targets)
                 logger.info(f"the first row of {path} is taken for its heading: {', '.join([term, *targets])}")
             elif term:
                 forms.setdefault(term, []).extend(targets)
@@ -91,6 +92,14 @@ def _read_glossary(path: str, _stamp: Any) -> Glossary:
     if not forms:
         raise InputError(f"--glossary {path} has no terms")
     return Glossary(forms)
+
+
+def _check_heading(path: str, first: str, others: list[str]) -> None:
+    if first.lower().startswith(("target", "tgt", "translation")):
+        raise InputError(f"{path} must have the source terms in its first column, and that is headed {first!r}")
+    for heading in others:
+        if not _HEADING.fullmatch(heading):
+            raise InputError(f"{path} has a column {heading!r}, which would be read as target forms: delete it")
 
 
 @lru_cache(_KEPT_FILES)

@@ -31,7 +31,7 @@ class KVCache:
         self._model, layer = model, model.layers[0]
         self._is_native, size = kernels.serve(model.like), layer.head_size
         if self._is_native:
-            size = -(-size // kernels.HEAD_MULTIPLE) * kernels.HEAD_MULTIPLE
+            size = -(-size // kernels.lanes()) * kernels.lanes()
         # [slots, keys and values, key heads, size]
         self.tables = [model.like.new_zeros(SCRATCH_SLOT + 1, 2, layer.key_heads, size) for _ in model.layers]
         self.holders: weakref.WeakSet[Any] = weakref.WeakSet()  # A slot is in use while one has it in its `slots`.

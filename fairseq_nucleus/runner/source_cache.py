@@ -90,7 +90,7 @@ class SourceCache:
         """The next `counts[i]` of `size` tokens attend to `sources[i]`. In a step, each row has one token."""
         entries, lengths = np.array([[source.entry, source.length] for source in sources]).T
         table, device = next(iter(self.tables.values())), self._masks.device
-        if is_step and kernels.serve(table) and table.shape[4] % kernels.HEAD_MULTIPLE == 0:
+        if is_step and kernels.serve(table) and table.shape[4] % kernels.lanes() == 0:
             return SourcesInPlace(kernels.Attention(table, self._heads, lengths.repeat(counts), entries.repeat(counts)))
         (capacity, _, _, room), is_host = self._masks.shape, devices.is_host(device)
         longest, width = (

@@ -81,6 +81,8 @@ class SearchSettings(Settings):
             )
         (self.sampler or chosen).kind.check_settings(self.generator)
         self.rules.check()
+        if self.rules.ban:  # A word that replaces <unk> comes too late for the check.
+            exclude("ban", self.explicit("replace_unk"))
         self.check_terms(self.rules.explicit("glossary"))
         if not (self.sampler or chosen).kind.takes_diversity:
             need("--search beam, dynamic-beam or penalty, without --sampling", self.generator.diversity)

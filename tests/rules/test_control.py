@@ -263,6 +263,7 @@ def test_fairseqs_commands_give_decodes_text(t5, write, tmp_path, caplog):
         ({"terms_field": "terms"}, "--terms-field terms needs JSON Lines, with --field"),
         ({"target_prefix": "zéro"}, "the model cannot write --target-prefix"),
         ({"glossary": "nowhere"}, "--glossary must be a file"),
+        ({"ban": __file__, "replace_unk": True}, "--ban does not go with --replace-unk"),
         ({"rule": "mine"}, "--rule must be a rule that a --user-dir registers"),
         ({"no_stored_rules": True}, "--no-stored-rules needs a model that stores some"),
         ({"match_source_len": True, "max_len_b": 9}, "--match-source-len does not go with --max-len-b 9"),

@@ -48,6 +48,8 @@ def test_a_heading_is_named_and_a_row_that_only_begins_like_one_is_a_term(tmp_pa
         (b'tide,"flot\nrope,corde\n', "check its quotes"),
         (b" \n", "is empty"),
         (b"source,target\n", "has no terms"),
+        (b"source,target,notes\ntide,flot,checked\n", "has a column 'notes'"),
+        (b"target,source\nflot,tide\n", "must have the source terms in its first column"),
     ],
 )
 def test_a_bad_glossary_is_refused(tmp_path, content, message):
