@@ -11,7 +11,7 @@ if [[ -z ${PYTHON:-} ]]; then
   [[ -x $VENV/bin/python ]] || fail "there is no environment yet: set PYTHON, or run scripts/setup.sh dev"
   PYTHON=$VENV/bin/python
 fi
-use_python
+use_python dev
 "$PYTHON" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' || fail "the torch of $PYTHON sees no CUDA device"
 cd "$ROOT"
 export HF_HUB_OFFLINE=1

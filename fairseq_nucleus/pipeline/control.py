@@ -35,7 +35,7 @@ class Control:
         self._glossary, self._bans = load_glossary(lists.glossary), load_bans(lists.ban)
         self._spell = Speller(model.target.tokens_of, self._text_of, model.target.dictionary)
         self._placeholders = Placeholders(self._settings.keep, self._settings.keep_placeholders, self._can_copy)
-        self._absent: list[str] = []  # The lines' own terms that their sources do not have.
+        self._absent, self._first_absent = 0, ""  # of the lines' own terms, those that their sources do not have
 
     @classmethod
     def of(cls, model: Conventions, settings: DecodeSettings) -> Control | None:
@@ -44,13 +44,14 @@ class Control:
     def see_line(self, line: str) -> None:
         for term in own_terms(line, self._settings.terms_field):
             if Phrases([term]).first_in(line) is None:
-                self._absent.append(f"{term!r} in {getattr(line, 'place', '')}")
+                self._absent += 1
+                self._first_absent = self._first_absent or f"{term!r} in {getattr(line, 'place', '')}"
 
     def log_absent(self) -> None:
         if self._absent:
             logger.warning(
-                f"{len(self._absent):,} terms of --terms-field are not in their source as whole words, "
-                f"and so are not applied. The first is {self._absent[0]}"
+                f"{self._absent:,} terms of --terms-field are not in their source as whole words, "
+                f"and so are not applied. The first is {self._first_absent}"
             )
 
     def __call__(self, line: str, given: Input, is_first: bool) -> tuple[str, Input, Demands]:

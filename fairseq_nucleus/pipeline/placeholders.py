@@ -10,16 +10,19 @@ from ..metrics.phrases import Text
 from ..metrics.writing_systems import SPACED_LETTER, compiled, is_spaced_word
 
 _EMOJI = r"(?:\p{Emoji_Presentation}|\p{Extended_Pictographic}\ufe0f)[\ufe0f\p{Emoji_Modifier}\U000e0020-\U000e007f]*"
+# URLs, braces, printf's formats, tags, flags and keycaps, and other emoji with what is joined to them.
 _USUAL = "|".join(
     [
         r"(?:https?://|www\.)(?:[^\s<>\"()\u3000-\u303f\uff00-\uff65]|\([^\s()]*\))+(?<![.,;:!?'])",
         r"\{\{[^{}]*\}\}|[$%]?\{[^{}\s]*\}",
         r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*\d*(?:\.\d+)?l{0,2}[sdifuxXeEgcr@]",
         r"</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|</?\d+/?>",
-        rf"\p{{Regional_Indicator}}{{2}}|[\d#*]\ufe0f\u20e3|{_EMOJI}(?:\u200d\p{{Extended_Pictographic}}\ufe0f?\p{{Emoji_Modifier}}?)*",
+        r"\p{Regional_Indicator}{2}|[\d#*]\ufe0f\u20e3",
+        rf"{_EMOJI}(?:\u200d\p{{Extended_Pictographic}}\ufe0f?\p{{Emoji_Modifier}}?)*",
     ]
 )
 _STAND_INS = ("X{}", "Z{}", "{}")  # The first that the model can read and write is used.
+_ANY_STAND_IN = rf"(?i)( ?)(?<!{SPACED_LETTER})([XZQ]?\d+)(?!{SPACED_LETTER})( ?)"
 _MOST_NUMBERS = 1000
 
 
@@ -71,9 +74,9 @@ def restore(output: str, hidden: Sequence[Placeholder]) -> str:
     by_stand_in = {placeholder.stand_in.casefold(): placeholder for placeholder in hidden}
 
     def restored(found: re.Match[str]) -> str:
-        placeholder, (left, right) = by_stand_in[found[2].casefold()], (found[1], found[3])
+        left, word, right = found.groups()
+        if (placeholder := by_stand_in.get(word.casefold())) is None:
+            return found[0]
         return ("" if placeholder.joins_left else left) + placeholder.text + ("" if placeholder.joins_right else right)
 
-    return compiled(rf"(?i)( ?)(?<!{SPACED_LETTER})({'|'.join(by_stand_in)})(?!{SPACED_LETTER})( ?)").sub(
-        restored, output
-    )
+    return compiled(_ANY_STAND_IN).sub(restored, output)

@@ -12,7 +12,7 @@ from fairseq_nucleus.backports import zip
 from fairseq_nucleus.pipeline import journal
 from fairseq_nucleus.settings.registry import RULES
 from tests.support.commands import generate, interactive, nucleus, python
-from tests.support.families import ENGLISH
+from tests.support.families import ENGLISH, save_family
 from tests.support.prompts import PROMPTS
 from tests.support.sweeps import outputs
 
@@ -59,6 +59,13 @@ def test_terms_are_met_in_subwords_and_bytes_whatever_the_batch(t5, bart, write,
         for count, text in enumerate(found, 1):
             assert all(has(text.replace("潮汐", " 潮汐 "), form) for form in forms[:count]), text
         assert found == [decoder([line])[0] for line in lines] == decoder(lines, search_max_rows=6)
+
+
+def test_control_with_a_language_tag(tmp_path, write):
+    settings = {**save_family("nllb", tmp_path / "origin").languages, "search": "dynamic-beam", "max_new_tokens": 20}
+    decoder = TextDecoder(tmp_path / "origin", **settings, **JSON)
+    (found,) = decoder(["the port"], glossary=write("glossary", "port,мир"), target_prefix="le")
+    assert (found["text"][:2], has(found["text"], "мир"), found["trace"]["guided"]) == ("le", True, True)
 
 
 def test_every_one_of_the_n_best_has_the_terms_and_the_free_output_stays_first(hesitant, write):
@@ -133,7 +140,7 @@ def test_a_banned_phrase_of_whole_word_tokens(hesitant, write, search):
     assert (has(found[0], "un deux"), found[1]) == (False, decode(hesitant, ["", "two one"], **search)[1])
 
 
-@pytest.mark.parametrize("search", [{"beam": 1}, {"sampling": True}], ids=str)
+@pytest.mark.parametrize("search", [{"beam": 1}, {"sampling": True}, {"search": "contrastive"}], ids=str)
 def test_an_output_ends_before_a_stop_and_decoding_ends_there_too(gpt2, search):
     decoder = TextDecoder(gpt2.folder, max_new_tokens=20, min_len=20, **JSON, **search)
     for prompt in PROMPTS:
