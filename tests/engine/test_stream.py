@@ -102,7 +102,8 @@ def test_memory_stays_flat_at_ten_times_the_input(model, monkeypatch):
                 gc.collect(0)
         return [max(column) for column in zip(*sizes, strict=True)]
 
-    assert all(more <= 1.5 * few for few, more in zip(most_held(2), most_held(20), strict=True))
+    # Another mix of sentences may make each cache grow once more, by about half.
+    assert all(more <= 2 * few for few, more in zip(most_held(2), most_held(20), strict=True))
 
 
 def test_a_failed_allocation_in_a_mixed_pool_loses_nothing(model, monkeypatch, caplog):

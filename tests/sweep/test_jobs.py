@@ -18,25 +18,27 @@ NAMES = {"beam beam=5": "beam beam=5", "mine percent=90 beam=5": "dynamic-beam p
 # and has one job preempted after its first.
 USER_DIR = """
 import os, pathlib, signal
-from fairseq_nucleus import DynamicBeamSearch, NucleusGenerator, register_search
+from fairseq_nucleus import DynamicBeamSearch, register_search
+from fairseq_nucleus.pipeline.pipeline import Pipeline
 
 @register_search("mine")
 class Mine(DynamicBeamSearch):
     def __init__(self, tgt_dict, percent: int = 1):
         super().__init__(tgt_dict, percent / 100)
 
-here, stock, calls = pathlib.Path(__file__).parent, NucleusGenerator.generate, []
+here, stock, calls = pathlib.Path(__file__).parent, Pipeline.requests, []
 
-def generate(generator, models, sample, **options):
-    if calls and int(min(sample["id"])) == 8 and not (here / "preempted").exists():
+def requests(pipeline, batch):
+    first = min(source.id for source in batch)
+    if calls and first == 8 and not (here / "preempted").exists():
         (here / "preempted").touch()
         os.kill(os.getpid(), signal.SIGUSR2)
     calls.append(1)
     with open(here / "decoded", "a") as file:
-        print(os.getpid(), generator.search.name, int(min(sample["id"])), file=file)
-    return stock(generator, models, sample, **options)
+        print(os.getpid(), pipeline.params.search.name, first, file=file)
+    return stock(pipeline, batch)
 
-NucleusGenerator.generate = generate
+Pipeline.requests = requests
 """
 
 
