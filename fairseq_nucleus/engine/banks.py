@@ -76,11 +76,9 @@ def _is_near_the_path(guide: Guide, candidate: Prefix, ends: tuple[int, ...]) ->
         return True
     if candidate.token in ends and candidate.length < _LEAST_SHARE * len(guide.path):
         return False
-    return (
-        candidate.score >= _least_score(guide, met + bool(depth))
-        if met or depth
-        else guide.is_on_path(candidate.parent)
-    )
+    if met or depth:
+        return candidate.score >= _least_score(guide, met + bool(depth))
+    return guide.is_on_path(candidate.parent)
 
 
 def _finish(request: Request, guide: Guide, ending: list[Prefix]) -> None:

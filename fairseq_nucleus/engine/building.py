@@ -13,7 +13,7 @@ from ..conventions import BOS, SpecialTokens
 from ..errors import SettingsError
 from ..rules import Rule
 from ..search import BeamSearch, Penalty
-from ..settings.control import RuleSettings
+from ..settings.control import WORD_LISTS, RuleSettings
 from ..settings.generator import GeneratorSettings
 from ..settings.registry import RULES
 from ..settings.search import SearchSettings
@@ -52,7 +52,7 @@ def build_rules(tgt_dict: Any, settings: RuleSettings) -> list[Rule]:
 
 def labels_of(values: dict[str, Any]) -> dict[str, Any]:
     """Settings as the signature shows them. It names the rules by itself, and a file goes without its folder."""
-    shown = {name: os.path.basename(value) if name in ("glossary", "ban") else value for name, value in values.items()}
+    shown = {name: os.path.basename(value) if name in WORD_LISTS else value for name, value in values.items()}
     return {name.replace("_", "-"): value for name, value in shown.items() if name != "rule"}
 
 
@@ -66,9 +66,9 @@ def check_models(models: Any, settings: SearchSettings) -> None:
             )
         if settings.search is None and tokens.rules:
             logger.warning("stock search ignores the bans, biases and penalty that the model stores: add --search beam")
-        if settings.generator.no_stored_rules and not any(SpecialTokens.of(other).rules for other in models):
-            raise SettingsError("--no-stored-rules needs a model that stores some")
         if settings.search is not None and isinstance(model, FairseqNATModel):
             raise SettingsError(f"--search {settings.search} needs an autoregressive model, and {name} is not one")
         if settings.generator.force_bos and BOS in tokens.absent:
             raise SettingsError(f"--force-bos needs a model that has <s>, and {name} does not")
+    if settings.generator.no_stored_rules and not any(SpecialTokens.of(model).rules for model in models):
+        raise SettingsError("--no-stored-rules needs a model that stores some")

@@ -47,7 +47,8 @@ def _by_agreement(request: Request) -> list[Hypothesis]:
     """The best distinct texts. Of equals, the one that the model scores higher comes first."""
     params, samples = request.params, request.hypotheses
     texts = [request.text_of(sample.tokens[:-1]) for sample in samples]
-    agreements = params.search.agreement(texts, *[request.source_text] * params.search.reads_source)
+    search = params.search
+    agreements = search.agreement(texts, request.source_text) if search.reads_source else search.agreement(texts)
     distinct: dict[str, Hypothesis] = {}
     for text, sample, agreement in zip(texts, samples, agreements, strict=True):
         sample.extras["agreement"] = agreement

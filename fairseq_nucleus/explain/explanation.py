@@ -17,8 +17,9 @@ from ..pipeline.loading import LoadedModel
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.rescoring import Target
 from ..pipeline.sources import SourceLine, encoder_for
+from ..rules.spelling import Tokens
 from ..settings.decode import DecodeSettings
-from .steps import BY_THE_CAP, FINISHED, KEPT, ShownPrefix, Tokens, Watcher
+from .steps import BY_THE_CAP, FINISHED, KEPT, ShownPrefix, Watcher
 
 
 class Rival(NamedTuple):

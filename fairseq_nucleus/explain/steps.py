@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Tuple
+from typing import Any
 
 import torch
 
@@ -18,9 +18,8 @@ from ..engine.request import Request
 from ..prefix import Prefix
 from ..rules.builtin import reason_of
 from ..rules.mask import combined
+from ..rules.spelling import Tokens
 from ..search import BeamSearch, Frontier
-
-Tokens = Tuple[int, ...]
 
 KEPT, FINISHED = "kept", "finished"
 BANNED = "not allowed here, by"
@@ -124,10 +123,8 @@ class Watcher:
         """The (row, token) that stay, and the fate of each that the search ranked."""
         if search.looks_ahead:  # It chooses at the next step.
             return set(), {}
-        groups, found = (
-            [],
-            search.choose(frontier, cap) if diversity is None else diversity.choose(search, frontier, cap),
-        )
+        found = search.choose(frontier, cap) if diversity is None else diversity.choose(search, frontier, cap)
+        groups = []
         for columns in zip(*(column.tolist() for column in found), strict=True):
             listed = ((row, token, score) for score, row, token, _ in zip(*columns, strict=True) if score > -math.inf)
             groups.append([Prefix(frontier.prefixes[row], token, score, 0, 0) for row, token, score in listed])

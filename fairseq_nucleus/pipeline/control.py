@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from ..conventions import Conventions
@@ -58,18 +59,26 @@ class Control:
         """For the whole `line` or a sentence of it: the text that the model reads, and what its output is held to."""
         source, placeholders = self._placeholders.hide(given.text)
         terms = terms_of(line, source, self._glossary, self._settings.terms_field)
-        required = [Required(term.source, term.forms, self._spell(term.forms)) for term in terms]
+        required = [Required.of(term, self._spell) for term in terms]
         unspellable = [one.name for one in required if not one.spellings]
         required += [Required(one.text, [one.stand_in], self._spell([one.stand_in]), True) for one in placeholders]
         given = given._replace(terms=terms, unspellable=unspellable, kept=[one.text for one in placeholders])
-        return source, given, Demands(required, placeholders, *(self._beginning(line) if is_first else ()))
+        beginning, forced = self._beginning_of(line) if is_first else ("", ())
+        return source, given, Demands(required, placeholders, beginning, forced)
 
-    def _beginning(self, line: str) -> tuple[str, list[int]]:
-        text, field, place = self._settings.target_prefix, self._settings.target_prefix_field, "--target-prefix"
-        if field is not None and isinstance(line, JsonLine):
-            text, place = line.value_of(field, "--target-prefix-field"), f"{line.place}, key {field!r}"
+    def _beginning_of(self, line: str) -> tuple[str, list[int]]:
+        field = self._settings.target_prefix_field
+        if field is None or not isinstance(line, JsonLine):
+            return self._common_beginning
+        return self._beginning(line.value_of(field, "--target-prefix-field"), f"{line.place}, key {field!r}")
+
+    @cached_property
+    def _common_beginning(self) -> tuple[str, list[int]]:
+        return self._beginning(self._settings.target_prefix, "--target-prefix")
+
+    def _beginning(self, given: object, place: str) -> tuple[str, list[int]]:
         # A space belongs to the word after it, so one at the end would leave the model no usual way on.
-        text = clean("" if text is None else text, place, self._model.continues).rstrip(" ")
+        text = clean("" if given is None else given, place, self._model.continues).rstrip(" ")
         tokens = self._spell.beginning(text) if text else []
         if tokens is None:
             written = self._text_of(self._model.target.tokens_of(text))

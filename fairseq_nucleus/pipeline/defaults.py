@@ -10,6 +10,7 @@ from .. import devices
 from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
 from ..errors import InputError, SettingsError
+from ..settings.control import WORD_LISTS
 from ..settings.decode import DEFAULT_SEARCH, MAX_TOKENS, DecodeSettings, TextSearchSettings
 from ..settings.option import exclude, flag, need
 from ..settings.registry import REGISTRY
@@ -121,4 +122,4 @@ def own_code(settings: DecodeSettings) -> list[Path]:
 
 def named_files(settings: DecodeSettings) -> dict[str, str]:
     """Those beside the model's own that decide the results."""
-    return {name: path for name, path in settings.explicit("lm_path", "replace_unk", "glossary", "ban").items() if path}
+    return {name: path for name, path in settings.explicit("lm_path", "replace_unk", *WORD_LISTS).items() if path}

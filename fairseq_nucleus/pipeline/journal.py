@@ -82,7 +82,7 @@ class Journal:
             raise self._changed("another model" + ", glossary or ban list" * bool(self._settings.controls()))
         before = {**defaults, **stored["settings"]}  # a setting that it does not name was at its default
         for name, now in header["settings"].items():
-            if json.dumps(before[name]) != json.dumps(now) and before[name] != now:  # A tuple is stored as a list.
+            if before[name] not in (now, json.loads(json.dumps(now))):  # A tuple is stored as a list.
                 raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now)}")
         if stored.get("code", header["code"]) != header["code"]:
             logger.warning("the code of --user-dir has changed since the unfinished run: if that matters, --restart")

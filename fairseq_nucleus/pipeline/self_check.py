@@ -54,10 +54,8 @@ def self_check(name: str | None, settings: CheckSettings, show: Callable[[str, s
     show("path", runner_for(models).description)
 
     limits: dict[str, Any] = {"beam_size": _BEAM, "min_len": _OUTPUT_TOKENS, "max_len_b": _OUTPUT_TOKENS}
-    ours, stock = (
-        NucleusGenerator(models, words, no_stored_rules=True, **limits),
-        SequenceGenerator(models, words, **limits),
-    )
+    ours = NucleusGenerator(models, words, no_stored_rules=True, **limits)
+    stock = SequenceGenerator(models, words, **limits)
     tokens = SpecialTokens.of(models[0])
     frame_stock(stock, tokens if len(tokens.ends) < 2 else SpecialTokens(), force_bos=False)
     draw = torch.Generator().manual_seed(0)

@@ -17,6 +17,7 @@ from ..checkpoints.file_names import GPT2_BPE_FILES
 from ..checkpoints.manifest import Described
 from ..engine.results import write_trace
 from ..errors import SettingsError
+from ..settings.control import WORD_LISTS
 from . import commands
 from .config import added_settings, check_keywords
 from .patching import wrap
@@ -71,8 +72,8 @@ def _generate(stock: Callable[..., Any], hub: Any, tokenized_sentences: Any, *ar
         raise SettingsError("constraints needs inference_step_args={'constraints': pack_constraints(...)}")
     if isinstance(options.get("constraints"), bool):
         options["constraints"] = "ordered" if options["constraints"] else None
-    for name in ("glossary", "ban"):  # fairseq's config takes no Path.
-        options.update({name: os.fspath(options[name])} if isinstance(options.get(name), os.PathLike) else {})
+    for name in options.keys() & WORD_LISTS:  # fairseq's config takes no Path, which reading turns into a string.
+        options[name] = added_settings()[name].read(options[name])
     # fairseq numbers each batch's sentences from 0, so the trace is written here.
     trace = options.pop("search_trace", None)
     if trace is not None:

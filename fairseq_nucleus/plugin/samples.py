@@ -56,6 +56,7 @@ class SampleReader:
         self._params, self._controls = params, controls
         if params.search.reads_source and controls.read_source is None:
             raise SettingsError("this utility takes the source, so the generator needs read_source")
+        self._tags = {*params.tokens.source_tags, *params.tokens.before_source, *params.tokens.after_source}
         self._seen: Counter[int] = Counter()  # how often each source has come without an id
 
     def __call__(self, call: Call) -> list[Request]:
@@ -91,8 +92,7 @@ class SampleReader:
     def _controls_of(self, id: int, source: list[int], packed: Tensor | None, is_prompt: bool) -> dict[str, Any]:
         """As keywords of `SearchParams.request`."""
         (allowed, lists, read_source, in_order), params = self._controls, self._params
-        tags = (*params.tokens.source_tags, *params.tokens.before_source, *params.tokens.after_source)
-        text = "" if read_source is None else read_source([token for token in source if token not in tags])
+        text = "" if read_source is None else read_source([token for token in source if token not in self._tags])
         if is_prompt and lists is not None:
             need("a model with a source", lists.settings.explicit("glossary"))
         required, bans = ([], None) if lists is None else (lists.required_by(text), lists.bans)

@@ -16,6 +16,7 @@ from ..conventions import SpecialTokens
 from ..engine.building import build_rules, build_search, check_models, labels_of
 from ..errors import SettingsError
 from ..runner.choice import take_over
+from ..settings.control import WORD_LISTS
 from . import commands, read_ahead
 from .config import check_keywords, constraint_order, read_config
 from .generator import NucleusGenerator
@@ -89,7 +90,7 @@ def _build(
     printer, words = current_printer(), task.target_dictionary
     controls = {
         "rules": build_rules(words, settings.rules),
-        "word_lists": settings.rules.explicit("glossary", "ban") and WordLists(settings.rules, words, printer),
+        "word_lists": settings.rules.explicit(*WORD_LISTS) and WordLists(settings.rules, words, printer),
         "read_source": (settings.rules.glossary or search.reads_source) and source_reader(task, printer),
         "constraint_order": constraint_order(args),
         "labels": labels_of(settings.rules.explicit()),

@@ -13,7 +13,7 @@ from ..metrics.suspects import TRANSLATION_TASK
 from ..rules.requirements import Required
 from ..rules.spelling import GOES_ON, WORD_START, Speller
 from ..rules.word_lists import load_bans, load_glossary
-from ..settings.control import RuleSettings
+from ..settings.control import WORD_LISTS, RuleSettings
 from ..settings.option import need
 from .printed_text import Printer
 
@@ -30,7 +30,7 @@ class WordLists:
             or f"{GOES_ON} " in printed
             or (len(symbols) > 100 and re.fullmatch(r"[\d ]+", printed))
         ):
-            need("whole words: add --post-process or --bpe", settings.explicit("glossary", "ban"))
+            need("whole words: add --post-process or --bpe", settings.explicit(*WORD_LISTS))
         self._spell = Speller(
             lambda text: list(map(words.index, printer.symbols_of(text).split())),
             lambda tokens: printer.text_of(words.string(tokens)),
@@ -38,7 +38,7 @@ class WordLists:
         )
 
     def required_by(self, source: str) -> list[Required]:
-        return [Required(term.source, term.forms, self._spell(term.forms)) for term in self._glossary.terms_in(source)]
+        return [Required.of(term, self._spell) for term in self._glossary.terms_in(source)]
 
 
 def source_reader(task: Any, printer: Printer) -> Callable[[Sequence[int]], str]:

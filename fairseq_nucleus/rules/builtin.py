@@ -76,7 +76,7 @@ class AllowedByFunction(NamedTuple):
         return Allow(torch.as_tensor(self.function(self.id, torch.tensor(prefix.tokens))).flatten().tolist())
 
 
-# How `explain` and errors name these. Another rule has its `reason`, or else goes by the name of its class.
+# How `explain` names these. Another rule has its `reason`, or else goes by the name of its class.
 _REASONS = {
     Lengths: "a length limit",
     ForcedTokens: "a forced token",

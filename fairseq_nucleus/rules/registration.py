@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import SettingsError
-from ..settings.registering import check_new_name, class_path, keyword_settings, refuse_clash
+from ..settings.registering import check_name, check_new_name, class_path, keyword_settings, refuse_clash
 from ..settings.registry import RULE_PREFIX, RULES, Registration
 
 Kind = TypeVar("Kind", bound=type)
@@ -17,6 +17,7 @@ def register_rule(name: str) -> Callable[[Kind], Kind]:
 
     Each annotated keyword of the constructor becomes `--rule-KEYWORD`, as a search's does.
     """
+    check_name("rule", name)
 
     def register(kind: Any) -> Any:
         if not (isinstance(kind, type) and any("__call__" in vars(base) for base in kind.__mro__)):

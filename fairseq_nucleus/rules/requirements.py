@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..metrics.phrases import Phrases, Text, may_grow
-from .spelling import Tokens
+from ..metrics.terms import Term
+from .spelling import Speller, Tokens
 
 
 class Required(NamedTuple):
@@ -16,6 +17,10 @@ class Required(NamedTuple):
     forms: Sequence[str]  # A constraint has none, and is met by its very tokens.
     spellings: Sequence[Tokens]  # There are none if the model cannot write it.
     is_unique: bool = False  # It must not occur twice.
+
+    @classmethod
+    def of(cls, term: Term, spell: Speller) -> Required:
+        return cls(term.source, term.forms, spell(term.forms))
 
 
 class Verdict(NamedTuple):

@@ -19,8 +19,8 @@ class Stops(NamedTuple):
 
     def settled(self, text: str) -> str:
         """What `cut` begins with, however the text goes on."""
-        if self.cut(text) != text:
-            return self.cut(text).rstrip()
+        if (before := self.cut(text)) != text:
+            return before.rstrip()
         begun = (size for stop in self.texts for size in range(1, len(stop)) if text.endswith(stop[:size]))
         return text[: len(text) - max(begun, default=0)].rstrip()
 

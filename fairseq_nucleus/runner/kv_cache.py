@@ -69,7 +69,7 @@ class KVCache:
         width, head_size, columns = int(counts.max()), self._model.layers[0].head_size, None
         if width == 1 and self._is_native:
             return self._plan_in_place(slots, lengths)
-        by_offset = self._model.bias_by_offset(slots.shape[1])
+        positions = slots.shape[1]
         if width == 1:
             firsts = padded(lengths - 1, size)
             grid, slots, columns = self._line_for_each_request(slots, tokens_each, size) or (
@@ -81,6 +81,7 @@ class KVCache:
             grid, firsts = Grid.of(np.arange(len(slots)), counts, (len(slots), width)), lengths - counts
             if not firsts.any() and self._model.layout.decoder.position_bias is None:
                 return GatheredPast(grid, slots[:, :width].copy(), head_size, None, None, None)
+        by_offset = self._model.bias_by_offset(positions)
         # The query at position p adds the T values that start at offset -p.
         starts = np.maximum(by_offset.shape[1] // 2 - firsts[:, None] - np.arange(width), 0)
         return GatheredPast(grid, np.ascontiguousarray(slots), head_size, by_offset, starts, columns)

@@ -28,9 +28,8 @@ class DiverseSiblings(NamedTuple):
         rates = frontier.rows.tensor(np.where(frontier.row_steps > 0, self.rate, 0).astype(np.float32))
         lprobs = torch.full_like(frontier.lprobs, -math.inf).scatter_(1, tokens, listed - rates[:, None] * ranks)
         found = self.plain.choose(replace(frontier, lprobs=lprobs, known_log_mass=None), cap)
-        if (
-            search.prunes
-        ):  # The search says how many stay. On the lowered scores, it would keep fewer than without them.
+        # The search says how many stay. On the lowered scores, it would keep fewer than without them.
+        if search.prunes:
             kept = search.choose(frontier, cap).scores.isfinite().sum(1, keepdim=True)
             found.scores.masked_fill_(torch.arange(found.scores.shape[1], device=kept.device) >= kept, -math.inf)
         return found

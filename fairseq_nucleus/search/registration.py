@@ -40,11 +40,8 @@ def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callabl
         for base in reversed(constructors):
             # A sampler's own truncation takes the place of the one that it inherits.
             if base is kind or not any(base is sampler.kind for sampler in searches("only").values()):
-                settings.update(
-                    keyword_settings(
-                        base, KEYWORD_PREFIX, (*_COMMON, "seed") if getattr(base, "draws", False) else _COMMON
-                    )
-                )
+                common = (*_COMMON, "seed") if getattr(base, "draws", False) else _COMMON
+                settings.update(keyword_settings(base, KEYWORD_PREFIX, common))
         for setting in settings.values():
             refuse_clash("search", name, setting, REGISTRY)
         takes_penalty = any("penalty" in inspect.signature(base.__init__).parameters for base in constructors)

@@ -10,9 +10,10 @@ from ..backports import Annotated
 from ..errors import SettingsError
 from .group import Settings
 from .model import of_inputs
-from .option import FILE, REQUIRED, TEXT, Changes, Option, exclude, flag, need
+from .option import FILE, TEXT, Changes, Option, exclude, flag, need
 from .registry import RULES, RuleKeywords
 
+WORD_LISTS = ("glossary", "ban")  # These settings name a file of words.
 _TITLE = "control over the output"
 
 
@@ -42,9 +43,8 @@ class RuleSettings(Settings):
                 known = f"one of {', '.join(sorted(RULES))}" if RULES else "a rule that a --user-dir registers"
                 raise SettingsError(f"--rule must be {known}, got {name!r}")
             RULES[name].keywords(given)
-            for setting in RULES[name].settings.values():
-                if setting.default is REQUIRED and setting.name not in given:
-                    raise SettingsError(f"--rule {name} needs {flag(setting.name)}")
+            for missing in RULES[name].required - given.keys():
+                raise SettingsError(f"--rule {name} needs {flag(missing)}")
         for name, value in given.items():
             takers = [rule for rule, registration in RULES.items() if name in registration.settings]
             if not set(takers) & set(self.rule):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional
 
 from ..backports import Annotated
-from .control import ControlSettings
+from .control import WORD_LISTS, ControlSettings
 from .generator import fairseqs
 from .group import Settings
 from .model import ModelSettings, of_inputs
@@ -105,7 +105,7 @@ class DecodeSettings(Settings):
 
     def controls(self) -> dict[str, Any]:
         """Those that hold an output to a text."""
-        return {**self.searching.rules.explicit("glossary", "ban"), **self.control.explicit()}
+        return {**self.searching.rules.explicit(*WORD_LISTS), **self.control.explicit()}
 
     def defaults(self) -> dict[str, Any]:
         return {**{name: setting.default for name, setting in self.declared().items()}, **self.searching.defaults()}

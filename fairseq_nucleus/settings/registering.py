@@ -22,7 +22,6 @@ def class_path(kind: type) -> str:
 
 
 def check_new_name(what: str, name: str, kind: type, registry: Mapping[str, Registration]) -> None:
-    check_name(what, name)
     if name in registry:
         raise SettingsError(
             f"{class_path(kind)} cannot be the {what} {name}: that is {class_path(registry[name].kind)}"

@@ -8,7 +8,7 @@ from typing import Any, Literal, Mapping
 from ..backports import removesuffix
 from .flags import help_of
 from .group import Settings
-from .option import Option, Setting
+from .option import REQUIRED, Option, Setting
 from .penalty import PenaltySettings
 
 KEYWORD_PREFIX, RULE_PREFIX = "search_", "rule_"  # before a keyword, in the name of its setting
@@ -22,6 +22,11 @@ class Registration:
     settings: dict[str, Setting]  # its constructor's keywords, by the names of their flags
     sampling: SamplingRole
     takes_penalty: bool  # as the keyword `penalty`
+
+    @property
+    def required(self) -> set[str]:
+        """Its settings that have no default."""
+        return {name for name, setting in self.settings.items() if setting.default is REQUIRED}
 
     def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The constructor's, from values by the names of flags."""

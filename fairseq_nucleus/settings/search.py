@@ -48,7 +48,7 @@ class SearchSettings(Settings):
             return None
         samplers = searches("only").values()
         asked = [sampler for sampler in samplers if sampler.settings.keys() & self.keywords.values.keys()]
-        return asked[0] if asked else next(sampler for sampler in samplers if not _required(sampler))
+        return asked[0] if asked else next(sampler for sampler in samplers if not sampler.required)
 
     @property
     def draws(self) -> bool:
@@ -107,7 +107,7 @@ class SearchSettings(Settings):
                 need(f"--search {' or '.join(takers)}, got --search {chosen.name}", {name: value})
             else:
                 truncations[name] = value
-        for name in _required(chosen) - self.explicit().keys():
+        for name in chosen.required - self.explicit().keys():
             raise SettingsError(f"--search {chosen.name} needs {flag(name)}")
         if self.sampler is None:
             need(f"--sampling, with --search {' or '.join(searches('allowed'))}", truncations)
@@ -127,7 +127,3 @@ def check_truncations(values: dict[str, Any]) -> None:
     if len(values) > 1:
         both = " and ".join(shown(*setting) for setting in values.items())
         raise SettingsError(f"--sampling takes at most one truncation flag, got {both}")
-
-
-def _required(registration: Registration) -> set[str]:
-    return {name for name, setting in registration.settings.items() if setting.default is REQUIRED}

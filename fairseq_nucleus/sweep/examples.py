@@ -13,7 +13,7 @@ from ..errors import InputError, SettingsError
 from ..files.text import TextFile, read_pairs
 from ..metrics.suspects import UNKNOWN, Input
 from ..pipeline.data_bin import read_data_bin
-from ..pipeline.sources import SourceEncoder, SourceLine, encoder_for
+from ..pipeline.sources import SourceLine, encoder_for
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
 from ..settings.sweep import SweepSettings
@@ -91,7 +91,7 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
             pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
         else:
             pairs = [(text, "") for text in file]
-        encoder = _encoder(model, settings)
+        encoder = encoder_for(model, settings.decoding)
         sources, texts = [encoder(text) for text, _ in pairs], [str(text) for text, _ in pairs]
         examples = Examples(Path(source).name, sources, texts, [text for _, text in pairs])
         encoder.log_counts()
@@ -128,10 +128,6 @@ def _references(settings: SweepSettings, path: str, keeps_spaces: bool = False) 
     )
 
 
-def _encoder(model: Conventions, settings: SweepSettings) -> SourceEncoder:
-    return encoder_for(model, settings.decoding)
-
-
 def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, reference: str | None) -> Examples:
     folder = Path(str(settings.binarized_test_set))
     name = f"the split {split} of {folder}"
@@ -156,7 +152,7 @@ def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, refe
         references = texts(targets, model.target)
     if len(references) != len(lines):
         raise InputError(f"{name} has {len(lines):,} lines, but there are {len(references):,} references")
-    encoder, shown, sources = _encoder(model, settings), texts(lines, model.source), []
+    encoder, shown, sources = encoder_for(model, settings.decoding), texts(lines, model.source), []
     for line, tokens in enumerate(lines):
         unknown = [UNKNOWN] if model.source.dictionary.unk() in tokens else []
         sources.append(SourceLine(line, [], tokens, False, encoder.as_input(shown[line])._replace(unknown=unknown)))

@@ -9,6 +9,7 @@ from typing import Any, Dict, TypeVar
 
 from ..backports import removeprefix, zip
 from ..errors import SettingsError
+from ..settings.control import WORD_LISTS
 from ..settings.decode import DEFAULT_SEARCH, TextSearchSettings
 from ..settings.group import refuse_unknown
 from ..settings.limits import MAX_CELLS
@@ -88,7 +89,7 @@ def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -
             raise SettingsError(
                 f"a --grid is any of {', '.join(presets)}, or else words such as search-p=0.5,0.6, got {word!r}"
             )
-        if name in chosen or name in ("lm_path", "glossary", "ban"):
+        if name in chosen or name in ("lm_path", *WORD_LISTS):
             raise SettingsError(
                 f"a --grid names {flag(name)} {'once' if name in chosen else 'not at all'}, got {word!r}"
             )
