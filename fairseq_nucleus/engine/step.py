@@ -43,7 +43,8 @@ def step(runner: Runner, requests: list[Request]) -> None:
 
 def _feed(request: Request) -> Feed:
     search, prefixes = request.params.search, request.beam
-    if search.shares_rows:
+    # All of a request's empty prefixes are alike, so its prompt is read once.
+    if search.shares_rows or (request.steps == 0 and request.prompt and not search.looks_ahead):
         firsts: dict[tuple[int, int], Prefix] = {}
         for prefix in prefixes:
             first = firsts.setdefault((prefix.parent.row if prefix.length else 0, prefix.token), prefix)

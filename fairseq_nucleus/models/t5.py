@@ -2,7 +2,7 @@
 
 # No postponed annotations here: fairseq reads the config's field types.
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Dict, List, Tuple
 
 import torch
@@ -19,30 +19,27 @@ from ..conventions import SpecialTokens
 from ..errors import InputError
 from ..runner.fairseq_layout import require_stock
 from ..runner.layout import StackLayout, TransformerLayout
-from .t5_modules import Layer, PositionBias, RMSNorm
+from .parts import RMSNorm, option
+from .t5_modules import Layer, PositionBias
 
 ARCHITECTURE = "nucleus_t5"
 
 
-def _option(default: Any, text: str) -> Any:
-    return field(default=default, metadata={"help": text})
-
-
 @dataclass
 class T5Config(FairseqDataclass):
-    embed_dim: int = _option(512, "model width")
-    ffn_dim: int = _option(2048, "feed-forward width")
-    heads: int = _option(8, "attention heads")
-    head_dim: int = _option(64, "width of a head")
-    encoder_layers: int = _option(6, "encoder layers")
-    decoder_layers: int = _option(6, "decoder layers")
-    activation: str = _option("relu", "relu, gelu or gelu_new")
-    gated: bool = _option(False, "gate the feed-forward layers")
-    tied_output: bool = _option(False, "use the embeddings as the output layer")
-    scale_output: bool = _option(False, "divide the features by the square root of the width")
-    position_buckets: int = _option(32, "buckets of relative position")
-    position_max_distance: int = _option(128, "the distance at which the last bucket starts")
-    norm_eps: float = _option(1e-6, "added to the variance in each norm")
+    embed_dim: int = option(512, "model width")
+    ffn_dim: int = option(2048, "feed-forward width")
+    heads: int = option(8, "attention heads")
+    head_dim: int = option(64, "width of a head")
+    encoder_layers: int = option(6, "encoder layers")
+    decoder_layers: int = option(6, "decoder layers")
+    activation: str = option("relu", "relu, gelu or gelu_new")
+    gated: bool = option(False, "gate the feed-forward layers")
+    tied_output: bool = option(False, "use the embeddings as the output layer")
+    scale_output: bool = option(False, "divide the features by the square root of the width")
+    position_buckets: int = option(32, "buckets of relative position")
+    position_max_distance: int = option(128, "the distance at which the last bucket starts")
+    norm_eps: float = option(1e-6, "added to the variance in each norm")
 
 
 def _padding_bias(padding: Tensor, like: Tensor) -> Tensor:
@@ -56,7 +53,7 @@ class T5Encoder(FairseqEncoder):
         self.embed_tokens = embed_tokens
         self.position_bias = PositionBias(cfg, bidirectional=True)
         self.layers: Any = nn.ModuleList(Layer(cfg, in_decoder=False) for _ in range(cfg.encoder_layers))
-        self.norm = RMSNorm(cfg)
+        self.norm = RMSNorm(cfg.embed_dim, cfg.norm_eps)
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The layers add up in float32, whatever their own precision."""
@@ -83,7 +80,7 @@ class T5Decoder(FairseqIncrementalDecoder):
         self.embed_tokens = embed_tokens
         self.position_bias = PositionBias(cfg, bidirectional=False)
         self.layers: Any = nn.ModuleList(Layer(cfg, in_decoder=True) for _ in range(cfg.decoder_layers))
-        self.norm = RMSNorm(cfg)
+        self.norm = RMSNorm(cfg.embed_dim, cfg.norm_eps)
         self.output_scale = cfg.embed_dim**-0.5 if cfg.scale_output else 1.0
         self.output_projection = nn.Linear(cfg.embed_dim, len(dictionary), bias=False)
         if cfg.tied_output:

@@ -12,34 +12,14 @@ from fairseq.incremental_decoding_utils import with_incremental_state
 from torch import Tensor, nn
 
 from .. import devices
-from ..native import kernels
-from ..runner.layout import AttentionLayout, FeedForwardLayout, LayerLayout, Transform
+from ..runner.layout import AttentionLayout, FeedForwardLayout, LayerLayout
+from .parts import RMSNorm
 
 ACTIVATIONS: dict[str, Any] = {
     "relu": F.relu,
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),
 }
-
-
-class RMSNorm(nn.Module):
-    def __init__(self, cfg: Any) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.ones(cfg.embed_dim))
-        self.eps, self._eps = cfg.norm_eps, torch.tensor(cfg.norm_eps)
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
-        if not devices.is_host(x.device) and hasattr(F, "rms_norm"):  # one launch, but slower on a CPU
-            return F.rms_norm(x, weight.shape, weight.to(x.dtype), self.eps).to(weight.dtype)
-        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-        scale = torch.addcmul(self._eps.to(x.device), length, length, value=1 / x.shape[-1]).rsqrt_()
-        return (x * scale).to(weight.dtype) * weight
-
-    def for_fast_path(self) -> Transform:
-        """The same for [N, C], in one call where the CPU's kernels serve."""
-        is_native = kernels.serve(self.weight)
-        return partial(kernels.rms_norm, weight=self.weight, epsilon=self.eps) if is_native else self.forward
 
 
 class PositionBias(nn.Embedding):
@@ -71,7 +51,7 @@ class Attention(nn.Module):
         super().__init__()
         self.heads, self.cross = cfg.heads, cross
         inner = cfg.heads * cfg.head_dim
-        self.norm = RMSNorm(cfg)
+        self.norm = RMSNorm(cfg.embed_dim, cfg.norm_eps)
         self.query = nn.Linear(cfg.embed_dim, inner, bias=False)
         self.key = nn.Linear(cfg.embed_dim, inner, bias=False)
         self.value = nn.Linear(cfg.embed_dim, inner, bias=False)
@@ -117,7 +97,7 @@ class Attention(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, cfg: Any) -> None:
         super().__init__()
-        self.norm = RMSNorm(cfg)
+        self.norm = RMSNorm(cfg.embed_dim, cfg.norm_eps)
         self.activation = ACTIVATIONS[cfg.activation]
         self.up = nn.Linear(cfg.embed_dim, cfg.ffn_dim, bias=False)
         self.gate = nn.Linear(cfg.embed_dim, cfg.ffn_dim, bias=False) if cfg.gated else None

@@ -305,6 +305,35 @@ extern "C" void rms_norm(const float* x, const float* weight, int64_t rows, int6
   }
 }
 
+// ---- y = silu(a) * b, where each row of x is a and then b. `width` is that of y, and a multiple of LANES. ----
+
+extern "C" void swiglu(const float* x, int64_t rows, int64_t width, float* y, int64_t threads) {
+#pragma omp parallel for num_threads(threads) if (rows * width > 1 << 14)
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t i = 0; i < width; i += LANES) {
+      const Vector a = load(x + 2 * row * width + i), b = load(x + (2 * row + 1) * width + i);
+      const Vector small = exp_of(a > 0 ? -a : a);  // e^-|a| cannot overflow.
+      store(y + row * width + i, (a > 0 ? a : a * small) / (1 + small) * b);
+    }
+}
+
+// ---- The rotary embedding, in place. x is [rows, heads, 2, half], with rows `stride` apart. ----
+
+extern "C" void rotate(float* x, int64_t rows, int64_t stride, int64_t heads, int64_t half, const float* cos,
+                       const float* sin, int64_t threads) {
+#pragma omp parallel for num_threads(threads) if (rows * stride > 1 << 15)
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t head = 0; head < heads; head++) {
+      float *first = x + row * stride + 2 * head * half, *second = first + half;
+#pragma omp simd
+      for (int64_t i = 0; i < half; i++) {
+        const float a = first[i], b = second[i], c = cos[row * half + i], s = sin[row * half + i];
+        first[i] = a * c - b * s;
+        second[i] = b * c + a * s;
+      }
+    }
+}
+
 // ---- Attention of one query a row, to keys and values that stay where they are ----
 
 struct Keys {
@@ -313,15 +342,16 @@ struct Keys {
   const int64_t* starts;  // [rows] where its keys begin in the table, or null
   const float* bias;  // [heads, bias_stride] what the newest key adds to its score. Older keys' come before it.
   int64_t rows, longest, heads, key_heads, size, slot_stride, head_stride, values_offset, bias_stride;
+  int64_t window;  // Only this many of the newest keys count.
 };
 
 // The head's `size` is a multiple of LANES. The scores have room for a vector more than the row's length.
 static void attend_head(const Keys& keys, int64_t row, int64_t head, const float* query, const float* table,
                         float* scores, float* y) {
-  int64_t length = keys.lengths[row], size = keys.size;
+  const int64_t length = smaller(keys.lengths[row], keys.window), first = keys.lengths[row] - length, size = keys.size;
   const int32_t* slots = keys.slots ? keys.slots + row * keys.longest : nullptr;
   table += (keys.starts ? keys.starts[row] : 0) + head / (keys.heads / keys.key_heads) * keys.head_stride;
-  auto key_at = [&](int64_t t) { return table + (slots ? slots[t] : t) * keys.slot_stride; };
+  auto key_at = [&](int64_t t) { return table + (slots ? slots[first + t] : first + t) * keys.slot_stride; };
   float best = -INFINITY;
   for (int64_t t = 0; t < length; t++) {
     const float *key = key_at(t), *later = key_at(smaller(t + 8, length - 1));

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import c_double, c_int64, c_void_p
 from typing import Any
 
@@ -21,10 +21,13 @@ _ARGUMENTS = {
     "linear": [c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64],
     "linear_int8": [*[c_void_p] * 5, c_int64, c_int64, c_void_p, c_int64, c_void_p, c_void_p, c_int64],
     "rms_norm": [c_void_p, c_void_p, c_int64, c_int64, c_double, c_void_p, c_int64],
+    "swiglu": [c_void_p, c_int64, c_int64, c_void_p, c_int64],
+    "rotate": [c_void_p, *[c_int64] * 4, c_void_p, c_void_p, c_int64],
     "attend": [c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64],
     "top_k": [c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p, c_int64],
 }
 _LARGE_VALUES = 1 << 20
+_PANELS_AT_ONCE = 16
 
 
 @cache
@@ -55,6 +58,7 @@ def int8_adds_pairs() -> bool:
     return _loaded()[0].int8_sum_bits() == 16
 
 
+@cache
 def lanes() -> int:
     """The values in one of the processor's vectors. Attention needs heads that fill whole ones."""
     return _loaded()[0].lanes()
@@ -80,14 +84,22 @@ class _Weights(ctypes.Structure):
 
 
 class _Panels:
-    """A matrix [outputs, inputs] as the kernels read it, with a scale and a bias for each output."""
+    """Matrices [outputs, inputs] that lie one under another, as the kernels read them.
 
-    def __init__(self, matrix: Tensor, scale: Tensor, bias: Tensor, type_number: int = 0) -> None:
-        self._library, (self.outputs, self.inputs) = _loaded()[0], matrix.shape
-        width = self._library.panel_width()
+    Each output has a scale and a bias. A few panels are filled at a time, so that no whole matrix is copied on the way.
+    """
+
+    def __init__(self, matrices: Sequence[Tensor], dtype: torch.dtype, scale: Tensor, bias: Tensor) -> None:
+        self._library, self.outputs, self.inputs = _loaded()[0], sum(map(len, matrices)), matrices[0].shape[1]
+        width, like = self._library.panel_width(), matrices[0].new_empty(0, dtype=dtype)
         self._padding = padding = -self.outputs % width
-        self.panels = devices.large_empty(matrix, (self.outputs + padding) // width, self.inputs, width)
-        self.panels.copy_(F.pad(matrix, (0, 0, 0, padding)).view(-1, width, self.inputs).transpose(1, 2))
+        self.panels = devices.large_empty(like, (self.outputs + padding) // width, self.inputs, width)
+        matrices = [*matrices, like.new_zeros(padding, self.inputs)]
+        for block, panels in enumerate(self.panels.split(_PANELS_AT_ONCE)):
+            start = block * _PANELS_AT_ONCE * width
+            rows = torch.cat([part.to(dtype) for part in _rows_of(matrices, start, start + len(panels) * width)])
+            panels.copy_(rows.view(-1, width, self.inputs).transpose(1, 2))
+        type_number = _STORED_TYPES.index(dtype) if dtype.is_floating_point else 0
         self._vectors = F.pad(scale, (0, padding)), F.pad(bias, (0, padding))
         addresses = (tensor.data_ptr() for tensor in (self.panels, *self._vectors))
         self._weights = ctypes.byref(_Weights(*addresses, self.inputs, self.outputs, type_number))
@@ -98,12 +110,19 @@ class _Panels:
         return x.new_empty(rows, self.outputs) if is_small else devices.large_empty(x, rows, self.outputs)
 
 
+def _rows_of(matrices: Sequence[Tensor], start: int, stop: int) -> Iterator[Tensor]:
+    """Each matrix's part of these rows, which are counted through all of them."""
+    for matrix in matrices:
+        yield matrix[max(start, 0) : max(stop, 0)]
+        start, stop = start - len(matrix), stop - len(matrix)
+
+
 class Linear(_Panels):
     """x W^T * scale + bias, for `weights` that lie one under another. They are stored in 16 bits if that is exact."""
 
     def __init__(self, weights: Sequence[Tensor], scale: Tensor, bias: Tensor) -> None:
-        dtype = _narrowest_exact_type(weights)
-        super().__init__(torch.cat([weight.to(dtype) for weight in weights]), scale, bias, _STORED_TYPES.index(dtype))
+        super().__init__(weights, _narrowest_exact_type(weights), scale, bias)
+        self._given_type = weights[0].dtype
 
     def __call__(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         x, y, rows = x.contiguous(), self._new_output(x), x.shape[0]
@@ -114,7 +133,7 @@ class Linear(_Panels):
 
     def unpack(self, start: int, stop: int) -> Tensor:
         """Those rows of the weights, exactly as they were given."""
-        return self.panels.transpose(1, 2).reshape(-1, self.inputs)[start:stop].to(torch.float32, copy=True)
+        return self.panels.transpose(1, 2).reshape(-1, self.inputs)[start:stop].to(self._given_type, copy=True)
 
 
 class LinearInt8(_Panels):
@@ -122,9 +141,8 @@ class LinearInt8(_Panels):
 
     def __init__(self, whole: Tensor, scale: Tensor, bias: Tensor, balance: Tensor, mean: Tensor) -> None:
         # Four neighbouring bytes move as one number.
-        super().__init__(
-            F.pad(whole.to(torch.int8), (0, -whole.shape[1] % 4)).contiguous().view(torch.int32), scale, bias
-        )
+        fours = F.pad(whole.to(torch.int8), (0, -whole.shape[1] % 4)).contiguous().view(torch.int32)
+        super().__init__([fours], torch.int32, scale, bias)
         self._kept = F.pad(128 * whole.sum(1).int(), (0, self._padding)), balance.contiguous(), mean.contiguous()
         self._constants, self._width = [tensor.data_ptr() for tensor in self._kept], whole.shape[1]
 
@@ -139,9 +157,11 @@ class LinearInt8(_Panels):
 
 def _narrowest_exact_type(weights: Sequence[Tensor]) -> torch.dtype:
     """Many published float32 checkpoints hold only 16-bit values. A few rows at a time keep the copies small."""
+    if all(weight.dtype == torch.bfloat16 for weight in weights):
+        return torch.bfloat16
     parts = [part for weight in weights for part in weight.split(256)]
     for dtype in (torch.bfloat16, torch.float16):
-        if all(torch.equal(part.to(dtype).float(), part) and part.sum().isfinite() for part in parts):
+        if all(torch.equal(part.to(dtype).float(), part.float()) and part.isfinite().all() for part in parts):
             return dtype
     return torch.float32
 
@@ -153,6 +173,25 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         _address(x, rows, width), _address(weight, width), rows, width, epsilon, y.data_ptr(), threads
     )
     return y
+
+
+def swiglu(x: Tensor) -> Tensor:
+    """silu(a) * b for `x` [N, 2 C], whose halves are a and b. They must fill whole vectors."""
+    rows, width = x.shape[0], x.shape[1] // 2
+    assert width % lanes() == 0
+    y = x.new_empty(rows, width)
+    _loaded()[0].swiglu(_address(x, rows, 2 * width), rows, width, y.data_ptr(), torch.get_num_threads())
+    return y
+
+
+def rotate_(x: Tensor, heads: int, cos: Tensor, sin: Tensor) -> None:
+    """Turn the first `heads` of `x` [N, all heads, size] in place, by angles [N, 1, size / 2]."""
+    rows, every_head, size = x.shape
+    assert heads <= every_head
+    assert size % 2 == 0
+    angles = _address(cos, rows, 1, size // 2), _address(sin, rows, 1, size // 2)
+    address = _address(x, rows, every_head, size)
+    _loaded()[0].rotate(address, rows, every_head * size, heads, size // 2, *angles, torch.get_num_threads())
 
 
 def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -169,7 +208,7 @@ class _Keys(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("lengths", "slots", "starts", "bias")),
         *((name, c_int64) for name in ("rows", "longest", "heads", "key_heads", "size")),
-        *((name, c_int64) for name in ("slot_stride", "head_stride", "values_offset", "bias_stride")),
+        *((name, c_int64) for name in ("slot_stride", "head_stride", "values_offset", "bias_stride", "window")),
     )
 
 
@@ -178,7 +217,7 @@ class Attention:
 
     A table is seen as [keys and values, entries, key heads, slots, size]. Row r reads entry `entries[r]`, or else
     entry 0, and there the slots `slots[r]`, or else 0, 1, 2 and so on. `bias` [heads, 2 T + 1] is added to the
-    scores, with the newest key's in its middle column.
+    scores, with the newest key's in its middle column. With a `window`, only that many of the newest keys count.
     """
 
     def __init__(
@@ -189,6 +228,7 @@ class Attention:
         entries: np.ndarray | None = None,
         slots: np.ndarray | None = None,
         bias: Tensor | None = None,
+        window: int | None = None,
     ) -> None:
         (_, count, key_heads, room, size), strides = like.shape, like.stride()
         longest = int(lengths.max()) if slots is None else slots.shape[1]
@@ -204,7 +244,7 @@ class Attention:
         addresses = [None if array is None else array.ctypes.data for array in self._kept]
         addresses.append(None if bias is None else _address(bias, *bias.shape) + 4 * (bias.shape[1] // 2))
         self._bias, self._shape, self._threads = bias, (len(lengths), heads, size), torch.get_num_threads()
-        steps = strides[3], strides[2], strides[0], 0 if bias is None else bias.shape[1]
+        steps = strides[3], strides[2], strides[0], 0 if bias is None else bias.shape[1], window or longest
         self._keys = ctypes.byref(_Keys(*addresses, len(lengths), longest, heads, key_heads, size, *steps))
         self._scratch, self._values = like.new_empty(self._threads, longest + lanes()), like.numel()
 

@@ -54,15 +54,18 @@ class Grid(NamedTuple):
         self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
         """[N, heads * size], from `queries` [N, heads, size] and each line's `keys` [lines, key heads, T, size]."""
-        mixed = _dense(self.spread(queries).transpose(1, 2), keys, values, mask, causal)
+        mixed = dense_attention(self.spread(queries).transpose(1, 2), keys, values, mask, causal)
         mixed = mixed.transpose(1, 2).reshape(self.lines * self.width, -1)
         return mixed if self.to_tokens is None else mixed.index_select(0, self.to_tokens)
 
 
-def _dense(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+def dense_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
+    """For scaled queries [B, heads, Q, size], and keys and values [B, key heads, T, size]."""
     if len(queries) > _MOST_BATCHED:
         spans = (slice(start, start + _MOST_BATCHED) for start in range(0, len(queries), _MOST_BATCHED))
-        parts = (_dense(queries[s], keys[s], values[s], None if mask is None else mask[s], causal) for s in spans)
+        parts = (
+            dense_attention(queries[s], keys[s], values[s], None if mask is None else mask[s], causal) for s in spans
+        )
         return torch.cat(list(parts))
     if (sharing := queries.shape[1] // keys.shape[1]) > 1:
         keys, values = keys.repeat_interleave(sharing, 1), values.repeat_interleave(sharing, 1)

@@ -29,10 +29,10 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, layout: StackLayout, pad: int, int8: bool, originals: Originals | None) -> None:
+    def __init__(self, layout: StackLayout, pad: int, like: Tensor, int8: bool, originals: Originals | None) -> None:
         self.layout, self.pad = layout, pad
-        self._dtype = layout.layers[0].self_attention.query.weight.dtype
-        self.layers = [Layer(layer, int8, originals) for layer in layout.layers]
+        self._dtype = like.dtype
+        self.layers = [Layer(layer, like, int8, originals) for layer in layout.layers]
 
     def __call__(self, sources: list[Source], device: torch.device) -> Encoded:
         lengths = np.array([len(source.tokens) for source in sources])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import devices
 from ..backports import zip
 from ..native import kernels
+from ..prefix import common_prefix
 from ..rows import ranges
 from .attention import padded
 from .encoder import length_groups, run_models_encoder
@@ -23,6 +24,7 @@ from .source_cache import CachedSource, SourceCache
 from .transformer import Plan, Transformer
 
 _LEAST_BUCKET = 32
+_MOST_TOKENS_A_ROW = 1024  # in one pass. A longer prompt is read in parts, so that no mask is quadratic in its length.
 
 
 @dataclass(eq=False)
@@ -33,11 +35,18 @@ class FastState:
     source: CachedSource | None
 
 
+@dataclass(eq=False)
+class _Prompt:
+    """A language model's prompt that the KV cache holds, so that later ones need not read the same beginning."""
+
+    tokens: tuple[int, ...] = ()
+    slots: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+
+
 class _Batch(NamedTuple):
     """The R rows and N new tokens of one call."""
 
     slots: np.ndarray  # [R, T] of each row's old and new tokens, padded on the right
-    lengths: np.ndarray  # [R] with the new tokens
     counts: np.ndarray  # [R] of new tokens
     owners: np.ndarray  # [R] indices of `states`
     new: np.ndarray  # [3, N] each new token, its position and its slot
@@ -46,6 +55,7 @@ class _Batch(NamedTuple):
 
 class FastRunner:
     mixes_positions = True
+    past: KVCache
 
     def __init__(self, model: Any, transformer: Transformer, graphs: bool = True) -> None:
         self._model, self.transformer, self.device = model, transformer, transformer.like.device
@@ -57,8 +67,16 @@ class FastRunner:
     def reset(self, unless_below: int = 0) -> None:
         if unless_below and sum(t.numel() * t.element_size() for t in self.buffers()) < unless_below:
             return
-        self.past, self.sources = KVCache(self.transformer), SourceCache(self.transformer)
+        past, known = KVCache(self.transformer), _Prompt()
+        if unless_below and 0 < len(self._known.tokens) * self.transformer.token_bytes < unless_below // 2:
+            known = _Prompt(self._known.tokens, past.copy_from(self.past, self._known.slots))
+        self.past, self.sources = past, SourceCache(self.transformer)
+        self._remember(known)
         self._graphs.forget()
+
+    def _remember(self, prompt: _Prompt) -> None:
+        self._known = prompt
+        self.past.holders.add(prompt)
 
     def buffers(self) -> list[Tensor]:
         return [*self.past.tables, *self.sources.tables.values()]
@@ -80,18 +98,43 @@ class FastRunner:
     def forward(
         self, states: list[FastState], feeds: list[Feed], uploads: devices.Uploads, every_token: bool
     ) -> Output:
+        starting = [i for i, state in enumerate(states) if not state.slots.size and len(feeds[i].parents) == 1]
+        if every_token or self.sources.tables or not starting:
+            return self._read(states, feeds, uploads, every_token)
+        prompts, states, feeds = [tuple(feeds[i].tokens) for i in starting], list(states), list(feeds)
+        # A prompt's last token is always read, since the prediction comes from it.
+        shared = common_prefix([prompt[:-1] for prompt in prompts])
+        if len(prompts) > 1 and self._known.tokens[: len(shared)] != shared:
+            state, feed = self._after_known(shared)
+            self._remember(_Prompt(shared, self._read([state], [feed], uploads, False).states[0].slots[0]))
+        for i, prompt in zip(starting, prompts, strict=True):
+            states[i], feeds[i] = self._after_known(prompt)
+        output = self._read(states, feeds, uploads, False)
+        self._remember(_Prompt(prompts[-1], output.states[starting[-1]].slots[0].copy()))
+        return output
+
+    def _after_known(self, prompt: tuple[int, ...]) -> tuple[FastState, Feed]:
+        """The state after as much of the prompt as the cache holds, and the feed of the rest."""
+        held = len(common_prefix([prompt[:-1], self._known.tokens]))
+        return FastState(self._known.slots[None, :held], None), Feed([0], prompt[held:])
+
+    def _read(self, states: list[FastState], feeds: list[Feed], uploads: devices.Uploads, every_token: bool) -> Output:
         batch = self._allocate(states, feeds)
         rows = np.arange(len(batch.counts))
         if batch.new.shape[1] == len(rows):
-            hidden = self._run(batch, rows, slice(None), uploads)
+            hidden = self._run(batch, rows, batch.counts, slice(None), uploads)
             return Output(batch.states, partial(self._predict, hidden, len(rows)), hidden)
         # Attention pads each row to the longest of its pass, so rows of like length go together.
         order, ends = np.argsort(-batch.counts, kind="stable"), batch.counts.cumsum()
         prompts, steps = np.split(order, [np.count_nonzero(batch.counts > 1)])
         passes, done = [], []
         for rows in filter(len, [*length_groups(prompts, batch.counts, self.device), steps]):
-            done.append(ranges(ends[rows] - batch.counts[rows], batch.counts[rows]))
-            passes.append(self._run(batch, rows, done[-1], uploads)[: len(done[-1])])
+            for start in range(0, batch.counts[rows[0]], _MOST_TOKENS_A_ROW):
+                unfinished = rows[batch.counts[rows] > start]
+                unread = batch.counts[unfinished] - start
+                counts = np.minimum(unread, _MOST_TOKENS_A_ROW)
+                done.append(ranges(ends[unfinished] - unread, counts))
+                passes.append(self._run(batch, unfinished, counts, done[-1], uploads)[: len(done[-1])])
         places = np.argsort(np.concatenate(done))
         hidden = torch.cat(passes).index_select(0, uploads.tensor(places if every_token else places[ends - 1]))
         return Output(batch.states, partial(self._predict, hidden, len(hidden)), hidden)
@@ -115,14 +158,19 @@ class FastRunner:
             start += width
         self.past.holders.update(extended)
         new = np.array([[token for feed in feeds for token in feed.tokens], positions, new_slots])
-        return _Batch(slots, lengths, counts, owners, new, extended)
+        return _Batch(slots, counts, owners, new, extended)
 
-    def _run(self, batch: _Batch, rows: np.ndarray, tokens: Tokens, uploads: devices.Uploads) -> Tensor:
-        """The hidden states of these rows' new `tokens`, and then of any that only fill an accelerator's bucket."""
+    def _run(
+        self, batch: _Batch, rows: np.ndarray, counts: np.ndarray, tokens: Tokens, uploads: devices.Uploads
+    ) -> Tensor:
+        """The hidden states of the next `counts` tokens of these rows, and then of any that only fill a bucket."""
         ids, positions, new_slots = batch.new[:, tokens]
-        lengths, counts, is_step = batch.lengths[rows], batch.counts[rows], len(ids) == len(rows)
+        lengths, is_step = positions[counts.cumsum() - 1] + 1, len(ids) == len(rows)
         size = devices.bucket(len(ids), self.device, _LEAST_BUCKET) if is_step else len(ids)
         bound = devices.bucket(int(lengths.max()), self.device)
+        slots = batch.slots[rows, :bound]
+        if batch.new.shape[1] > _MOST_TOKENS_A_ROW:  # The slots of a prompt's later parts hold anything, even NaN.
+            slots[np.arange(bound) >= lengths[:, None]] = PADDING_SLOT
         owners = batch.owners[rows]  # A request's rows are adjacent in any pass.
         firsts = np.concatenate([[0], 1 + np.flatnonzero(owners[1:] != owners[:-1])])
         tokens_each, to_sources = np.add.reduceat(counts, firsts), None
@@ -134,7 +182,7 @@ class FastRunner:
             positions=padded(positions, size),
             slots=padded(new_slots, size, SCRATCH_SLOT),
             bound=bound,
-            past=self.past.plan(batch.slots[rows, :bound], lengths, counts, tokens_each, size),
+            past=self.past.plan(slots, lengths, counts, tokens_each, size),
             sources=to_sources,
         )
         forward = partial(self.transformer.forward, past=self.past.tables, sources=self.sources.tables)

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import devices
+from ..backports import zip
 from ..native import kernels
 from ..rows import ranges
 from .attention import Attend, AttentionPlan, Grid, padded
@@ -52,6 +53,14 @@ class KVCache:
         taken, self._free = self._free[:count], self._free[count:]
         return taken
 
+    def copy_from(self, other: KVCache, slots: np.ndarray) -> np.ndarray:
+        """New slots here, which hold what `slots` hold in the other cache."""
+        own = self.allocate(len(slots), 1)
+        there, here = devices.Uploads(self._model.like.device).send((slots.astype(np.int64), own))
+        for table, theirs in zip(self.tables, other.tables, strict=True):
+            table.index_copy_(0, here, theirs.index_select(0, there))
+        return own
+
     def _grow(self, capacity: int) -> None:
         before = len(self.tables[0])
         for layer, table in enumerate(self.tables):
@@ -61,14 +70,15 @@ class KVCache:
 
     def plan(
         self, slots: np.ndarray, lengths: np.ndarray, counts: np.ndarray, tokens_each: np.ndarray, size: int
-    ) -> AttentionPlan:
+    ) -> tuple[AttentionPlan, ...]:
         """For R rows whose last `counts` [R] of `lengths` [R] tokens are new, as part of `size` tokens in all.
 
         `slots` [R, T] is padded on the right. The next `tokens_each[i]` new tokens belong to request i.
+        There is one plan for each of the model's windows.
         """
-        width, head_size, columns = int(counts.max()), self._model.layers[0].head_size, None
+        model, width, columns = self._model, int(counts.max()), None
         if width == 1 and self._is_native:
-            return self._plan_in_place(slots, lengths)
+            return tuple(self._plan_in_place(slots, lengths, window) for window in model.windows)
         positions = slots.shape[1]
         if width == 1:
             firsts = padded(lengths - 1, size)
@@ -79,12 +89,18 @@ class KVCache:
             )
         else:
             grid, firsts = Grid.of(np.arange(len(slots)), counts, (len(slots), width)), lengths - counts
-            if not firsts.any() and self._model.layout.decoder.position_bias is None:
+        slots, head_size = np.ascontiguousarray(slots), model.layers[0].head_size
+        is_plain = width > 1 and not firsts.any() and model.layout.decoder.position_bias is None
+
+        def gathered(window: int | None) -> GatheredPast:
+            if is_plain and width <= (window or width):
                 return GatheredPast(grid, slots[:, :width].copy(), head_size, None, None, None)
-        by_offset = self._model.bias_by_offset(positions)
-        # The query at position p adds the T values that start at offset -p.
-        starts = np.maximum(by_offset.shape[1] // 2 - firsts[:, None] - np.arange(width), 0)
-        return GatheredPast(grid, np.ascontiguousarray(slots), head_size, by_offset, starts, columns)
+            by_offset = model.bias_by_offset(positions, window)
+            # The query at position p adds the T values that start at offset -p.
+            starts = np.maximum(by_offset.shape[1] // 2 - firsts[:, None] - np.arange(width), 0)
+            return GatheredPast(grid, slots, head_size, by_offset, starts, columns)
+
+        return tuple(map(gathered, model.windows))
 
     def _line_for_each_request(
         self, slots: np.ndarray, widths: np.ndarray, size: int
@@ -115,10 +131,12 @@ class KVCache:
         grid = Grid.of(np.arange(len(widths)), widths, (lines, width), size)
         return grid, line_slots, column_of[padded(slots, size)]
 
-    def _plan_in_place(self, slots: np.ndarray, lengths: np.ndarray) -> PastInPlace:
+    def _plan_in_place(self, slots: np.ndarray, lengths: np.ndarray, window: int | None) -> PastInPlace:
         model, like = self._model, self.tables[0].permute(1, 2, 0, 3)[:, None]
         bias = None if model.layout.decoder.position_bias is None else model.bias_by_offset(slots.shape[1])
-        return PastInPlace(kernels.Attention(like, model.layers[0].heads, lengths, slots=slots, bias=bias))
+        return PastInPlace(
+            kernels.Attention(like, model.layers[0].heads, lengths, slots=slots, bias=bias, window=window)
+        )
 
 
 class GatheredPast(NamedTuple):

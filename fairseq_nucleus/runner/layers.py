@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..native import kernels
 from .layout import LayerLayout, Transform
 from .originals import Originals
 from .products import Product
@@ -30,27 +31,35 @@ class Rotation(NamedTuple):
         angles = positions[:, None, None] * frequencies.float()
         return cls(angles.cos(), angles.sin())
 
-    def apply_(self, x: Tensor) -> None:
-        """Turn each head of `x` [N, heads, size] in place. Its two halves are the coordinates."""
+    def apply_(self, x: Tensor, heads: int) -> None:
+        """Turn the first `heads` of `x` [N, all heads, size] in place. A head's two halves are the coordinates."""
+        if kernels.serve(x) and not x.requires_grad:
+            kernels.rotate_(x, heads, self.cos, self.sin)
+            return
+        x = x[:, :heads]
         first, second = x.chunk(2, dim=2)
         x.copy_(torch.cat([first * self.cos - second * self.sin, second * self.cos + first * self.sin], dim=2))
 
 
 class Layer:
-    def __init__(self, layout: LayerLayout, int8: bool, originals: Originals | None) -> None:
+    def __init__(self, layout: LayerLayout, like: Tensor, int8: bool, originals: Originals | None) -> None:
+        """`like` has the device and the type of the arithmetic."""
         self.layout = layout
-        product = partial(Product, int8=int8, originals=originals)
+        product = partial(Product, int8=int8, dtype=like.dtype, originals=originals)
         attention, cross, feed = layout.self_attention, layout.cross_attention, layout.feed_forward
         self.heads, self.key_heads, self.head_size = attention.heads, attention.key_heads, attention.head_size
-        self.query_key_value = product([attention.query, attention.key, attention.value], scale=attention.scale)
+        scale = attention.scale if attention.query_norm is None else 1  # A norm would undo it.
+        self.query_key_value = product([attention.query, attention.key, attention.value], scale=scale)
         self.self_output = product([attention.output])
         if cross is not None:
             self.cross_query = product([cross.query], scale=cross.scale)
             self.cross_key_value = product([cross.key, cross.value])
             self.cross_output = product([cross.output])
         self.up = product([feed.up] if feed.gate is None else [feed.up, feed.gate])
-        self._widens = layout.overflows_half and feed.down.weight.dtype == torch.float16
-        self.down = product([feed.down], dtype=torch.float32 if self._widens else None)
+        self._widens = layout.overflows_half and like.dtype == torch.float16
+        self.down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
+        is_swiglu = feed.activation is F.silu and feed.gate is not None
+        self._fuses_gate = is_swiglu and kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
 
     def __call__(
         self, x: Tensor, rotation: Rotation | None, attend_self: SelfAttention, attend_source: Transform | None = None
@@ -60,8 +69,9 @@ class Layer:
 
         def self_attention(x: Tensor, residual: Tensor) -> Tensor:
             projected = self.query_key_value(x).view(x.shape[0], -1, self.head_size)
+            self._norm_heads_(projected)
             if rotation is not None:
-                rotation.apply_(projected[:, : self.heads + self.key_heads])
+                rotation.apply_(projected, self.heads + self.key_heads)
             queries, others = projected.split_with_sizes([self.heads, 2 * self.key_heads], 1)
             return self.self_output(
                 attend_self(queries, others.view(x.shape[0], 2, self.key_heads, self.head_size)), residual
@@ -76,10 +86,20 @@ class Layer:
             x = self._residual(x, cross.norm, cross_attention)
         return self._residual(x, layout.feed_forward.norm, self._feed_forward)
 
+    def _norm_heads_(self, projected: Tensor) -> None:
+        """`projected` [N, all heads, size] has the queries, then the keys, then the values."""
+        attention = self.layout.self_attention
+        if attention.query_norm is not None and attention.key_norm is not None:
+            queries, keys, _ = projected.split_with_sizes([self.heads, self.key_heads, self.key_heads], 1)
+            queries.copy_(attention.query_norm(queries.flatten(0, 1)).view_as(queries) * attention.scale)
+            keys.copy_(attention.key_norm(keys.flatten(0, 1)).view_as(keys))
+
     def _feed_forward(self, x: Tensor, residual: Tensor) -> Tensor:
         feed = self.layout.feed_forward
         is_relu = feed.activation is F.relu and feed.gate is None  # The product does that itself.
         hidden = self.up(x, None, is_relu)
+        if self._fuses_gate:
+            return self.down(kernels.swiglu(hidden), residual)
         hidden = hidden.float() if self._widens else hidden
         if feed.gate is not None:
             hidden, gate = hidden.chunk(2, dim=1)

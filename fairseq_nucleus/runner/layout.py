@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable
 
+import torch
 from torch import Tensor, nn
 
 Transform = Callable[[Tensor], Tensor]
@@ -19,6 +20,10 @@ class AttentionLayout:
     output: nn.Linear
     heads: int
     scale: float
+    # These norm each head [N, head size] before the rotary embedding. A model has both or neither.
+    query_norm: Transform | None = None
+    key_norm: Transform | None = None
+    window: int | None = None  # A token sees only this many keys, its own included.
 
     @property
     def head_size(self) -> int:
@@ -71,3 +76,4 @@ class TransformerLayout:
     output: nn.Linear | None  # It is None if the model normalizes the hidden states itself.
     pad: int
     absent_tokens: tuple[int, ...] = ()  # Their probability is exactly zero.
+    dtype: torch.dtype | None = None  # of the arithmetic, if the matrices may be stored in fewer bits

@@ -25,7 +25,7 @@ _TILE_COLUMNS = 52_000
 class Product:
     """[N, inputs] to [N, outputs] for several linear layers side by side, the first multiplied by `scale`.
 
-    The outputs in `ignored` may hold anything.
+    The arithmetic has the type `dtype`, by default the weights' own. The outputs in `ignored` may hold anything.
     """
 
     def __init__(
@@ -38,26 +38,29 @@ class Product:
         dtype: torch.dtype | None = None,
         originals: Originals | None = None,
     ) -> None:
-        weights = [layer.weight.detach().to(dtype or layer.weight.dtype) for layer in layers]
+        weights = [layer.weight.detach() for layer in layers]
+        like = weights[0].new_empty(0, dtype=dtype)
         biases = [
-            weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach().to(weight.dtype)
-            for layer, weight in zip(layers, weights, strict=True)
+            like.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias.detach().to(like.dtype)
+            for layer in layers
         ]
         bias, has_bias = torch.cat([biases[0] * scale, *biases[1:]]), any(layer.bias is not None for layer in layers)
         recoveries: list[Any] = [None] * len(layers)
         self._kernel: Callable[[Tensor, Tensor | None, bool], Tensor]
-        if kernels.serve(weights[0]) and not int8:
+        if kernels.serve(like) and not int8:
             scales = torch.ones_like(bias)
             scales[: len(weights[0])] = scale  # It stays out of the weights, which might then need more bits.
             self._kernel = linear = kernels.Linear(weights, scales, bias)
             stops = accumulate(map(len, weights))
             recoveries = [partial(linear.unpack, stop - len(w), stop) for w, stop in zip(weights, stops, strict=True)]
         else:
-            weight = _joined(weights, scale)
+            weight = _joined([weight.to(like.dtype) for weight in weights], scale)
             if int8 and ignored:  # Their rows may be huge, and must not set the others' scales.
                 weight = weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :])
             self._kernel = _kernel_for(weight, bias if has_bias else None, int8, is_output)
-            if len(layers) == 1 and scale == 1 and dtype is None:  # The kernel reads the original itself.
+            if (
+                len(layers) == 1 and scale == 1 and like.dtype == weights[0].dtype
+            ):  # The kernel reads the original itself.
                 return
         for layer, recover in zip(layers, recoveries, strict=True):
             if originals is not None:
@@ -93,10 +96,17 @@ def _step_by_step(multiply: Transform, x: Tensor, residual: Tensor | None, relu:
 class OutputLayer:
     """Hidden states [N, C] to logits [N, V]. With int8 it works in tiles, whose scratch stays small at any V or N."""
 
-    def __init__(self, layer: nn.Linear, int8: bool, absent: Sequence[int], originals: Originals | None) -> None:
+    def __init__(
+        self,
+        layer: nn.Linear,
+        int8: bool,
+        absent: Sequence[int],
+        originals: Originals | None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         self._width, self._absent, self._is_tiled = len(layer.weight), absent, int8
         if not int8:
-            self._tiles = [Product([layer], int8, originals=originals)]
+            self._tiles = [Product([layer], int8, dtype=dtype, originals=originals)]
             return
         count = -(-self._width // _TILE_COLUMNS)
         weights = layer.weight.detach().tensor_split(count)
@@ -104,7 +114,8 @@ class OutputLayer:
         parts: list[Any] = [SimpleNamespace(weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
         # The absent tokens are among the first.
         self._tiles = [
-            Product([part], int8, is_output=True, ignored=() if i else absent) for i, part in enumerate(parts)
+            Product([part], int8, is_output=True, ignored=() if i else absent, dtype=dtype)
+            for i, part in enumerate(parts)
         ]
 
     def __call__(self, features: Tensor) -> Tensor:
