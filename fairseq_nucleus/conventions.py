@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Dict, Protocol
 
 from .errors import SettingsError
 
 BOS, PAD, EOS = 0, 1, 2  # in every fairseq dictionary
 _ATTRIBUTE = "nucleus_tokens"
 UNNAMED_LANGUAGES = ("source", "target")  # in the file names of a model that names none
+
+Message = Dict[str, str]  # of a chat: its "role" and its "content"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class SpecialTokens:
     source_tags: tuple[int, ...] = ()  # a source that has one of these in a tag's place keeps its own
     rules: StoredRules = StoredRules()
     missing: str = ""  # why the tags are not known, if the model needs some
+    markers: tuple[int, ...] = ()  # of a prompt's template, with the ends. The penalty leaves them alone.
+    sources_are_prompts: bool = False  # in the data that fairseq's commands read
 
     def check(self) -> None:
         if self.missing:
@@ -107,6 +111,15 @@ class Splitter(Protocol):
     def alternatives(self, dictionary: Any) -> Mapping[str, Splitter]: ...
 
 
+class Template(Protocol):
+    is_chat: bool
+    wraps: bool  # It has a --prompt-template.
+    instruction: str  # what the user has it tell the model
+
+    def __call__(self, source: str, earlier: Sequence[Message] = ()) -> str:
+        """The text for the tokenizer. The source is a chat's last message, after the `earlier` ones."""
+
+
 @dataclass(frozen=True)
 class Side:
     """How the text of the source, or of the target, becomes ids."""
@@ -116,12 +129,13 @@ class Side:
     tokenizer: Splitter
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
+    has_markers: bool = False  # Special symbols come from a template, and the tokenizer finds none in other text.
 
     def index(self, symbols: list[str]) -> list[int]:
         """The ids of `symbols`, with those that the model expects around them. Tags are added later."""
         words = self.dictionary
         # Text that spells a special symbol is not that symbol. Padding in a source would be taken for none of it.
-        barred = (words.pad(),) if self.tokenizer.reads_specials else range(words.nspecial)
+        barred = (words.pad(),) if self.tokenizer.reads_specials or self.has_markers else range(words.nspecial)
         ids = (words.unk() if i in barred else i for i in map(words.index, symbols))
         return [*self.before, *ids, *self.after]
 
@@ -150,6 +164,18 @@ class Conventions:
     prefixes: tuple[str, ...] = ()  # with which it was trained to be told its task
     translates: bool = False  # as far as its languages say
     written_in: str | None = None  # the sources' language, if it names one
+    can_chat: bool = False  # It has a chat template, which it should be given.
+    template: Template | None = None
+    around_source: tuple[str, str] = ("", "")  # the template's text before it and after it
+    gap: str = ""  # between a template's end and the output's first word
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether an output goes on with the user's own text. With a template, it answers the text instead."""
+        return self.continues and self.template is None
+
+    def output_ids(self, text: str) -> list[int]:
+        return self.target.encode(self.gap + text if text else text)
 
     def decoder_input(self, source: Sequence[int]) -> list[int]:
         """What the decoder reads before it writes the output for this source or prompt."""
@@ -158,9 +184,9 @@ class Conventions:
     def text_of(self, symbols: str) -> str:
         """A continuation keeps its outer spaces, which say how it joins its prompt."""
         text = self.target.tokenizer.decode(symbols)
-        return text if self.continues else text.strip()
+        return text if self.is_open_ended else text.strip()
 
     def settled_text_of(self, symbols: str) -> str:
         """What `text_of` begins with, whatever symbols follow these."""
         text = self.target.tokenizer.decode_unfinished(symbols).rstrip()
-        return text if self.continues else text.lstrip()
+        return text if self.is_open_ended else text.lstrip()

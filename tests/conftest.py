@@ -11,7 +11,7 @@ import torch
 from fairseq.data import Dictionary
 
 from fairseq_nucleus import devices
-from fairseq_nucleus.backports import zip
+from fairseq_nucleus.backports import cache, zip
 from fairseq_nucleus.runner.fast import FastRunner
 from fairseq_nucleus.version import USER_DIR
 from tests.support import quick_hydra, tiny
@@ -177,3 +177,33 @@ def gpt2(tmp_path_factory):
     from tests.support.hugging_face import save_gpt2
 
     return _imported(tmp_path_factory.mktemp("gpt2"), save_gpt2)
+
+
+@pytest.fixture(scope="session")
+def llamas(tmp_path_factory):
+    """From the name of a kind in tests/support/llamas.py to its model."""
+    transformers = pytest.importorskip("transformers", "5")
+    from tests.support.llamas import save_llama
+
+    @cache
+    def of_kind(kind):
+        model = _imported(tmp_path_factory.mktemp("llama"), save_llama, kind=kind)
+        model.tokenizer = transformers.AutoTokenizer.from_pretrained(model.origin)
+        return model
+
+    return of_kind
+
+
+@pytest.fixture(scope="session")
+def llama(llamas):
+    return llamas("llama 3")
+
+
+@pytest.fixture(scope="session")
+def smollm(tmp_path_factory):
+    transformers = pytest.importorskip("transformers", "5")
+    name, folder = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path_factory.mktemp("smollm") / "model"
+    assert nucleus("import", name, folder).status == 0
+    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return SimpleNamespace(original=original, tokenizer=tokenizer, folder=folder)

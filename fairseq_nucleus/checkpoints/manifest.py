@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..files.output_folder import MANIFEST, read_manifest
 from ..languages import Languages
+from .chat_format import ChatFormat
 from .tokenizer_spec import TokenizerSpec
 
 
@@ -22,6 +23,8 @@ class Described:
     prefixes: tuple[str, ...] = ()
     tokenizers: tuple[TokenizerSpec, ...] = ()  # the source's and the target's
     languages: Languages | None = None  # of data for one of fairseq's own multilingual models
+    chat: ChatFormat | None = None
+    prompts: dict[str, Any] | None = None  # of data whose sources are prompts: the fields of `SpecialTokens` for them
 
     @classmethod
     def read(cls, folder: Path) -> Described:
@@ -34,6 +37,8 @@ class Described:
                 prefixes=tuple(manifest.get("prefixes", ())),
                 tokenizers=tuple(TokenizerSpec.read(folder, spec) for spec in manifest.get("tokenizers", ())),
                 languages=Languages(**manifest["languages"]) if "languages" in manifest else None,
+                chat=ChatFormat(**manifest["chat"]) if "chat" in manifest else None,
+                prompts=manifest.get("prompts"),
             )
         except (TypeError, ValueError, KeyError, AttributeError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged ({error}): write its folder again") from None

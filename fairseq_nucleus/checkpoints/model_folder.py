@@ -19,6 +19,7 @@ from ..settings.option import as_words, need, path_word
 from . import locations, multilingual
 from .loading import wrong_dictionary
 from .manifest import Described
+from .prompts import with_template
 from .stored import FAIRSEQ_MAX_POSITIONS, Stored
 from .tokenizer_choice import TokenizerChoice
 from .tokenizer_spec import TokenizerSpec, is_control
@@ -42,6 +43,9 @@ class ModelFolder:
         self.trusted = settings.trust_checkpoint
         self._stored = stored = Stored.read(self.checkpoints[0], self.trusted)
         self._described = Described.read(self.path)
+        self._chat = self._described.chat if settings.chat else None
+        if settings.chat and self._chat is None:
+            raise SettingsError("--chat needs a model with a chat template, and this has none: try --prompt-template")
         self.task = stored.task
         self._check_task()
         self._data = self._data_folder()
@@ -69,7 +73,10 @@ class ModelFolder:
             prefixes=self._described.prefixes,
             translates=not stored.continues and is_translation(pair, self.languages),
             written_in=source_language(pair, self.languages),
+            can_chat=self._described.chat is not None and not settings.special_tokens,
         )
+        if settings.chat or settings.prompt_template:
+            self.conventions = with_template(self.conventions, settings, self._chat, self.tokenizers[0])
 
     @property
     def is_imported(self) -> bool:
@@ -163,6 +170,8 @@ class ModelFolder:
         return [first, Tokenizer(target, first.subwords if shared else None)]
 
     def _with_controls(self, spec: TokenizerSpec) -> TokenizerSpec:
+        if self._chat is not None:
+            spec = replace(spec, controls=tuple(dict.fromkeys([*spec.controls, *self._chat.markers])))
         if not spec.reads_specials:
             return spec
         controls = filter(is_control, self.vocabularies[0].dictionary.symbols)
@@ -209,7 +218,7 @@ class ModelFolder:
     def loading_flags(self) -> list[str]:
         """What `fairseq-generate` needs to load the model, with data that `prepare` wrote."""
         words, conventions = ["--path", os.pathsep.join(map(path_word, self.checkpoints))], self.conventions
-        if conventions.max_source_tokens > FAIRSEQ_MAX_POSITIONS and not conventions.continues:
+        if conventions.max_source_tokens > FAIRSEQ_MAX_POSITIONS and not conventions.is_open_ended:
             words += ["--max-source-positions", str(conventions.max_source_tokens)]
         return words + as_words({"trust_checkpoint": True} if self.trusted else {})
 
@@ -218,7 +227,7 @@ class ModelFolder:
         conventions, text = self.conventions, self.tokenizers[1].stock_flags()
         text = ["--bpe", "nucleus"] if text is None else text
         languages = conventions.source.language, conventions.target.language
-        if languages != UNNAMED_LANGUAGES and not conventions.continues:
+        if languages != UNNAMED_LANGUAGES and not conventions.is_open_ended:
             text += ["-s", languages[0], "-t", languages[1]]
         own = {name: value for name, value in conventions.defaults.items() if (name, value) != ("beam", 1)}
         return [*self.loading_flags(), *text, *as_words(own)]

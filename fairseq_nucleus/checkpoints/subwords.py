@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from fairseq.data.data_utils import post_process
 from ..backports import removeprefix
 from ..errors import InputError
 from ..extras import import_extra, import_tokenizers
-from .tokenizer_spec import TokenizerSpec, is_control, symbol_of, token_of
+from .tokenizer_spec import MARK, TokenizerSpec, is_control, symbol_of, token_of
 
 _CACHED_WORDS = 100_000  # subword-nmt's cache would grow with the input
 _BYTES = re.compile("(?:<0x[0-9A-F]{2}> ?)+")
@@ -27,12 +27,16 @@ class Words:
 
     removal: str | None = None  # fairseq's --post-process
     splits_added = False  # whether it finds added tokens by itself
+    controls: Collection[str] = ()  # the tokens that it finds only after `MARK`, unless it reads special tokens
 
     def __init__(self, spec: TokenizerSpec) -> None:
         self.removal = spec.post_process or self.removal
 
     def encode(self, text: str) -> list[str]:
         return text.split()
+
+    def control_symbols(self) -> list[str]:
+        return []
 
     def decode(self, symbols: str) -> str:
         return post_process(symbols, self.removal)
@@ -126,21 +130,33 @@ class TokenizerJSON(Words):
         self.tokenizer.no_padding()
 
     def _load(self, spec: TokenizerSpec) -> Any:
-        text = spec.files[0].read_text("utf-8")
-        if not spec.reads_specials:
-            text = json.dumps(_without_controls(json.loads(text), spec.tags))
-        return self._library.Tokenizer.from_str(text)
+        content = json.loads(spec.files[0].read_text("utf-8"))
+        added, named = (token["content"] for token in content["added_tokens"]), {*spec.tags, *spec.controls}
+        self.controls = {token for token in added if is_control(token) or token in named}
+        content = content if spec.reads_specials else _without_controls(content, self.controls)
+        return self._library.Tokenizer.from_str(json.dumps(content))
+
+    def control_symbols(self) -> list[str]:
+        mark = "" if self._spec.reads_specials else MARK
+        return [self._symbol(self.tokenizer.token_to_id(mark + token)) for token in self.controls]
 
     def encode(self, text: str) -> list[str]:
         return list(map(self._symbol, self.tokenizer.encode(text, add_special_tokens=False).ids))
 
     def _symbol(self, number: int) -> str:
-        token = removeprefix(self.tokenizer.id_to_token(number), "\0")
+        token = removeprefix(self.tokenizer.id_to_token(number), MARK)
         return self._spec.specials.get(token) or (str(number) if self._spec.is_numbered else symbol_of(token))
 
     def decode(self, symbols: str) -> str:
-        tokens = [removeprefix(token, "\0") for symbol in symbols.split(" ") if (token := self._token(symbol))]
+        tokens = [removeprefix(token, MARK) for symbol in symbols.split(" ") if (token := self._token(symbol))]
         return self.tokenizer.decoder.decode(tokens) if self.tokenizer.decoder else " ".join(tokens)
+
+    def decode_unfinished(self, symbols: str) -> str:
+        each = symbols.split(" ")
+        # A numbered symbol does not show that it is a byte. One without a token does not end a run of bytes.
+        while each and ((token := self._token(each[-1])) is None or _BYTES.fullmatch(token)):
+            each.pop()
+        return super().decode_unfinished(" ".join(each))
 
     def _token(self, symbol: str) -> str | None:
         if self._spec.is_numbered and symbol.isdecimal():
@@ -151,14 +167,12 @@ class TokenizerJSON(Words):
         return None
 
 
-def _without_controls(tokenizer: dict[str, Any], tags: Iterable[str]) -> dict[str, Any]:
-    """They keep their numbers, but begin with NUL, which no input holds. Unigram would match them as plain pieces."""
-    model, tags = tokenizer["model"], set(tags)
-    added = {token["content"] for token in tokenizer["added_tokens"]}
-    controls = {token for token in added if is_control(token) or token in tags}
+def _without_controls(tokenizer: dict[str, Any], controls: Collection[str]) -> dict[str, Any]:
+    """They keep their numbers, but begin with `MARK`. Unigram would match them as plain pieces."""
+    model = tokenizer["model"]
 
     def renamed(token: str) -> str:
-        return "\0" + token if token in controls else token
+        return MARK + token if token in controls else token
 
     for token in tokenizer["added_tokens"]:
         if token["content"] in controls:

@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 from ..backports import zip
 
+MARK = "\0"  # No input holds it, so a tokenizer can have it before the tokens that input must not spell.
 END_OF_TEXT = "<|endoftext|>"
 FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
-_CONTROL = re.compile(r"</?s>|<pad>|<(unk|mask)(_\d+)?>|<extra_id_\d+>|<\|endoftext\|>")
+CONTROL = re.compile(r"</?s>|<pad>|<(unk|mask)(_\d+)?>|<extra_id_\d+>|<\|endoftext\|>")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class TokenizerSpec:
     tags: tuple[str, ...] = ()  # of languages
     reads_leading_tag: bool = False
     reads_specials: bool = False
+    controls: tuple[str, ...] = ()  # more tokens that text can spell only under --special-tokens
 
     def saved_in(self, folder: Path, prefix: str = "") -> dict[str, Any]:
         """Copy its files there, and describe it for the manifest."""
@@ -53,7 +55,7 @@ class TokenizerSpec:
 
 def is_control(token: str) -> bool:
     """Whether it is one of a family's own special tokens, which text can spell only under --special-tokens."""
-    return bool(_CONTROL.fullmatch(token))
+    return bool(CONTROL.fullmatch(token))
 
 
 def symbol_of(token: str) -> str:

@@ -20,8 +20,8 @@ class Tokenizer:
         self.reads_specials, self.spells = spec.reads_specials, spec.kind != "none"
         whole = [] if self.subwords.splits_added else [*spec.added, *spec.tags]
         self._tags = set(spec.tags)
-        patterns = _any_of(t for t in whole if spec.reads_specials or not (is_control(t) or t in self._tags))
-        patterns += [f"^{tag}" for tag in _any_of(spec.tags)] if spec.reads_leading_tag else []
+        patterns = any_of(t for t in whole if spec.reads_specials or not (is_control(t) or t in self._tags))
+        patterns += [f"^{tag}" for tag in any_of(spec.tags)] if spec.reads_leading_tag else []
         self._whole = re.compile(f"({'|'.join(patterns)})") if patterns else None
         if spec.moses or spec.normalizes_punctuation:
             moses = import_extra("sacremoses", "Moses")
@@ -96,5 +96,5 @@ class Tokenizer:
         return others
 
 
-def _any_of(tokens: Iterable[str]) -> list[str]:
+def any_of(tokens: Iterable[str]) -> list[str]:
     return [re.escape(token) for token in sorted(set(tokens), key=len, reverse=True)]

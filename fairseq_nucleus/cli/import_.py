@@ -29,10 +29,12 @@ def run(args: argparse.Namespace) -> None:
         languages = {name: language for name, language in pair if language}
         model = ModelFolder(args.dest, ModelSettings.read(languages))
         chosen = " " + shlex.join(as_words(languages))
+    if model.conventions.can_chat:
+        model, chosen = ModelFolder(args.dest, ModelSettings(chat=True)), " --chat"
     search = shlex.join(suggested_search(model))
     print(f"Wrote {args.dest}. To decode with the model's own settings:")
     print(f"  fairseq-nucleus decode {folder}{chosen} -i input.txt -o output.txt {search}")
-    if model.conventions.continues:
+    if model.conventions.is_open_ended:
         print(f"Or, through fairseq-interactive:\n  {fairseq_command(args.dest, model)}")
     else:
         print("Or, through fairseq-generate:")

@@ -14,13 +14,13 @@ logger = logging.getLogger("fairseq_nucleus")
 
 
 def suggested_search(model: ModelFolder) -> list[str]:
-    return ["--search", "penalty", "--beam", "1"] if model.conventions.continues else ["--search", "dynamic-beam"]
+    return ["--search", "penalty", "--beam", "1"] if model.conventions.is_open_ended else ["--search", "dynamic-beam"]
 
 
 def fairseq_command(data: Path, model: ModelFolder, user_dir: str | None = None) -> str:
     if problem := split_by_fairseq([data, *model.checkpoints]):
         logger.warning(problem)
     words = ["fairseq-generate", path_word(data)]
-    if model.conventions.continues:
+    if model.conventions.is_open_ended:
         words = ["fairseq-interactive", path_word(data), "--task", "language_modeling"]
     return shlex.join([*words, *user_dir_flags(user_dir), *model.generate_flags(), *suggested_search(model)])

@@ -15,6 +15,7 @@ from ..rules import Rule
 from ..search import BeamSearch, Penalty
 from ..settings.control import WORD_LISTS, RuleSettings
 from ..settings.generator import GeneratorSettings
+from ..settings.option import need
 from ..settings.registry import RULES
 from ..settings.search import SearchSettings
 
@@ -60,9 +61,13 @@ def check_models(models: Any, settings: SearchSettings) -> None:
     for model in models:
         name, tokens = type(model).__name__, SpecialTokens.of(model)
         tokens.check()
+        if settings.search is None and tokens.sources_are_prompts:
+            raise SettingsError("stock search would ignore the prompts in this data: add --search beam")
+        if hasattr(model, "encoder"):
+            need("a language model", settings.explicit("penalty_skips_prompt"))
         if settings.search is None and not tokens.reads_start:
             logger.warning(
-                "stock search puts </s> before each prompt, which changes what GPT-2 writes: add --search beam"
+                "stock search puts </s> before each prompt, which changes what this model writes: add --search beam"
             )
         if settings.search is None and tokens.rules:
             logger.warning("stock search ignores the bans, biases and penalty that the model stores: add --search beam")

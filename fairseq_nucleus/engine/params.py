@@ -215,7 +215,7 @@ class SearchParams:
             raise SettingsError(f"--fp16 on a CPU needs torch 2.2, and this is {torch.__version__}: leave it out")
         if len({SpecialTokens.of(model).reads_start for model in every_model}) > 1:
             raise SettingsError(
-                "an imported GPT-2 starts without </s>, so it cannot be joined with a model that needs it"
+                "a model that starts without </s>, such as an imported GPT-2, cannot be joined with one that needs it"
             )
         if type(self.search).step is not BeamSearch.step:
             raise SettingsError(f"{type(self.search).__name__} overrides step, which NucleusGenerator never calls")

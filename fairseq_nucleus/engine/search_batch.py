@@ -113,6 +113,7 @@ class SearchBatch:
             tag=params.tokens.tag,
             steps=self._steps,
             prefixes=self._prefixes,
+            markers=params.tokens.markers,
         )
 
 

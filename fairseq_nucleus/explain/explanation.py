@@ -78,14 +78,14 @@ def explain(
     folder = ModelFolder(locate_model(model), asked.model)
     conventions, settings = folder.conventions, with_defaults(asked, folder)
     encoder = encoder_for(conventions, settings)
-    source = encoder(clean(text, "the sentence", conventions.continues))
+    source = encoder(clean(text, "the sentence", conventions.is_open_ended))
     if source.is_blank:
         raise InputError("the sentence is blank, so there is no search to explain")
     weights, rival = LoadedModel(folder, settings), None
     pipeline = Pipeline(weights, conventions, settings)
     if reference is not None:
-        reference = clean(reference, "--reference", conventions.continues)
-        target = Target.of(conventions, conventions.target.encode(reference), settings.searching.generator.force_bos)
+        reference = clean(reference, "--reference", conventions.is_open_ended)
+        target = Target.of(conventions, conventions.output_ids(reference), settings.searching.generator.force_bos)
         rival = Rival("The reference", reference, tuple(target.tokens))
     elif versus is not None:
         other = Pipeline(weights, conventions, with_defaults(versus, folder))

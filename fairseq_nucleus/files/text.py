@@ -13,11 +13,12 @@ import re
 import stat
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 from ..backports import removeprefix, removesuffix
+from ..conventions import Message
 from ..errors import InputError
 from ..settings.limits import MAX_HELD_LINES
 from ..settings.text import ReadingSettings
@@ -27,6 +28,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1_000_000  # as UTF-8
+_ROLES = ("system", "user", "assistant")
 _UNDECODABLE = "\udcff"  # a lone surrogate, which no decoder gives
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's
@@ -40,7 +42,13 @@ _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's
 codecs.register_error("fairseq_nucleus.mark", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
 
 
-class JsonLine(str):
+class ChatLine(str):
+    """The last message of a conversation."""
+
+    earlier: list[Message] | None = None
+
+
+class JsonLine(ChatLine):
     """The text of a line of JSON Lines, with the rest of its object."""
 
     record: dict[str, Any]
@@ -75,6 +83,7 @@ class TextFile:
         self.keeps_spaces, self.column = keeps_spaces, column
         self.max_lines: float = MAX_HELD_LINES  # a reader that keeps none of them lifts this
         self.keeps_records = False  # whether the lines of JSON Lines come as `JsonLine`
+        self._clean: Callable[[object, str, bool], str] = clean
         self.encoding_remedy = "name the file's encoding with --encoding"
         self._oddities: Oddities | None = None
         self._has_warned_of_returns = False
@@ -95,6 +104,7 @@ class TextFile:
     def of_sources(cls, path: str | os.PathLike[str], reading: ReadingSettings, are_prompts: bool = False) -> TextFile:
         """It warns, once, if its lines look like another kind of file's."""
         file = cls(path, reading.encoding, reading.field, keeps_spaces=are_prompts, column=reading.column)
+        file._clean = clean_source
         if reading.field is None and reading.column is None:
             file._oddities = Oddities(file.name)
         return file
@@ -168,11 +178,29 @@ class TextFile:
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object, which {self._field_flag} needs on each line")
         value = _value_of(record, self.field, place, self._field_flag)
-        text = clean(value, f"{place}, key {self.field!r}", self.keeps_spaces)
-        if self.keeps_records:
-            text = JsonLine(text)
-            text.record, text.place = record, place
-        return text
+        text = self._clean(value, f"{place}, key {self.field!r}", self.keeps_spaces)
+        if not self.keeps_records:
+            return text
+        whole = JsonLine(text)
+        whole.record, whole.place, whole.earlier = record, place, getattr(text, "earlier", None)
+        return whole
+
+
+def clean_source(value: object, place: str, keeps_spaces: bool = False) -> str:
+    """As `clean`, but it may also be a list of messages."""
+    if not (isinstance(value, list) and value and all(isinstance(message, dict) for message in value)):
+        return clean(value, place, keeps_spaces)
+    messages = []
+    for number, message in enumerate(value, 1):
+        where = f"{place}, message {number}"
+        if message.keys() != {"role", "content"} or message["role"] not in _ROLES:
+            raise InputError(f"{where} must have a content and a role ({', '.join(_ROLES)}), and nothing else")
+        messages.append({**message, "content": clean(message["content"], f"{where}'s content", keeps_spaces=True)})
+    if messages[-1]["role"] != "user":
+        raise InputError(f"{place} must end with a user's message, for the model to answer")
+    line = ChatLine(messages[-1]["content"])
+    line.earlier = messages[:-1]
+    return line
 
 
 def clean(text: object, place: str, keeps_spaces: bool = False) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import pkgutil
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ..conventions import UNNAMED_LANGUAGES
 from ..errors import InputError
 from ..files.output_folder import output_folder
 from . import families
+from .chat import chat_format
 from .converted import Converted
 from .generation import decoding_settings, special_tokens
 from .pretrained import Pretrained
@@ -43,19 +44,27 @@ def import_model(name: str, destination: Path) -> None:
             (folder / file_name).write_bytes("".join(f"{symbol} 1\n" for symbol in side.symbols).encode())
         source, target = (_write_files(side.vocabulary, folder) for side in sides)
         manifest["tokenizers"] = save_tokenizers(source, target, folder)
+        if converted.continues and (chat := chat_format(pretrained, converted.source.vocabulary)):
+            manifest["chat"] = asdict(chat)
     if unasked := [file_name for file_name in pretrained.unasked if file_name.endswith("config.json")]:
         logger.warning(f"cannot reach Hugging Face, so {name} is imported without any {' or '.join(unasked)}")
 
 
 def convert(pretrained: Pretrained) -> Converted:
-    """Each file of `families` is named after the `model_type` that it converts."""
+    """Each file of `families` is named after the `model_type` that it converts.
+
+    Its `DEFAULTS` are transformers' values for what a config leaves out.
+    """
     family, known = pretrained.config.get("model_type"), [m.name for m in pkgutil.iter_modules(families.__path__)]
     if family not in known:
         raise InputError(f"{pretrained.name} is of type {family}, and only {', '.join(known)} can be imported")
+    module = import_module(f"{families.__name__}.{family}")
+    pretrained.config = {**getattr(module, "DEFAULTS", {}), **pretrained.config}
     try:
-        converted = import_module(f"{families.__name__}.{family}").convert(pretrained)
+        converted = module.convert(pretrained)
     except KeyError as missing:
         raise InputError(f"{pretrained.name} lacks {missing}, which a {family} model for generation has") from None
+    pretrained.refuse_unused_weights(converted.unneeded)
     frame, tags = converted.source.vocabulary.frame, converted.source.vocabulary.spec.tags
     if frame is not None and not (converted.continues or tags):
         expected = ["<s>"] * converted.source_bos + ["</s>"]

@@ -25,6 +25,7 @@ class Converted:
     reads_start: bool = True
     source_bos: bool = False
     prefixes: list[str] = field(default_factory=list)
+    unneeded: str = ""  # a pattern for the stored tensors that transformers does not use either
 
     @property
     def continues(self) -> bool:

@@ -32,17 +32,20 @@ _OLD_DEFAULT_LENGTH = 20
 
 
 def special_tokens(pretrained: Pretrained, converted: Converted) -> SpecialTokens:
-    target, stored = converted.target, pretrained.token_id("eos")
-    numbers = [] if stored is None else stored if isinstance(stored, list) else [stored]
-    pretrained.refuse_any({f"it ends a text with {stored}": not set(numbers) <= target.places.keys()})
+    target, numbers = converted.target, pretrained.end_ids
+    pretrained.refuse_any(
+        {f"it ends a text with {pretrained.token_id('eos')}": not set(numbers) <= target.places.keys()}
+    )
     ends = sorted({target.places[number] for number in numbers}, key=lambda end: (end != EOS, end))
-    added, tokens = target.vocabulary.added, target.vocabulary.tokens
+    added, tokens, controls = target.vocabulary.added, target.vocabulary.tokens, set(target.vocabulary.spec.controls)
+    unwritten = [number for number, token in tokens.items() if token in controls and number in target.places]
+    hidden = [number for number in dict.fromkeys([*numbers, *unwritten]) if added.get(tokens.get(number, ""))]
     return SpecialTokens(
         start=None if EOS in ends or not ends else EOS,
         reads_start=converted.reads_start,
         absent=tuple(sorted({*target.absent, *converted.absent})),
         ends=() if ends == [EOS] else tuple(ends),
-        hidden=tuple(target.places[number] for number in numbers if added.get(tokens.get(number, ""))),
+        hidden=tuple(target.places[number] for number in hidden),
         rules=_stored_rules(pretrained, converted, ends or [EOS]),
     )
 

@@ -7,13 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
+import torch
 
-from ..checkpoints import loading
 from ..checkpoints.hugging_face import Unreachable, fetch
 from ..errors import InputError
+from .weights import Weights
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -71,6 +69,11 @@ class Pretrained:
         found = self.generation.get(f"{role}_token_id")
         return self.config.get(f"{role}_token_id") if found is None else found
 
+    @property
+    def end_ids(self) -> list[int]:
+        stored = self.token_id("eos")
+        return [] if stored is None else stored if isinstance(stored, list) else [stored]
+
     @cached_property
     def tokenizer_config(self) -> dict[str, Any]:
         return {**self.optional_json("special_tokens_map.json"), **self.optional_json("tokenizer_config.json")}
@@ -84,25 +87,22 @@ class Pretrained:
             if applies:
                 raise InputError(f"{self.name} cannot be decoded faithfully: {obstacle}")
 
-    def weights(self) -> dict[str, Tensor]:
+    def weights(self, prefix: str = "", dtype: torch.dtype | None = torch.float32) -> Weights:
         self.refuse_any({"it is quantized, so save it in floating point first": self.config.get("quantization_config")})
+        self._weights = Weights(self._weight_files(), prefix, dtype)
+        return self._weights
+
+    def _weight_files(self) -> list[Path]:
         wholes = ("model.safetensors", "pytorch_model.bin")
         for whole in wholes:
             if path := self.find(whole):
-                return _load(path)
+                return [path]
             if self.find(f"{whole}.index.json"):
-                shards = sorted(set(self.read_json(f"{whole}.index.json")["weight_map"].values()))
-                return {key: value for shard in shards for key, value in _load(self.require(shard)).items()}
-        return _load(self.require(*wholes))
+                shards = set(self.read_json(f"{whole}.index.json")["weight_map"].values())
+                return list(map(self.require, sorted(shards)))
+        return [self.require(*wholes)]
 
-
-def _load(path: Path) -> dict[str, Tensor]:
-    try:
-        weights = (
-            load_file(path) if path.suffix == ".safetensors" else loading.load(path, str(path), map_location="cpu")
-        )
-    except SafetensorError as error:
-        raise InputError(f"{path} is not a weights file, or is cut short: {error}") from None
-    if any("lora_" in key for key in weights):
-        raise InputError(f"{path} holds LoRA weights beside the model's: merge them first (peft's merge_and_unload)")
-    return {key: value.float() for key, value in weights.items()}
+    def refuse_unused_weights(self, unneeded: str) -> None:
+        if names := self._weights.left_over(unneeded):
+            listing = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+            self.refuse_any({f"it stores {listing}, for which its config has no place": True})

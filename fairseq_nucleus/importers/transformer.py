@@ -8,12 +8,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..backports import removeprefix, zip
+from ..backports import zip
 from ..languages import Languages
 from ..models.biased_transformer import ARCHITECTURE as BIASED
 from .converted import ACTIVATIONS, Converted
 from .pretrained import Pretrained
 from .vocabulary import EOS, PAD, Numbering, Vocabulary
+from .weights import Weights
 
 ABSENT_LOGIT = -1e4
 FIRST_POSITION = 2  # fairseq counts from the index of <pad> plus one
@@ -46,9 +47,9 @@ def convert(
     languages: Languages | None = None,
 ) -> Converted:
     config, languages = pretrained.config, languages or Languages()
-    original = {removeprefix(key, "model."): value for key, value in pretrained.weights().items()}
-    tables = {stack: _first(original, *_TABLES[stack]) for stack in _STACKS}
-    output = _first(original, "lm_head", "decoder.output_projection", *_TABLES["decoder"])
+    original = pretrained.weights("model.")
+    tables = {stack: original.first(*_TABLES[stack]) for stack in _STACKS}
+    output = original.first("lm_head", "decoder.output_projection", *_TABLES["decoder"])
     tags = tuple(dict.fromkeys(filter(None, [*languages.sources.values(), *languages.targets.values()])))
     sides = {
         stack: Numbering(vocabulary.with_tags(tags), len(tables[stack]))
@@ -71,9 +72,7 @@ def convert(
     is_joint = sides["encoder"].symbols == sides["decoder"].symbols and _same(*tables.values())
     is_tied = _same(output, tables["decoder"])
     is_scaled = config.get("scale_embedding", shape.scales_embeddings)
-    weights = {
-        key: value for key, value in original.items() if key.startswith(_STACKS) and "embed_positions" not in key
-    }
+    weights = {key: original[key] for key in original if key.startswith(_STACKS) and "embed_positions" not in key}
     settings: dict[str, Any] = {
         "arch": shape.architecture,
         "activation_fn": ACTIVATIONS[activation],
@@ -114,18 +113,15 @@ def convert(
     if bias.any():
         settings["arch"], weights["decoder.output_projection.bias"] = BIASED, bias
     languages = _with_forced_target(pretrained, languages, sides["decoder"].vocabulary)
-    return Converted(settings, weights, sides["encoder"], sides["decoder"], languages, absent)
-
-
-def _first(weights: dict[str, Tensor], *names: str) -> Tensor:
-    return weights[next((f"{name}.weight" for name in names if f"{name}.weight" in weights), f"{names[0]}.weight")]
+    unneeded = "" if is_learned else r".*embed_positions\..*"
+    return Converted(settings, weights, sides["encoder"], sides["decoder"], languages, absent, unneeded=unneeded)
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
     return one is other or torch.equal(one, other)
 
 
-def _positions(original: dict[str, Tensor], stack: str, shape: Shape, config: dict[str, Any]) -> Tensor:
+def _positions(original: Weights, stack: str, shape: Shape, config: dict[str, Any]) -> Tensor:
     key, width = f"{stack}.embed_positions.weight", config["d_model"]
     if shape.positions == "learned":
         return original[key].clone()

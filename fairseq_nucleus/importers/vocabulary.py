@@ -32,6 +32,11 @@ class Vocabulary:
     files: dict[str, Path | str]
     added: dict[str, bool] = field(default_factory=dict)  # whole tokens, and whether each is special
     frame: list[str] | None = None  # what its tokenizer puts around a text, where that is known
+    frame_before: list[str] = field(default_factory=list)  # the part of that which comes before the text
+
+    def text_of(self, file_name: str) -> str:
+        content = self.files[file_name]
+        return content if isinstance(content, str) else content.read_text("utf-8")
 
     def tags(self, pattern: str) -> dict[str, str]:
         """The whole tokens that match `pattern`, by its group, which is their language."""
@@ -79,10 +84,11 @@ def from_tokenizer_json(pretrained: Pretrained) -> Vocabulary | None:
     if (path := pretrained.find(TOKENIZER_JSON)) is None:
         return None
     tokenizer = TokenizerJSON(TokenizerSpec("tokenizers", (path,), reads_specials=True)).tokenizer
-    frame = tokenizer.encode("").tokens
+    frame, framed = tokenizer.encode("").tokens, tokenizer.encode("a")
+    before = framed.tokens[: (*framed.special_tokens_mask, 0).index(0)]
     # The other files win in transformers too: a token may have been added with the slow tokenizer.
     is_changed = _add_tokens(tokenizer, _added_tokens(pretrained))
-    return replace(_of_library(tokenizer, tokenizer.to_str() if is_changed else path), frame=frame)
+    return replace(_of_library(tokenizer, tokenizer.to_str() if is_changed else path), frame=frame, frame_before=before)
 
 
 def _add_tokens(tokenizer: Any, added: dict[int, dict[str, Any]]) -> bool:
@@ -130,8 +136,7 @@ def byte_level(pretrained: Pretrained) -> Vocabulary:
         tokenizer.add_special_tokens([token for token in tokenizer.get_vocab() if is_control(token)])
         _add_tokens(tokenizer, _added_tokens(pretrained))
         vocabulary = _of_library(tokenizer, tokenizer.to_str())
-    content = vocabulary.files[TOKENIZER_JSON]
-    model = json.loads(content if isinstance(content, str) else content.read_bytes())["model"]
+    model = json.loads(vocabulary.text_of(TOKENIZER_JSON))["model"]
     if "merges" in model:
         merges = (merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"])
         encoder_json, vocab_bpe = GPT2_BPE_FILES.values()

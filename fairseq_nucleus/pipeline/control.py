@@ -78,8 +78,8 @@ class Control:
 
     def _beginning(self, given: object, place: str) -> tuple[str, list[int]]:
         # A space belongs to the word after it, so one at the end would leave the model no usual way on.
-        text = clean("" if given is None else given, place, self._model.continues).rstrip(" ")
-        tokens = self._spell.beginning(text) if text else []
+        text = clean("" if given is None else given, place, self._model.is_open_ended).rstrip(" ")
+        tokens = self._spell.beginning(text, self._model.gap) if text else []
         if tokens is None:
             written = self._text_of(self._model.target.tokens_of(text))
             raise InputError(f"the model cannot write {place}, {text[:80]!r}: it would be {written[:80]!r}")

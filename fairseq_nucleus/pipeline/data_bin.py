@@ -29,13 +29,21 @@ def write_data_bin(
             manifest["tokenizers"] = save_tokenizers(model.tokenizers[0].spec, model.tokenizers[1].spec, folder)
         if model.languages and not model.is_imported:  # the plain translation task then serves
             manifest["languages"] = asdict(model.languages)
+        if model.conventions.template is not None:
+            manifest["around_source"] = model.conventions.around_source
+        if model.conventions.continues:
+            tokens = asdict(model.conventions.tokens)
+            manifest["prompts"] = {name: tokens[name] for name in ("start", "reads_start", "ends", "hidden", "markers")}
 
 
 def _write_split(model: ModelFolder, examples: Iterable[Sequence[list[int]]], folder: Path) -> None:
     both = model.conventions.source, model.conventions.target
     languages = [side.language for side in both]
-    if model.conventions.continues:
-        raise InputError("fairseq-generate reads no prompts: give a language model's to decode or fairseq-interactive")
+    if model.conventions.is_open_ended:
+        raise InputError(
+            "fairseq-generate reads no prompts without --chat or --prompt-template: "
+            "give a language model's to decode or fairseq-interactive"
+        )
     if languages[0] == languages[1]:
         raise InputError(f"fairseq's data needs two names for its sides, and both are {languages[0]}")
     stems = [folder / f"test.{'-'.join(languages)}.{language}" for language in languages]

@@ -23,11 +23,12 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder) -> DecodeSettings:
     conventions, running = model.conventions, asked.running
     conventions.tokens.check()
     if conventions.continues:
-        need("a model with a source", asked.explicit("force_bos", "print_alignment", "replace_unk"))
-        need("a model with a source", asked.explicit("split_sentences", "translates", "match_source_len"))
-        need("a model with a source", asked.explicit(*_ASKING_FOR_TERMS))
+        need("a model with a source", asked.explicit("force_bos", "print_alignment", "replace_unk", "match_source_len"))
     else:
-        need("a language model", asked.explicit("max_total_len", "min_total_len"))
+        need("a language model", asked.explicit("max_total_len", "min_total_len", "penalty_skips_prompt"))
+    if conventions.is_open_ended:
+        of_tasks = asked.explicit("split_sentences", "translates", *_ASKING_FOR_TERMS)
+        need("a model with a source, or else --chat or --prompt-template", of_tasks)
     ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
     if not running.batch_size:
         ours["max_tokens"] = MAX_TOKENS

@@ -63,7 +63,9 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
     config = Namespace(generation=Namespace(beam=common.beam_size, print_alignment=common.print_alignment))
     for model in models:
         if not fused:
-            special_tokens(model, folder.conventions).attach_to(model)
+            # A later call may go without --chat, which turns the start symbol off.
+            reads_start = SpecialTokens.of(model).reads_start
+            replace(special_tokens(model, folder.conventions), reads_start=reads_start).attach_to(model)
         on_its_device(model, settings.running).prepare_for_inference_(config)
     return models
 
@@ -71,7 +73,9 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
 def special_tokens(model: Any, conventions: Conventions) -> SpecialTokens:
     """The conventions' tokens, with what only the architecture knows."""
     known = SpecialTokens.of(model)
-    return replace(conventions.tokens, absent=known.absent, reads_start=known.reads_start)
+    return replace(
+        conventions.tokens, absent=known.absent, reads_start=known.reads_start and conventions.tokens.reads_start
+    )
 
 
 def on_its_device(model: Any, settings: DeviceSettings) -> Any:

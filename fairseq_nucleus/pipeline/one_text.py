@@ -10,7 +10,7 @@ from typing import Any
 
 from ..engine.request import Request
 from ..errors import DecodingError
-from ..files.text import clean
+from ..files.text import clean_source
 from ..metrics.writing_systems import joined
 from ..settings.option import need
 from .job import Job
@@ -27,7 +27,9 @@ class _OneText:
         need("a plain call, and not submit or stream", settings.explicit("search_trace"))
         need("a file as the input", settings.reading.explicit())
         self._setup, self._encoder, self.is_quiet = setup, setup.encoder(), settings.running.quiet
-        self.sources = setup.sources(self._encoder, clean(text, "the text", setup.folder.conventions.continues))
+        self.sources = setup.sources(
+            self._encoder, clean_source(text, "the text", setup.folder.conventions.is_open_ended)
+        )
         self.job = Job(setup.pipeline(), [source for source in self.sources if not source.is_blank])
 
     def record(self) -> Record:

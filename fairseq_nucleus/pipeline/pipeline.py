@@ -93,7 +93,7 @@ class Pipeline:
 
     def _final_text(self, source: SourceLine, symbols: str) -> str:
         text = self._stops(source).cut(self.conventions.text_of(symbols))
-        return text if self.conventions.continues else restore(text.rstrip(), source.demands.placeholders)
+        return text if self.conventions.is_open_ended else restore(text.rstrip(), source.demands.placeholders)
 
     def record(self, source: SourceLine, request: Request) -> Record:
         nbest = [self._entry(source, hypothesis) for hypothesis in request.hypotheses]

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from ..checkpoints.model_folder import ModelFolder
 from ..checkpoints.stored import FAIRSEQ_MAX_POSITIONS
+from ..conventions import EOS
 from ..errors import InputError
+from ..settings.generator import GeneratorSettings
 from ..settings.text import SourceSettings
 from .data_bin import write_data_bin
 from .sources import SourceEncoder
@@ -17,12 +19,16 @@ def prepare(
     model: ModelFolder, examples: Iterable[Sequence[str]], destination: Path, settings: SourceSettings
 ) -> SourceEncoder:
     """Write `examples`, each a source or a source and its reference, as the split `test`. Returns what counted them."""
-    model.conventions.tokens.check()
-    encoder = SourceEncoder(model.conventions, settings)
+    conventions = model.conventions
+    conventions.tokens.check()
+    encoder = SourceEncoder(
+        conventions, settings, output_tokens=conventions.defaults.get("max_len_b", GeneratorSettings.max_len_b)
+    )
+    end = [EOS] * conventions.continues  # The other models' targets have it already.
 
     def encoded() -> Iterator[list[list[int]]]:
         for source, *reference in examples:
-            sides = [encoder(source).tokens, *map(model.conventions.target.encode, reference)]
+            sides = [encoder(source).tokens, *(conventions.output_ids(text) + end for text in reference)]
             if reference and len(sides[1]) > FAIRSEQ_MAX_POSITIONS:
                 raise InputError(
                     f"reference line {encoder.counts.lines:,} has {len(sides[1]):,} tokens, "
@@ -31,4 +37,5 @@ def prepare(
             yield sides
 
     write_data_bin(model, encoded(), destination, source_prefix=settings.source_prefix)
+    encoder.log_missing_chat()
     return encoder

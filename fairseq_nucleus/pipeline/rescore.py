@@ -12,7 +12,7 @@ from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import InputError
 from ..files.arrivals import in_groups
-from ..files.text import TextFile, clean, read_pairs
+from ..files.text import TextFile, clean, clean_source, read_pairs
 from ..importers import locate_model
 from ..settings.option import need
 from ..settings.rescore import RescoreSettings
@@ -41,7 +41,10 @@ def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) 
     asked = RescoreSettings.read(settings)
     folder = ModelFolder(locate_model(model), asked.decoding.model)
     conventions, decoding = folder.conventions, with_defaults(asked.decoding, folder)
-    pairs, encoder = _pairs(source, target, asked, conventions.continues), SourceEncoder(conventions, decoding.sources)
+    pairs, encoder = (
+        _pairs(source, target, asked, conventions.is_open_ended),
+        SourceEncoder(conventions, decoding.sources),
+    )
     rescorer, words, unknown = (
         Rescorer(LoadedModel(folder, decoding).models, conventions),
         conventions.target.dictionary,
@@ -50,7 +53,7 @@ def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) 
     for window in in_groups(pairs, _WINDOW, may_pause=not isinstance(pairs, list)):
         sources = [encoder(text) for text, _ in window]
         targets = [
-            Target.of(conventions, conventions.target.encode(text), decoding.searching.generator.force_bos)
+            Target.of(conventions, conventions.output_ids(text), decoding.searching.generator.force_bos)
             for _, text in window
         ]
         for line, written in zip(sources, targets, strict=True):
@@ -77,8 +80,8 @@ def _pairs(source: Any, target: Any, settings: RescoreSettings, keeps_spaces: bo
         raise InputError("the source and the target must both be names of files, or both be lists of strings")
     need("files as the input", {**reading.explicit(), **settings.explicit("target_field")})
     sides = [
-        [clean(text, f"{name} {n:,}", keeps_spaces) for n, text in enumerate(side, 1)]
-        for name, side in (("source", source), ("target", target))
+        [read(text, f"{name} {n:,}", keeps_spaces) for n, text in enumerate(side, 1)]
+        for name, side, read in (("source", source, clean_source), ("target", target, clean))
     ]
     if len(sides[0]) != len(sides[1]):
         raise InputError(f"there are {len(sides[0]):,} sources, but {len(sides[1]):,} targets")

@@ -13,7 +13,7 @@ from typing import Any, Union
 from ..errors import InputError, SettingsError
 from ..files.arrivals import in_groups
 from ..files.output_file import json_line, output_file, text_line
-from ..files.text import STANDARD_STREAM, TextFile, clean
+from ..files.text import STANDARD_STREAM, TextFile, clean_source
 from ..settings.option import need
 from .journal import Journal
 from .paragraphs import sentences_in
@@ -62,13 +62,13 @@ def run(setup: Setup, input: FileName | Iterable[str], output: FileName | None) 
 
 
 def _lines(setup: Setup, input: FileName | Iterable[str]) -> Iterable[str]:
-    reading, are_prompts = setup.settings.reading, setup.folder.conventions.continues
+    reading, are_prompts = setup.settings.reading, setup.folder.conventions.is_open_ended
     if isinstance(input, (str, os.PathLike)):
         if isinstance(input, str) and input != STANDARD_STREAM and not os.path.lexists(input):
             raise InputError(f"there is no file {input[:80]!r}: to decode a text itself, pass it in a list")
         return TextFile.of_sources(input, reading, are_prompts).with_records(bool(setup.settings.controls())).streamed()
     need("a file as the input", reading.explicit())
-    lines: Iterator[str] = (clean(text, f"line {number:,}", are_prompts) for number, text in enumerate(input, 1))
+    lines: Iterator[str] = (clean_source(text, f"line {number:,}", are_prompts) for number, text in enumerate(input, 1))
     return list(lines) if isinstance(input, Collection) else lines
 
 

@@ -30,6 +30,7 @@ _RIVALS = (
     ({"max_new_tokens"}, {"max_len_a", "max_len_b"}),
     ({"force_bos"}, {"no_force_bos"}),
     ({"field"}, {"column"}),
+    ({"source_prefix"}, {"prompt_template"}),
     ({"target_prefix"}, {"target_prefix_field"}),
     ({"diverse_beam_groups"}, {"diversity_rate"}),
 )
@@ -79,7 +80,7 @@ class Setups:
     def of(self, overrides: dict[str, Any]) -> Setup:
         if not overrides:
             return self.default
-        given = DecodeSettings.read(overrides).explicit()
+        given = DecodeSettings.read({"chat": self.values.get("chat"), **overrides}).explicit()
         values = {**_giving_way(self.values, overrides), **_with_absolute_paths(given, None)}
         for name in _NEED_RELOADING:
             if name in overrides and (given.get(name) or None) != (self._as_given.get(name) or None):
@@ -144,6 +145,8 @@ def _giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, 
         dropped |= RuleKeywords.declared().keys()
     if "split_sentences" in overrides and "split_sentences" not in given:
         dropped.add("split_language")
+    if "chat" in overrides and "chat" not in given:
+        dropped.add("system")
     return {name: value for name, value in values.items() if name not in dropped}
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..conventions import Conventions
+from ..conventions import Conventions, Message
 from ..errors import InputError, SettingsError
 from ..metrics.suspects import TRANSLATION_TASK, Input
 from ..settings.decode import DecodeSettings
+from ..settings.option import exclude
 from ..settings.text import SourceSettings
 from .control import Control, Demands
 from .unknown_words import WhyUnknown, explain_unknowns, unknown_parts
@@ -55,13 +56,20 @@ class SourceEncoder:
         settings: SourceSettings,
         translates: str | None = None,
         control: Control | None = None,
+        output_tokens: int = 0,
     ) -> None:
+        """A prompt that is truncated leaves room for `output_tokens`."""
         self._model, self._prefix, self._truncate = model, settings.source_prefix, settings.truncate
-        self._nothing = model.source.tokenizer.encode(self._prefix)
-        self._limit = settings.max_source_tokens or model.max_source_tokens
-        least = len(model.source.index(self._nothing)) + 1
-        if least > model.max_source_tokens:
-            raise SettingsError(f"--source-prefix leaves no room within the limit of {model.max_source_tokens} tokens")
+        template = model.template
+        if template is not None and template.wraps:
+            exclude("prompt_template", settings.explicit("source_prefix"))
+        self._nothing = self._symbols("")
+        least, most = len(model.source.index(self._nothing)) + 1, model.max_source_tokens
+        room = min(output_tokens, (most - least) // 2) if model.continues and self._truncate else 0
+        self._limit = settings.max_source_tokens or most - max(0, room - 1)
+        if least > most:
+            cause = "--source-prefix" if template is None else "the template"
+            raise SettingsError(f"{cause} leaves no room within the limit of {most} tokens")
         if not least <= self._limit <= model.max_source_tokens:
             raise SettingsError(
                 f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {self._limit}"
@@ -69,7 +77,7 @@ class SourceEncoder:
         self._translates, self._control = translates, control
         self.counts = SourceCounts()
         self._unknown_lines: list[str] = []
-        self._any_prefixed = bool(self._prefix) or not model.prefixes
+        self._any_prefixed = bool(self._prefix or template) or not model.prefixes
 
     def log_counts(self) -> None:
         counts, of_all = self.counts, f"of {self.counts.lines:,} lines"
@@ -85,11 +93,20 @@ class SourceEncoder:
     def log_likely_mistakes(self) -> None:
         if self._control is not None:
             self._control.log_absent()
+        self.log_missing_chat()
         if self.counts.tokens and not self._any_prefixed:
             known = ", ".join(map(repr, self._model.prefixes))
             logger.warning(
                 f"no line begins with a task, and there is no --source-prefix: the model's config has {known}"
             )
+
+    def log_missing_chat(self) -> None:
+        if self._model.can_chat and not self._is_chat:
+            logger.warning("this is a chat model, and it was given plain text to continue: for answers, add --chat")
+
+    @property
+    def _is_chat(self) -> bool:
+        return self._model.template is not None and self._model.template.is_chat
 
     @property
     def why_unknown(self) -> WhyUnknown:
@@ -122,7 +139,29 @@ class SourceEncoder:
             is_translated = self._translates == "yes"
         else:
             is_translated = self._model.translates or bool(TRANSLATION_TASK.match(self._prefix + text))
-        return Input(str(text)[len(self._task_of(text)) :], is_translated and not self._model.continues)
+            template = self._model.template
+            is_translated |= template is not None and "translat" in template.instruction.lower()
+        return Input(str(text)[len(self._task_of(text)) :], is_translated and not self._model.is_open_ended)
+
+    def _symbols(self, text: str, earlier: Sequence[Message] = ()) -> list[str]:
+        template, text = self._model.template, self._prefix + text
+        return self._model.source.tokenizer.encode(text if template is None else template(text, earlier))
+
+    def _truncated(self, text: str, earlier: Sequence[Message], symbols: list[str], excess: int) -> list[str]:
+        if self._model.template is None:  # A prompt loses its beginning, since the text goes on from its end.
+            return symbols[excess:] if self._model.continues else symbols[:-excess]
+        # The template stays whole. This finds the longest beginning of the source that fits in it.
+        room, fits, too_long = len(symbols) - excess, 0, len(text)
+        while too_long - fits > 1:
+            middle = (fits + too_long) // 2
+            fits, too_long = (
+                (middle, too_long) if len(self._symbols(text[:middle], earlier)) <= room else (fits, middle)
+            )
+        if not fits:
+            raise InputError(
+                f"source line {self.counts.lines:,} leaves no room for its last message: drop earlier ones"
+            )
+        return self._symbols(text[:fits], earlier)
 
     def _encode(self, text: str, line: str, is_first: bool = True) -> SourceLine:
         """`text` is the whole `line`, or one of its sentences."""
@@ -130,7 +169,13 @@ class SourceEncoder:
         if self._control is not None:
             read, given, demands = self._control(line, given, is_first)
             text = self._task_of(text) + read
-        symbols = self._model.source.tokenizer.encode(self._prefix + text)
+        earlier = getattr(line, "earlier", None)
+        if earlier is not None and not self._is_chat:
+            raise InputError(f"source line {counts.lines:,} is a list of messages, which needs --chat")
+        try:
+            symbols = self._symbols(text, earlier or ())
+        except InputError as error:
+            raise InputError(f"for source line {counts.lines:,}, {error}") from None
         # Also a line of characters that the tokenizer drops.
         is_blank = symbols == self._nothing or not text.strip(" \t")
         self._any_prefixed |= text.startswith(self._model.prefixes)
@@ -141,10 +186,7 @@ class SourceEncoder:
                     f"source line {counts.lines:,} has {len(tokens):,} tokens, above the limit of {self._limit:,}: "
                     "add --truncate to cut it"
                 )
-            if self._model.continues:  # a text goes on from its end
-                del symbols[:excess]
-            else:
-                del symbols[-excess:]
+            symbols = self._truncated(text, earlier or (), symbols, excess)
             tokens, given = self._model.source.index(symbols), given._replace(is_truncated=True)
             counts.truncated += 1
         counts.sources += 1
@@ -159,4 +201,5 @@ class SourceEncoder:
 
 
 def encoder_for(model: Conventions, settings: DecodeSettings) -> SourceEncoder:
-    return SourceEncoder(model, settings.sources, settings.suspects.translates, Control.of(model, settings))
+    control, output_tokens = Control.of(model, settings), settings.searching.generator.max_len_b
+    return SourceEncoder(model, settings.sources, settings.suspects.translates, control, output_tokens)

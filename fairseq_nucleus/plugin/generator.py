@@ -113,8 +113,8 @@ class NucleusGenerator:
 
         As in fairseq, `models` is ignored in favour of those given at the start.
 
-        If `sample["continues"]`, and always for an imported GPT-2, `prefix_tokens` are prompts: they are read in
-        one pass, and the hypotheses, their lengths and their scores are of the continuations alone.
+        If `sample["continues"]`, and always for a model that reads no start symbol, `prefix_tokens` are prompts:
+        they are read in one pass, and the hypotheses, their lengths and their scores are of the continuations alone.
         """
         sample = sample if constraints is None else {**sample, "constraints": constraints}
         (results,) = self._stream([Call(sample, prefix_tokens, bos_token)])

@@ -73,7 +73,14 @@ class SampleReader:
         ids = sample["id"].tolist() if has_ids else range(len(lengths))
         for row, source in enumerate(sources_in(with_tags(sample["net_input"], params.tokens))):
             name = f"sentence {ids[row]}" if has_ids else f"sentence {row} of the batch"
-            if sample.get("continues") or not params.tokens.reads_start:
+            if params.tokens.sources_are_prompts:
+                own = {
+                    **self._controls_of(ids[row], source.tokens, packed[row], is_prompt=False),
+                    "forced": prefixes[row],
+                }
+                request = params.request(ids[row], name, source, lengths[row], prompt=source.tokens, **own)
+                content = np.array(source.tokens)
+            elif sample.get("continues") or not params.tokens.reads_start:
                 prompt = [token for token in prefixes[row] if token != PAD]
                 own = self._controls_of(ids[row], prompt, packed[row], is_prompt=True)
                 request = params.request(ids[row], name, source, len(prompt), prompt=prompt, start=start, **own)

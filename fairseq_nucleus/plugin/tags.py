@@ -44,7 +44,11 @@ def attach_tokens(model: Any, imported: Imported | None, task: Any) -> None:
     tokens = imported.tokens if imported else SpecialTokens.of(model)
     languages, cfg = imported.languages if imported else None, getattr(task, "cfg", None)
     if type(task) is TranslationTask and cfg is not None and cfg.data:
-        languages = languages or Described.read(Path(cfg.data.split(os.pathsep)[0])).languages
+        described = Described.read(Path(cfg.data.split(os.pathsep)[0]))
+        languages = languages or described.languages
+        if described.prompts is not None:
+            stored: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in described.prompts.items()}
+            tokens = replace(tokens, **stored, sources_are_prompts=True)
     if languages and (languages.before_source or languages.after_source or languages.in_target != "nowhere"):
         try:
             pair = languages.choose((getattr(cfg, "source_lang", None), getattr(cfg, "target_lang", None)))

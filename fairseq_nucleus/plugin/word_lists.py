@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..backports import removeprefix, removesuffix
 from ..errors import SettingsError
 from ..files.output_folder import read_manifest
 from ..metrics.suspects import TRANSLATION_TASK
@@ -42,18 +44,19 @@ class WordLists:
 
 
 def source_reader(task: Any, printer: Printer) -> Callable[[Sequence[int]], str]:
-    """From a source's tokens to its text, without the task that T5 is told before it."""
+    """From a source's tokens to its text, without its template, or the task that T5 is told before it."""
     words = task.source_dictionary
     if words is None:
         raise SettingsError(
             f"a glossary, or a utility that takes the source, needs text, and {type(task).__name__} has none"
         )
     folder = str(getattr(getattr(task, "cfg", None), "data", "") or "")
-    manifest = read_manifest(Path(folder)) if folder else {}
+    manifest = read_manifest(Path(folder.split(os.pathsep)[0])) if folder else {}
     tasks = [prefix.strip() for prefix in (manifest.get("source_prefix", ""), *manifest.get("prefixes", ()))]
+    before, after = manifest.get("around_source", ("", ""))
 
     def read(tokens: Sequence[int]) -> str:
-        text = printer.text_of(words.string(tokens)).strip()
+        text = removesuffix(removeprefix(printer.text_of(words.string(tokens)).strip(), before), after).strip()
         found = TRANSLATION_TASK.match(text)
         return text[max([found.end() if found else 0, *(len(one) for one in tasks if text.startswith(one))]) :].strip()
 

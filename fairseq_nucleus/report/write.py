@@ -7,6 +7,8 @@ import json
 import re
 from pathlib import Path
 
+import jinja2
+
 from ..errors import SettingsError
 from ..extras import import_extra
 from ..files.output_file import visible
@@ -25,7 +27,6 @@ _MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
 
 def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str | None, note: str) -> Answer | None:
     """`task` names the published figures to show."""
-    jinja = import_extra("jinja2", "the report")
     if task is not None and manifest.continues != (task == WEBTEXT):
         raise SettingsError(f"--published {task} is for another kind of model than this sweep's")
     with import_extra("matplotlib", "the report").rc_context(STYLE):
@@ -42,7 +43,9 @@ def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str |
         )
     opening = " ".join(filter(None, sentences))
 
-    environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True, finalize=_shown)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
+    )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         title=title, opening=opening, content=content, looks=looks_of(manifest)

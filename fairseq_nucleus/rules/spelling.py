@@ -35,9 +35,9 @@ class Speller:
         """The usual ways to write any of the forms, at any place in a text. There are none if the model cannot."""
         return tuple(dict.fromkeys(tokens for form in forms for tokens in self._spellings(form)))
 
-    def beginning(self, text: str) -> list[int] | None:
-        """The tokens with which an output begins with exactly this text, if there are any."""
-        spellings = (tokens for tokens in (encode(text) for encode in self._encoders) if self._unk not in tokens)
+    def beginning(self, text: str, gap: str = "") -> list[int] | None:
+        """The tokens with which an output begins with exactly this text, if there are any. The `gap` comes first."""
+        spellings = (tokens for tokens in (encode(gap + text) for encode in self._encoders) if self._unk not in tokens)
         return next((one for one in spellings if Text.of(self._text_of(one)).units == Text.of(text).units), None)
 
     def _find(self, form: str) -> list[Tokens]:

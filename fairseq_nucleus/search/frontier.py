@@ -39,6 +39,7 @@ class Frontier:
     steps: np.ndarray | None = None  # [S] They differ only for a search that `mixes_steps`.
     expected_nucleus: int = 512  # the tokens to list for a row's nucleus, where the search may not wait
     prefixes: Sequence[Prefix] = ()  # [R] with their states. fairseq's own generator gives none.
+    markers: tuple[int, ...] = ()  # of a prompt's template, which the penalty does not count as text either
     _shortlist: Shortlist | None = field(default=None, init=False)
 
     @property

@@ -14,7 +14,7 @@ from ..conventions import PAD
 from ..errors import SettingsError
 from ..rules.mask import LEAST_SHARE_LEFT, weaken
 from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
-from .frontier import Frontier
+from .frontier import Frontier, is_any
 
 _SPECIAL_SYMBOLS = 4
 
@@ -28,6 +28,7 @@ class Penalty(PenaltySettings):
     Args:
         window: how many recent tokens are penalized; 0 is none, -1 is all.
         space: which values are weakened: "centered", "logits" or "logprobs".
+        skips_prompt: whether the window leaves out the prompt, and any forced tokens.
     """
 
     alpha: Alpha = PAPERS_ALPHA
@@ -39,8 +40,11 @@ class Penalty(PenaltySettings):
         if (self.alpha == 1 or window == 0) and self.target_len is None:
             return frontier
         recent = frontier.tokens[:, seen + 1 - window :]
-        if frontier.tag is not None:
-            recent = recent.masked_fill(recent == frontier.tag, PAD)
+        if spared := frontier.markers + (() if frontier.tag is None else (frontier.tag,)):
+            recent = recent.masked_fill(is_any(recent, spared), PAD)
+        if self.skips_prompt:
+            age = torch.arange(window, 0, -1, device=recent.device)  # It is 1 for the newest token.
+            recent = recent.masked_fill(age > _generated(frontier)[:, None], PAD)
         # A repeated token is written more than once, with the same value.
         touched = recent
         for end in frontier.ends if self.target_len is not None else ():
@@ -55,8 +59,7 @@ class Penalty(PenaltySettings):
     def _factors(self, frontier: Frontier, recent: Tensor, touched: Tensor) -> Tensor | float:
         if self.target_len is None:
             return self.alpha
-        generated = frontier.step - frontier.prompt_lengths + torch.zeros_like(frontier.scores)
-        early = (self.alpha * (self.target_len - generated)).clamp_(min=1)
+        early = (self.alpha * (self.target_len - _generated(frontier))).clamp_(min=1)
         factors = torch.full_like(touched, self.alpha, dtype=torch.float)
         for end in frontier.ends:
             factor = torch.where((recent == end).any(1), early * self.alpha, early)
@@ -77,7 +80,13 @@ class Penalty(PenaltySettings):
         return frontier.logit_offset[:, None]
 
     def signature(self) -> dict[str, Any]:
-        return {setting.keyword.replace("_", "-"): getattr(self, setting.keyword) for setting in self.own()}
+        values = {setting.keyword.replace("_", "-"): getattr(self, setting.keyword) for setting in self.own()}
+        return {**values, "skips-prompt": self.skips_prompt or None}
+
+
+def _generated(frontier: Frontier) -> Tensor:
+    """[R] how many tokens each row has chosen for itself."""
+    return frontier.step - frontier.prompt_lengths + torch.zeros_like(frontier.scores)
 
 
 def _allowed_mean(frontier: Frontier) -> Tensor:

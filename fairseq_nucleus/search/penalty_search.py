@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..settings.penalty import Alpha, Space, TargetLength, Window
+from ..settings.penalty import Alpha, SkipsPrompt, Space, TargetLength, Window
 from .beam import BeamSearch
 from .penalty import Penalty
 from .registration import register_search
@@ -27,9 +27,10 @@ class PenaltySearch(BeamSearch):
         window: Window = Penalty.window,
         target_len: TargetLength = None,
         space: Space = Penalty.space,
+        skips_prompt: SkipsPrompt = False,
         *,
         prompt_len: int = 0,
         eos: int | None = None,
     ) -> None:
-        penalty = Penalty(alpha, window, target_len, space)
+        penalty = Penalty(alpha, window, target_len, space, skips_prompt)
         super().__init__(tgt_dict, penalty=penalty, prompt_len=prompt_len, eos=eos)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, Optional
 
 from ..backports import Annotated
+from ..errors import SettingsError
 from .group import Settings
-from .option import FILE, Changes, Option
+from .option import FILE, TEXT, Changes, Option, need
 
+SOURCE_FIELD = "{source}"
 # What fairseq publishes for its BART downloads. Forcing <s> helps one and hurts the other.
 PRESETS: dict[str, dict[str, float]] = {
     "xsum": {"beam": 6, "lenpen": 1, "max_len_b": 60, "min_len": 10, "no_repeat_ngram_size": 3},
@@ -86,3 +88,15 @@ class ModelSettings(TrustSettings):
     preset: Annotated[
         Optional[Literal["xsum", "cnndm"]], of_inputs("BART's published decoding settings, in place of the model's own")
     ] = None
+    chat: Annotated[bool, of_inputs("put each line in the model's chat template, as a user's message")] = False
+    system: Annotated[Optional[str], of_inputs("the system message for --chat", metavar=TEXT)] = None
+    prompt_template: Annotated[
+        Optional[str], of_inputs(f"wrap each line in this text, where {SOURCE_FIELD} stands for it", metavar=TEXT)
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.chat:
+            need("--chat", self.explicit("system"))
+        if self.prompt_template is not None and SOURCE_FIELD not in self.prompt_template:
+            raise SettingsError(f"--prompt-template must have {SOURCE_FIELD} in it, got {self.prompt_template!r}")

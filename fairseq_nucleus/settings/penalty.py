@@ -29,6 +29,9 @@ TargetLength = Annotated[
 Space = Annotated[
     Literal["centered", "logits", "logprobs"], Option("the values that the penalty scales", flag="--penalty-space")
 ]
+SkipsPrompt = Annotated[
+    bool, Option("penalize only the output's own tokens, and none of the prompt's", flag="--penalty-skips-prompt")
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class PenaltySettings(Settings):
     window: Window = 100
     target_len: TargetLength = None
     space: Space = "centered"
+    skips_prompt: SkipsPrompt = False
 
     @property
     def is_on(self) -> bool:
@@ -44,7 +48,7 @@ class PenaltySettings(Settings):
 
     def refuse_strays(self) -> None:
         if not self.explicit("repetition_penalty"):
-            need("--repetition-penalty or --search penalty", self.explicit("penalty_window"))
+            need("--repetition-penalty or --search penalty", self.explicit("penalty_window", "penalty_skips_prompt"))
         if not self.is_on:
             need("--repetition-penalty, --penalty-target-len or --search penalty", self.explicit())
 

@@ -44,6 +44,12 @@ class Examples(NamedTuple):
         return stored
 
 
+def is_open_ended(model: Conventions, settings: SweepSettings) -> bool:
+    """With a template and references, a language model is judged as a translator or a summarizer is."""
+    has_references = settings.explicit("reference", "reference_field") or settings.binarized_test_set
+    return model.is_open_ended or (model.continues and not has_references)
+
+
 def check_data_choice(settings: SweepSettings) -> None:
     if not (settings.data.source or settings.binarized_test_set):
         raise SettingsError("a sweep needs either --source or --data-bin")
@@ -54,9 +60,10 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if continues and settings.binarized_test_set:
         need("a model with a source: a language model takes prompts from --source", settings.explicit("data_bin"))
     if not continues:
-        need("a language model", settings.explicit("prompt_tokens"))
+        need("a language model without a template", settings.explicit("prompt_tokens"))
     if data.prompt_tokens:
         unused = settings.explicit(*of_sources, "translates", "reference", "reference_field", *_OF_EACH_LINE)
+        unused.update(settings.explicit("chat", "prompt_template"))
         need("whole prompts, without --prompt-tokens", unused)
     lacks_references = needs_references and not (
         settings.binarized_test_set or data.reference_field or data.prompt_tokens
@@ -64,7 +71,7 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if (data.prompt_tokens and tune_on[1:]) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if settings.binarized_test_set:
-        need("--source", settings.explicit(*of_sources, "field", "column", *_OF_EACH_LINE))
+        need("--source", settings.explicit(*of_sources, "field", "column", "chat", "prompt_template", *_OF_EACH_LINE))
         if not (data.reference or tune_on[1:]):
             need("--reference", settings.explicit("reference_field", "encoding"))
     else:
@@ -86,9 +93,11 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
             settings.decoding.searching.max_new_tokens,
         )
     else:
-        file = TextFile.of_sources(source, reading, model.continues).with_records(bool(settings.decoding.controls()))
+        file = TextFile.of_sources(source, reading, model.is_open_ended).with_records(
+            bool(settings.decoding.controls())
+        )
         if reference or data.reference_field:
-            pairs = list(read_pairs(file, _references(settings, reference or source, model.continues)))
+            pairs = list(read_pairs(file, _references(settings, reference or source, model.is_open_ended)))
         else:
             pairs = [(text, "") for text in file]
         encoder = encoder_for(model, settings.decoding)
@@ -97,7 +106,7 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
         encoder.log_counts()
     if all(source.is_blank for source in examples.sources):
         raise InputError(f"{source} has no text")
-    more = [list(_references(settings, path, model.continues)) for path in references[1:]]
+    more = [list(_references(settings, path, model.is_open_ended)) for path in references[1:]]
     for path, lines in zip(references[1:], more, strict=True):
         if len(lines) != len(examples.sources):
             raise InputError(f"{examples.name} has {len(examples.sources):,} lines, but {path} has {len(lines):,}")

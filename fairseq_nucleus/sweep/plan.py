@@ -17,7 +17,7 @@ from ..settings.option import need
 from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
 from ..version import __version__
 from . import grid
-from .examples import Examples
+from .examples import Examples, is_open_ended
 from .grid import Point, even_sample
 from .penalty_paper import ABLATIONS
 from .store import Cell
@@ -30,7 +30,7 @@ class Plan:
     """Every cell is checked here, before anything is decoded."""
 
     def __init__(self, model: ModelFolder, sweep: SweepSettings, grids: dict[str, list[Point]]) -> None:
-        continues = model.conventions.continues
+        continues = is_open_ended(model.conventions, sweep)
         if continues and sweep.engine == FAIRSEQ_GENERATE:
             raise SettingsError(f"--engine {FAIRSEQ_GENERATE} reads no prompts: use --engine loaded")
         if sweep.engine == FAIRSEQ_GENERATE and (problem := split_by_fairseq(model.checkpoints)):
@@ -79,9 +79,14 @@ class Plan:
         """The folder for their scores, and their tokens. None where those would not compare with the cells'."""
         model, shared = self._model.conventions, with_defaults(DecodeSettings.read(self.shared_flags), self._model)
         is_split = bool(self._sweep.explicit("post_process")) and examples.reference_ids is None
-        if model.continues or is_split or shared.explicit("temperature", "lm_path") or shared.controls():
+        if (
+            is_open_ended(model, self._sweep)
+            or is_split
+            or shared.explicit("temperature", "lm_path")
+            or shared.controls()
+        ):
             return None
-        ids = examples.reference_ids or map(model.target.encode, examples.references)
+        ids = examples.reference_ids or map(model.output_ids, examples.references)
         targets = [Target.of(model, own, shared.searching.generator.force_bos) for own in ids]
         sources = [source.tokens for source in examples.sources]
         deciding = shared.explicit("fp16", "bf16", "source_lang", "target_lang")

@@ -20,7 +20,7 @@ from ..settings.option import flag
 from ..settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, SLURM_JOBS, WIDE_SHARD_LINES, SweepSettings
 from . import grid
 from .cell_folder import CellFolder, ReferenceFolder, rows_of, seconds_of
-from .examples import Examples, check_data_choice, check_data_flags, read_examples
+from .examples import Examples, check_data_choice, check_data_flags, is_open_ended, read_examples
 from .jobs import check_job_flags, end_earlier_jobs, run_jobs
 from .plan import Plan
 from .scoring import Scoring
@@ -33,7 +33,7 @@ _LOGS = "logs"
 
 
 class Sweep:
-    """`metrics_for` is told whether the model is a language model, and its target language, which set the defaults."""
+    """`metrics_for` is told whether the text is open-ended, and its target language, which set the defaults."""
 
     def __init__(
         self,
@@ -53,12 +53,14 @@ class Sweep:
             values = {name: value for name, value in settings.explicit().items() if name != "lowercase"}
             self._settings = settings = SweepSettings.read(values)
             self._model = open_model(self._path, settings)
-        self._continues = continues = self._model.conventions.continues
+        self._continues = continues = is_open_ended(self._model.conventions, settings)
         self._metrics = metrics_for(continues, self._model.conventions.target.language)
         if self._metrics.among("terms"):
             raise SettingsError("--metrics terms is for score: a sweep counts the lines that lack a term by itself")
         if self._metrics.of_models and not continues:
-            raise SettingsError(f"--metrics {self._metrics.of_models[0]} needs a language model")
+            raise SettingsError(
+                f"--metrics {self._metrics.of_models[0]} needs a language model, without references for a template"
+            )
         check_data_flags(settings, tune_on, continues, bool(self._metrics.of_references) or not continues)
         self._plan = Plan(self._model, settings, grid.read_grids(grids, settings, continues))
         if not settings.dry_run:

@@ -23,6 +23,7 @@ from ..settings.decode import DecodeSettings
 from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
 from . import engines
 from .cell_folder import CellFolder, Result
+from .examples import is_open_ended
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -75,7 +76,10 @@ class Worker(Job):
         if not shards:
             return
         model = model or open_model(self.model, self.settings)
-        weights, parts = cache(lambda: LoadedModel(model, shards[0].settings)), _parts_of(model.conventions)
+        weights, parts = (
+            cache(lambda: LoadedModel(model, shards[0].settings)),
+            _parts_of(model.conventions, self.settings),
+        )
         is_loaded = self.settings.engine != FAIRSEQ_GENERATE
         decode = engines.loaded(model, weights()) if is_loaded else engines.through_generate(model, shards[0].settings)
         with progress_bar(self.settings.decoding.running.quiet, iterable=shards, unit="shard") as bar:
@@ -124,9 +128,9 @@ def _score_references(shard: Shard, weights: Callable[[], LoadedModel], model: C
     return list(results.values())
 
 
-def _parts_of(model: Conventions) -> Parts:
+def _parts_of(model: Conventions, settings: SweepSettings) -> Parts:
     """What is kept of an output's symbols: for the metrics, or to draw the widths over."""
-    if model.continues:
+    if is_open_ended(model, settings):
         return lambda symbols: {"tokens": list(map(model.target.dictionary.index, symbols))}
     piece = cache(model.text_of)
     return lambda symbols: {"pieces": list(map(piece, symbols))}

@@ -80,8 +80,12 @@ def test_a_long_prompt_keeps_its_end_and_the_output_stops_at_the_last_position(g
     with pytest.raises(fairseq_nucleus.NucleusError, match="302 tokens, above the limit of 255"):
         continued(gpt2, [long])
     for search in ("beam", "contrastive"):
-        records = continued(gpt2, [long, "a"], truncate=True, search=search, min_len=12, output_format="jsonl")
-        assert [len(record["trace"]["widths"]) for record in records] == [2, 13]
+        options = {"search": search, "min_len": 12, "output_format": "jsonl"}
+        records = continued(gpt2, [long[-255:], "a"], **options) + continued(gpt2, [long], truncate=True, **options)
+        assert [len(record["trace"]["widths"]) for record in records] == [2, 13, 13]
+    assert continued(gpt2, [long], truncate=True, max_new_tokens=40) == continued(
+        gpt2, [long[-216:]], max_new_tokens=40
+    )
     assert continued(gpt2, [long], truncate=True, max_source_tokens=3) == continued(gpt2, ["abc"])
 
 

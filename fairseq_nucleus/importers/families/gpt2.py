@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...backports import removeprefix, zip
+from ...backports import zip
 from ...checkpoints.tokenizer_spec import END_OF_TEXT
 from .. import vocabulary
 from ..converted import ACTIVATIONS, Converted
@@ -15,6 +15,7 @@ from ..pretrained import Pretrained
 from ..transformer import ABSENT_LOGIT, FIRST_POSITION
 from ..vocabulary import Numbering
 
+_MASKS = r"h\.\d+\.attn\.(masked_)?bias"
 _NORMS = {"ln_1": "self_attn_layer_norm", "ln_2": "final_layer_norm"}
 _LINEAR = {
     "attn.c_attn": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
@@ -26,7 +27,7 @@ _LINEAR = {
 
 def convert(pretrained: Pretrained) -> Converted:
     config = pretrained.config
-    original = {removeprefix(key, "transformer."): value for key, value in pretrained.weights().items()}
+    original = pretrained.weights("transformer.")
     embeddings, words = original["wte.weight"], vocabulary.byte_level(pretrained)
     # Its end of text becomes fairseq's </s>, and it has none of fairseq's other three symbols.
     ends: Any = config.get("eos_token_id")
@@ -77,7 +78,7 @@ def convert(pretrained: Pretrained) -> Converted:
         **dict.fromkeys(("decoder_learned_pos", "no_scale_embedding", "share_decoder_input_output_embed"), True),
     }
     reads_start = bool(words.frame or pretrained.tokenizer_config.get("add_bos_token"))
-    return Converted(settings, weights, numbering, numbering, reads_start=reads_start)
+    return Converted(settings, weights, numbering, numbering, reads_start=reads_start, unneeded=_MASKS)
 
 
 def _absent_row(gain: Tensor, bias: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from ..converted import Converted
 from ..pretrained import Pretrained
 from ..vocabulary import BOS, PAD, Numbering
 
+_UNNEEDED = r".*EncDecAttention\.relative_attention_bias\.weight"
 _ATTENTION = {"query": "q", "key": "k", "value": "v", "output": "o"}
 
 
@@ -70,7 +71,8 @@ def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
         "norm_eps": config.get("layer_norm_epsilon", 1e-6),
     }
     tasks = (config.get("task_specific_params") or {}).values()
-    return Converted(settings, weights, numbering, numbering, prefixes=[t["prefix"] for t in tasks if t.get("prefix")])
+    prefixes = [task["prefix"] for task in tasks if task.get("prefix")]
+    return Converted(settings, weights, numbering, numbering, prefixes=prefixes, unneeded=_UNNEEDED)
 
 
 def _names(stack: str, layers: int, gated: bool) -> dict[str, str]:

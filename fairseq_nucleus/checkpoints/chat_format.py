@@ -1,0 +1,53 @@
+"""A model's chat template, rendered in Jinja's sandbox as transformers does it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from ..backports import cache
+from ..errors import InputError
+
+
+@dataclass(frozen=True)
+class ChatFormat:
+    template: str
+    variables: dict[str, str]  # such as bos_token
+    markers: Sequence[str]  # the whole tokens that the template can write
+
+    def render(self, messages: Sequence[Mapping[str, str]], opens_answer: bool = True) -> str:
+        given = {"messages": messages, "add_generation_prompt": opens_answer, "tools": None, "documents": None}
+        try:
+            return _compiled(self.template).render(**self.variables, **given)
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise InputError(f"the model's chat template fails: {error}") from None
+
+
+class _Generation(Extension):
+    """The tag marks an assistant's text for training, and changes none of it."""
+
+    tags = {"generation"}  # noqa: RUF012  (Jinja declares it so.)
+
+    def parse(self, parser: Any) -> Any:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _raise(message: str) -> None:
+    raise jinja2.TemplateError(message)
+
+
+@cache
+def _compiled(template: str) -> jinja2.Template:
+    extensions: list[Any] = [_Generation, "jinja2.ext.loopcontrols"]
+    sandbox = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    sandbox.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+    sandbox.globals.update(raise_exception=_raise, strftime_now=lambda pattern: datetime.now().strftime(pattern))
+    return sandbox.from_string(template)

@@ -1,0 +1,137 @@
+"""What Llama, Mistral, Qwen2 and Qwen3 share. Each family's file gives its defaults, and how it differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ..models.llama import ARCHITECTURE, FULL, SLIDING
+from .converted import Converted
+from .llama_tokenizers import vocabularies
+from .pretrained import Pretrained
+from .vocabulary import Numbering, Vocabulary
+from .weights import Weights
+
+# As in transformers' config classes.
+DEFAULTS = {
+    **{"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "hidden_act": "silu"},
+    **{"rms_norm_eps": 1e-6, "tie_word_embeddings": False, "rope_theta": 10000.0},
+}
+_LLAMA3 = {
+    "factor": "rope_factor",
+    "low_freq_factor": "rope_low_turns",
+    "high_freq_factor": "rope_high_turns",
+    "original_max_position_embeddings": "rope_original_positions",
+}
+_LAYER_KINDS = {"full_attention": FULL, "sliding_attention": SLIDING}
+
+
+def convert(pretrained: Pretrained, layer_types: Sequence[str] | None = None, **switches: bool) -> Converted:
+    """The `switches` are fields of `LlamaConfig`. By default every layer sees all keys."""
+    config, original = pretrained.config, pretrained.weights("model.", dtype=None)
+    width, heads, layers = config["hidden_size"], config["num_attention_heads"], config["num_hidden_layers"]
+    layer_types = layer_types or ["full_attention"] * layers
+    pretrained.refuse_any(
+        {
+            f"its hidden_act is {config['hidden_act']}": config["hidden_act"] not in ("silu", "swish"),
+            f"its layer_types are {layer_types}": len(layer_types) != layers or set(layer_types) - _LAYER_KINDS.keys(),
+            "its sliding_window is not set": "sliding_attention" in layer_types and not config.get("sliding_window"),
+            "its is_causal is false": config.get("is_causal") is False,
+            f"its auto_map names code of its own, {config.get('auto_map')}": "AutoModelForCausalLM"
+            in config.get("auto_map", ()),
+        }
+    )
+    settings: dict[str, Any] = {
+        "task": "language_modeling",
+        "arch": ARCHITECTURE,
+        "embed_dim": width,
+        "ffn_dim": config["intermediate_size"],
+        "heads": heads,
+        "key_heads": config.get("num_key_value_heads") or heads,
+        "head_dim": config.get("head_dim") or width // heads,
+        "layer_kinds": "".join(_LAYER_KINDS[kind] for kind in layer_types),
+        "sliding_window": config.get("sliding_window") or 0,
+        "norm_eps": config["rms_norm_eps"],
+        **dict.fromkeys(("max_target_positions", "tokens_per_sample"), config["max_position_embeddings"]),
+        **_rotary_settings(pretrained),
+        **switches,
+    }
+    # The tables are copied to reorder them, so they come first, while little else is in memory.
+    source, target = vocabularies(pretrained)
+    numbering, weights = _tables(original, source, config["tie_word_embeddings"])
+    settings["tied_output"] = weights["decoder.embed_tokens.weight"] is weights["decoder.output_projection.weight"]
+    weights.update({f"decoder.{ours}": original[theirs] for ours, theirs in _names(layers, switches)})
+    frame = source.frame or []
+    pretrained.refuse_any({f"its tokenizer puts {frame} around a text": frame != source.frame_before or len(frame) > 1})
+    if frame:
+        settings["start_token"] = next(numbering.places[i] for i, token in source.tokens.items() if token == frame[0])
+    of_target = Numbering(target, len(numbering.places))
+    unneeded = r".*rotary_emb\.inv_freq"
+    return Converted(settings, weights, numbering, of_target, reads_start=bool(frame), unneeded=unneeded)
+
+
+def windows_of_qwen(config: dict[str, Any]) -> list[str]:
+    """Only the layers from `max_window_layers` on have the window."""
+    is_used = config.get("use_sliding_window") and config["sliding_window"]
+    config["sliding_window"] = config["sliding_window"] if is_used else None
+    slides = (is_used and i >= config.get("max_window_layers", 28) for i in range(config["num_hidden_layers"]))
+    return config.get("layer_types") or ["sliding_attention" if one else "full_attention" for one in slides]
+
+
+def _rotary_settings(pretrained: Pretrained) -> dict[str, Any]:
+    config = pretrained.config
+    rope = {
+        "rope_theta": config["rope_theta"],
+        "original_max_position_embeddings": config["max_position_embeddings"],
+        "partial_rotary_factor": config.get("partial_rotary_factor"),
+        **(config.get("rope_scaling") or config.get("rope_parameters") or {}),
+    }
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    unknown = sorted(rope.keys() - {"rope_type", "type", "rope_theta", "partial_rotary_factor", *_LLAMA3})
+    pretrained.refuse_any(
+        {
+            f"its rope_type is {kind}": kind not in ("default", "llama3"),
+            f"its rotary embedding has {', '.join(unknown)}": unknown,
+            f"its partial_rotary_factor is {rope['partial_rotary_factor']}": rope["partial_rotary_factor"]
+            not in (None, 1),
+            "its rope_interleaved is true": config.get("rope_interleaved"),
+        }
+    )
+    stretching = {ours: rope[theirs] for theirs, ours in _LLAMA3.items()} if kind == "llama3" else {}
+    return {"rope_theta": float(rope["rope_theta"]), **stretching}
+
+
+def _tables(original: Weights, vocabulary: Vocabulary, is_tied: bool) -> tuple[Numbering, dict[str, Tensor]]:
+    """As in transformers, an output layer that is stored is used, whatever the config says."""
+    embeddings = original.first("embed_tokens", *["lm_head"] * is_tied)
+    numbering = Numbering(vocabulary, len(embeddings))
+    output = embeddings = numbering.reorder(embeddings)
+    if "lm_head.weight" in original or not is_tied:
+        output = numbering.reorder(original["lm_head.weight"])
+    output = embeddings if output.equal(embeddings) else output
+    return numbering, {"decoder.embed_tokens.weight": embeddings, "decoder.output_projection.weight": output}
+
+
+def _names(layers: int, switches: dict[str, bool]) -> Iterator[tuple[str, str]]:
+    """Our tensors' names, with transformers'."""
+    modules = {  # Each has the switch for its bias.
+        "self_attention.norm": ("input_layernorm", ""),
+        "self_attention.query": ("self_attn.q_proj", "projection_bias"),
+        "self_attention.key": ("self_attn.k_proj", "projection_bias"),
+        "self_attention.value": ("self_attn.v_proj", "projection_bias"),
+        "self_attention.output": ("self_attn.o_proj", "attention_output_bias"),
+        "feed_forward.norm": ("post_attention_layernorm", ""),
+        "feed_forward.up": ("mlp.gate_proj", "ffn_bias"),  # Our `up` is the one that is activated.
+        "feed_forward.gate": ("mlp.up_proj", "ffn_bias"),
+        "feed_forward.down": ("mlp.down_proj", "ffn_bias"),
+    }
+    if switches.get("query_key_norm"):
+        modules["self_attention.query_norm"] = "self_attn.q_norm", ""
+        modules["self_attention.key_norm"] = "self_attn.k_norm", ""
+    yield "norm.weight", "norm.weight"
+    for layer in range(layers):
+        for ours, (theirs, bias) in modules.items():
+            for kind in ("weight", "bias") if switches.get(bias) else ("weight",):
+                yield f"layers.{layer}.{ours}.{kind}", f"layers.{layer}.{theirs}.{kind}"
