@@ -1,0 +1,106 @@
+"""The engine's runner for a transformers model: the model's own forward pass and cache."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..backports import zip
+from ..devices import Uploads
+from ..errors import SettingsError
+from ..runner.interface import Feed, Footprint, Output, Prediction, Scoring, Source, Tokens, from_logits
+from .token_ids import TokenIds
+
+# These have one row for each sequence. Of other tensors, such as images, only the model knows whose they are.
+_BY_ROW = ("attention_mask", "decoder_attention_mask", "position_ids", "token_type_ids", "inputs_embeds")
+
+
+@dataclass
+class Batch:
+    """What `generate` hands from one step to the next, for R rows."""
+
+    ids: Tensor  # [R, T]
+    arguments: dict[str, Any]
+
+    def rows(self, order: Tensor) -> Batch:
+        """The cache is reordered in place."""
+        return Batch(self.ids[order], {name: _rows_of(name, value, order) for name, value in self.arguments.items()})
+
+
+def _rows_of(name: str, value: Any, order: Tensor) -> Any:
+    if hasattr(value, "reorder_cache"):
+        value.reorder_cache(order)
+    elif name == "encoder_outputs" and hasattr(value, "last_hidden_state"):
+        return type(value)(**{key: part[order] for key, part in value.items() if torch.is_tensor(part)})
+    elif name in _BY_ROW and value is not None and value.dim() == 2 + (name == "inputs_embeds"):
+        return value[order]
+    elif value is not None and not isinstance(value, (bool, int, float, str)):
+        raise SettingsError(f"our searches cannot share out this model's {name} among their beams")
+    return value
+
+
+class State(NamedTuple):
+    batch: Batch
+    first_row: int
+
+
+class TransformersRunner:
+    """All running requests must take each step together, since they share one cache.
+
+    Args:
+        inputs: what `generate` has prepared, with an empty cache.
+        process: transformers' logits processors.
+        max_length: the width at which the engine forces the end.
+    """
+
+    description = "forward pass of transformers"
+    mixes_positions = mixes_batches = False
+
+    def __init__(self, model: Any, ids: TokenIds, inputs: Batch, process: Any, max_length: int) -> None:
+        self._model, self._ids, self._inputs, self._process, self._max_length = model, ids, inputs, process, max_length
+        self.device = inputs.ids.device
+
+    def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
+        """As in transformers, the caller chooses a batch that fits."""
+        return Footprint(0, 1)
+
+    def reset(self, unless_below: int = 0) -> None:
+        """The states hold all of the memory."""
+
+    def start(self, sources: list[Source]) -> list[State]:
+        given = self._inputs.arguments
+        caches = {name: copy.deepcopy(value) for name, value in given.items() if hasattr(value, "reorder_cache")}
+        batch = Batch(self._inputs.ids, {**given, **caches})
+        return [State(batch, source.row) for source in sources]
+
+    def forward(self, states: list[State], feeds: list[Feed], uploads: Uploads, every_token: bool) -> Output:
+        model, pairs = self._model, zip(states, feeds, strict=True)
+        parents = [state.first_row + parent for state, feed in pairs for parent in feed.parents]
+        is_first = states[0].batch.ids is self._inputs.ids  # Those ids have the prompts already.
+        batch = states[0].batch.rows(torch.tensor(parents, device=self.device))
+        if not is_first:
+            new = [[self._ids.theirs(token)] for feed in feeds for token in feed.tokens]
+            batch.ids = torch.cat([batch.ids, torch.tensor(new, device=self.device)], 1)
+        unread = 1 if batch.arguments["use_cache"] and not is_first else None
+        inputs = model.prepare_inputs_for_generation(
+            batch.ids, next_sequence_length=unread, is_first_iteration=is_first, **batch.arguments
+        )
+        output = model(**inputs, return_dict=True)
+        batch.arguments = model._update_model_kwargs_for_generation(
+            output, batch.arguments, is_encoder_decoder=model.config.is_encoder_decoder
+        )
+        logits = output.logits[:, -1].to(self.device, torch.float32, copy=True)
+        if batch.ids.shape[1] < self._max_length:  # At the limit, no processor may rule the end out.
+            logits = self._process(batch.ids, logits)
+        logits = self._ids.in_our_order(logits)
+
+        def predict(tokens: Tokens, scoring: Scoring) -> Prediction:
+            return from_logits(logits[tokens].clone(), scoring)
+
+        first_rows = accumulate((len(feed.parents) for feed in feeds[:-1]), initial=0)
+        return Output([State(batch, row) for row in first_rows], predict)
