@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 import logging
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
+from typing import Any
 
 import torch
 from tabulate import tabulate
 
-from fairseq_nucleus import devices
+from fairseq_nucleus import devices, rescore
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.errors import InputError, NucleusError
 from fairseq_nucleus.files.digests import digest
@@ -20,6 +23,7 @@ from fairseq_nucleus.files.output_folder import read_manifest
 from fairseq_nucleus.files.text import TextFile, read_pairs
 from fairseq_nucleus.importers import locate_model
 from fairseq_nucleus.metrics import Metrics
+from fairseq_nucleus.metrics.suspects import Input, loop_in
 from fairseq_nucleus.pipeline.prepare import prepare
 from fairseq_nucleus.settings.flags import warn_of_repeats
 from fairseq_nucleus.settings.option import need
@@ -28,7 +32,17 @@ from fairseq_nucleus.sweep.examples import from_documents
 from fairseq_nucleus.version import __version__
 
 from .commits import short_name
-from .contenders import BATCH_SIZES, CONTENDERS, CONTINUING, DEFAULT, NEW_TOKENS, PEERS, PROMPT_TOKENS, contender_of
+from .contenders import (
+    ANSWERING,
+    BATCH_SIZES,
+    CONTENDERS,
+    CONTINUING,
+    DEFAULT,
+    NEW_TOKENS,
+    PEERS,
+    PROMPT_TOKENS,
+    contender_of,
+)
 from .random_transformer import Shape, made_up_lines, write_random_transformer
 from .trials import Bench, Trial
 
@@ -64,6 +78,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--field", help="the source is JSON Lines, and this key holds the text")
     add("--reference", type=Path)
     add("--source-prefix", default="")
+    add("--chat", action="store_true", help="as in decode, for a language model")
+    add("--prompt-template", help="likewise")
     add("--encoding", default="utf-8")
     add("--every", type=_positive, default=1, metavar="N", help="take every N-th line, from the first")
     add("--metric", choices=("bleu", "rouge"), help="default: bleu")
@@ -108,9 +124,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _template(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in ("chat", "prompt_template") if (value := getattr(args, name))}
+
+
 def _read(args: argparse.Namespace, model: ModelFolder) -> list[tuple[str, str]]:
     source = TextFile(args.source, args.encoding, args.field)
-    if model.conventions.continues:
+    if not model.conventions.continues:
+        need("a language model", _template(args))
+    elif not _template(args):
         need("a model with a source", {name: value for name in _OF_A_SOURCE if (value := getattr(args, name))})
         examples = from_documents(model.conventions, source, PROMPT_TOKENS, NEW_TOKENS)
         return [(prompt.strip(), "") for prompt in examples.texts]
@@ -148,7 +170,7 @@ def _set_up(args: argparse.Namespace, path: Path | None, pairs: list[tuple[str, 
     model = ModelFolder(path)
     device = devices.choose(args.cpu).type
     setting = (model.generate_flags(), model.checkpoints[0].stat().st_mtime_ns, args.threads, device, __version__)
-    folder = args.work / digest(*setting, args.fp16, args.source_prefix, pairs)
+    folder = args.work / digest(*setting, args.fp16, args.source_prefix, pairs, *_template(args).items())
     truncated = 0
     if model.conventions.continues:
         folder.mkdir(parents=True, exist_ok=True)
@@ -167,21 +189,27 @@ def _set_up(args: argparse.Namespace, path: Path | None, pairs: list[tuple[str, 
         threads=args.threads,
         device=device,
         fp16=args.fp16,
+        template=_template(args),
     )
 
 
 def _names(only: list[str] | None, against: str | None, bench: Bench) -> list[str]:
     names, commit = [], against and short_name(against)
-    for name in only or (CONTINUING if bench.model.conventions.continues else DEFAULT):
-        if (name in CONTINUING) != bench.model.conventions.continues:
+    for_prompts = ANSWERING if bench.template else CONTINUING
+    fitting = for_prompts if bench.model.conventions.continues else CONTENDERS.keys() - {*CONTINUING, *ANSWERING}
+    for name in only or (for_prompts if bench.model.conventions.continues else DEFAULT):
+        if name not in fitting:
             raise InputError(
-                f"{name} is for another kind of model: a language model's rows are {', '.join(CONTINUING)}"
+                f"{name} is for another kind of model: a language model's rows are {', '.join(CONTINUING)}, "
+                "and with a template those that begin with lm-"
             )
         engine = CONTENDERS[name].engine
         if engine in PEERS and bench.fp16:
             raise InputError(f"--fp16 does not work with {name}: choose other rows with --only")
-        if engine in PEERS and not (bench.origin and find_spec(engine) and find_spec("transformers")):
+        is_there = find_spec("gguf") and shutil.which("llama-server") if engine == "llama.cpp" else find_spec(engine)
+        if engine in PEERS and not (bench.origin and is_there and find_spec("transformers")):
             reason = f"{name} needs the bench extra and a model that came from Hugging Face"
+            reason += ", and llama-server on the PATH" * (engine == "llama.cpp")
             if only:
                 raise InputError(reason)
             print(f"left out: {reason}", file=sys.stderr)
@@ -207,7 +235,16 @@ def _run(
     return results
 
 
-def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], metric: str) -> str:
+def _of_answers(bench: Bench, texts: list[str]) -> dict[str, str]:
+    """The texts are scored anew, so that every decoder's are measured alike."""
+    records = rescore(bench.model.path, bench.sources, texts, cpu=bench.device == "cpu", **bench.template)
+    loops = [bool(loop_in(text, Input(source))) for source, text in zip(bench.sources, texts, strict=True)]
+    tokens = sum(len(record["tokens"]) for record in records)
+    per_token = sum(record["model_score"] for record in records) / tokens
+    return {"nats a token": f"{per_token:.3f}", "tokens": f"{tokens:,}", "loops": f"{mean(loops):.0%}"}
+
+
+def _table(bench: Bench, results: dict[str, tuple[int, list[Trial]]], references: list[str], metric: str) -> str:
     seconds = {name: median(trial.seconds for trial in trials) for name, (_, trials) in results.items()}
     lines = []
     for name, (size, trials) in results.items():
@@ -223,13 +260,16 @@ def _table(results: dict[str, tuple[int, list[Trial]]], references: list[str], m
         }
         if first.penalty_seconds:
             timing["in the penalty"] = f"{first.penalty_seconds / first.seconds:.1%}"
-        if name in CONTINUING and (peer := results.get(contender.against[0] if contender.against else "")):
+        if bench.model.conventions.continues and (
+            peer := results.get(contender.against[0] if contender.against else "")
+        ):
             timing["same text"] = f"{sum(map(str.__eq__, first.texts, peer[1][0].texts))} as {contender.against[0]}"
         lines.append(
             {
                 "decoder": name,
                 "batch": size or "default",
                 **{title: f"{score:.2f}" for title, score in scores.items()},
+                **(_of_answers(bench, first.texts) if bench.template else {}),
                 "rows": f"{first.rows:,}" if first.rows else "",
                 **(timing if contender.timed else {}),
             }
@@ -247,8 +287,8 @@ def main() -> None:
         results = _run(
             bench, _names(args.only, args.against, bench), {**BATCH_SIZES, **dict(args.batch_sizes)}, args.repeats
         )
-        metric = "diversity" if bench.model.conventions.continues else args.metric or "bleu"
-        print(_table(results, [reference for _, reference in pairs], metric))
+        metric = "diversity" if bench.model.conventions.continues and not bench.template else args.metric or "bleu"
+        print(_table(bench, results, [reference for _, reference in pairs], metric))
     except NucleusError as error:
         sys.exit(f"error: {error}")
 

@@ -13,7 +13,7 @@ class Contender(NamedTuple):
     batch_size: int | None = None  # in place of its engine's
 
 
-PEERS = ("transformers", "ctranslate2")
+PEERS = ("transformers", "ctranslate2", "llama.cpp")
 # Sentences a batch, for each engine. Each is tried once, and the fastest is repeated.
 BATCH_SIZES = {
     "ours": [0],
@@ -21,6 +21,7 @@ BATCH_SIZES = {
     "stock-wide": [1, 2],
     "transformers": [16, 32, 64],
     "ctranslate2": [16, 32, 64],
+    "llama.cpp": [1],
 }
 
 _FLOAT32 = ("stock", "transformers", "ctranslate2")
@@ -64,8 +65,21 @@ CONTINUING = {
     ),
     "penalty-centered": Contender("ours", _GREEDY_PENALTY, ("greedy",)),
 }
-CONTENDERS.update(CONTINUING)
-PROMPT_TOKENS, NEW_TOKENS = 32, 128
+# For a language model under --chat or --prompt-template. It is told its beam, since it stores none.
+ANSWERING = {
+    "lm-transformers": Contender("transformers", "--beam 5"),
+    "lm-ctranslate2": Contender("ctranslate2", "--beam 5"),
+    "lm-beam": Contender("ours", "--search beam --beam 5", ("lm-transformers", "lm-ctranslate2")),
+    "lm-dynamic": Contender("ours", f"{_DYNAMIC} --beam 5", ("lm-transformers", "lm-ctranslate2")),
+    "lm-greedy": Contender("ours", "--search beam --beam 1"),
+    "lm-transformers-penalty": Contender("transformers", "--beam 1 --repetition-penalty 1.5"),
+    "lm-penalty": Contender("ours", _GREEDY_PENALTY, ("lm-transformers-penalty",)),
+    "lm-penalty-skips-prompt": Contender("ours", f"{_GREEDY_PENALTY} --penalty-skips-prompt"),
+    "lm-llama.cpp-alone": Contender("llama.cpp"),
+    "lm-greedy-alone": Contender("ours", "--search beam --beam 1 --one-call-each", ("lm-llama.cpp-alone",)),
+}
+CONTENDERS.update({**CONTINUING, **ANSWERING})
+PROMPT_TOKENS, NEW_TOKENS, ANSWER_TOKENS = 32, 128, 64
 DEFAULT = [*_FLOAT32, "ctranslate2-int8", "beam", "dynamic", "dynamic-int8"]
 
 

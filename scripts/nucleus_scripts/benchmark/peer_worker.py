@@ -9,6 +9,7 @@ import json
 import resource
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from typing import Any
 import torch
 
 from fairseq_nucleus.backports import zip
+from fairseq_nucleus.prefix import common_prefix
 
 
-def peak_bytes() -> int:
+def peak_bytes(process: int | str = "self") -> int:
     """On Linux, getrusage would count the parent's peak too."""
-    status = Path("/proc/self/status")
+    status = Path(f"/proc/{process}/status")
     if status.exists():
         return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -35,6 +37,7 @@ def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]])
     if continues := "continuing" in job:
         tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
         settings = {**job["continuing"], "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
+        settings.update({"num_beams": job["beam"], "early_stopping": True} if job["beam"] > 1 else {})
         kind = transformers.AutoModelForCausalLM
     model = kind.from_pretrained(job["origin"], dtype=torch.float32).to(job["device"]).eval()
     order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
@@ -55,7 +58,7 @@ def _transformers(job: dict[str, Any], tokenizer: Any, sources: list[list[int]])
 def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) -> tuple[list[Any], float]:
     import ctranslate2
 
-    translator = ctranslate2.Translator(
+    model = (ctranslate2.Generator if "continuing" in job else ctranslate2.Translator)(
         job["converted"],
         device=job["device"],
         compute_type="int8" if job["int8"] else "float32",
@@ -63,8 +66,10 @@ def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) 
     )
     pieces = [tokenizer.convert_ids_to_tokens(ids) for ids in sources]
     start = time.perf_counter()
+    if "continuing" in job:
+        return _continue(job, model, pieces), time.perf_counter() - start
     translate = partial(
-        translator.translate_batch,
+        model.translate_batch,
         max_batch_size=job["batch_size"],
         beam_size=job["beam"],
         length_penalty=job["lenpen"],
@@ -79,21 +84,38 @@ def _ctranslate2(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) 
     return [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in found], seconds
 
 
-def main() -> None:
+def _continue(job: dict[str, Any], generator: Any, prompts: list[list[str]]) -> list[list[int]]:
+    """What all prompts begin with is its static prompt."""
+    shared = common_prefix([tuple(prompt[:-2]) for prompt in prompts])
+    found = generator.generate_batch(
+        [prompt[len(shared) :] for prompt in prompts],
+        static_prompt=list(shared),
+        max_batch_size=job["batch_size"],
+        beam_size=job["beam"],
+        max_length=job["continuing"]["max_new_tokens"],
+        include_prompt_in_result=False,
+    )
+    return [result.sequences_ids[0] for result in found]
+
+
+def serve(decode: Callable[[dict[str, Any], Any, list[list[int]]], tuple[list[Any], float]]) -> None:
+    """Run the job that the command line names. `decode` may note another process's "peak_bytes" in it."""
     import transformers
 
     path = Path(sys.argv[1])
     job = json.loads(path.read_text())
     tokenizer = transformers.AutoTokenizer.from_pretrained(job["origin"])
-    sources = tokenizer(job["sources"], truncation=True, max_length=job["max_source_tokens"])["input_ids"]
-    outputs, seconds = {"transformers": _transformers, "ctranslate2": _ctranslate2}[job["engine"]](
-        job, tokenizer, sources
-    )
+    texts = [job.get("prompt_template", "{source}").replace("{source}", source) for source in job["sources"]]
+    if job.get("chat"):
+        chats = [[{"role": "user", "content": text}] for text in texts]
+        sources = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+    else:
+        sources = tokenizer(texts, truncation=True, max_length=job["max_source_tokens"])["input_ids"]
+    outputs, seconds = decode(job, tokenizer, sources)
     texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    path.write_text(
-        json.dumps({"texts": [text.strip() for text in texts], "seconds": seconds, "peak_bytes": peak_bytes()})
-    )
+    result = {"texts": [text.strip() for text in texts], "seconds": seconds}
+    path.write_text(json.dumps({**result, "peak_bytes": job.get("peak_bytes") or peak_bytes()}))
 
 
 if __name__ == "__main__":
-    main()
+    serve(lambda job, *rest: (_transformers if job["engine"] == "transformers" else _ctranslate2)(job, *rest))

@@ -27,8 +27,10 @@ def main() -> None:
     path, parser = Path(sys.argv[1]), argparse.ArgumentParser()
     job = json.loads(path.read_text())
     add_flags(parser, DecodeSettings.sections())
-    model = ModelFolder(Path(job["model"]))
-    settings = with_defaults(DecodeSettings.read(vars(parser.parse_args(job["flags"]))), model)
+    flags = [flag for flag in job["flags"] if flag != "--one-call-each"]
+    asked = DecodeSettings.read(vars(parser.parse_args(flags)))
+    model = ModelFolder(Path(job["model"]), asked.model)
+    settings = with_defaults(asked, model)
     pipeline = Pipeline(LoadedModel(model, settings), model.conventions, settings)
     sources = list(map(SourceEncoder(model.conventions, settings.sources), job["sources"]))
     if job["device"] == "cpu":
@@ -36,7 +38,8 @@ def main() -> None:
         time_calls(Penalty, "apply", "penalty_seconds")
     texts: dict[int, str] = {}
     start = time.perf_counter()
-    for batch, records in pipeline.decode(sources):
+    calls = [sources] if flags == job["flags"] else [[source] for source in sources]
+    for batch, records in (result for call in calls for result in pipeline.decode(call)):
         counts["rows"] += sum(record["trace"]["rows"] for record in records)
         texts.update({source.id: record["text"].strip() for source, record in zip(batch, records, strict=True)})
     counts.update(seconds=time.perf_counter() - start, peak_bytes=peak_bytes())

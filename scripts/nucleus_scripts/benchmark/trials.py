@@ -6,16 +6,18 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fairseq_nucleus.backports import zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
 from fairseq_nucleus.pipeline.generate_command import read_output, run_python
 from fairseq_nucleus.settings.generator import GeneratorSettings
+from fairseq_nucleus.settings.option import as_words
 
 from .commits import copy_of
-from .contenders import NEW_TOKENS, PEERS, contender_of
+from .contenders import ANSWER_TOKENS, NEW_TOKENS, PEERS, contender_of
 
 
 @dataclass
@@ -38,6 +40,12 @@ class Bench:
     device: str
     fp16: bool = False
     code: Path | None = None  # a copy of an earlier commit, to run in place of this one
+    template: dict[str, Any] = field(default_factory=dict)  # the settings `chat` and `prompt_template`
+
+    @property
+    def new_tokens(self) -> int:
+        """For a language model."""
+        return ANSWER_TOKENS if self.template else NEW_TOKENS
 
     def trial(self, name: str, batch_size: int, repeat: int) -> Trial:
         """`name` is a contender's, or NAME@COMMIT. A `batch_size` of 0 is fairseq's default of 12,000 tokens."""
@@ -86,7 +94,8 @@ class Bench:
         return Trial(*generated, **json.loads(scratch.read_text()))
 
     def _prompts(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
-        flags = [*flags, "--max-new-tokens", str(NEW_TOKENS), *["--cpu"] * (self.device == "cpu")]
+        flags = [*flags, *as_words({"max_new_tokens": self.new_tokens, **self.template})]
+        flags += ["--cpu"] * (self.device == "cpu")
         flags += ["--batch-size", str(batch_size)] if batch_size else []
         job = {"model": str(self.model.path), "flags": flags, "sources": self.sources, "device": self.device}
         scratch.write_text(json.dumps(job))
@@ -94,7 +103,7 @@ class Bench:
         return Trial(**json.loads(scratch.read_text()))
 
     def _peer(self, engine: str, flags: list[str], batch_size: int, scratch: Path) -> Trial:
-        converted = self.folder / "ctranslate2"
+        converted = self.folder / engine
         if engine == "ctranslate2" and not converted.exists():
             partial = converted.with_suffix(".partial")
             converter = ("-m", "ctranslate2.converters.transformers", "--force", "--model", str(self.origin))
@@ -115,7 +124,10 @@ class Bench:
             "device": "cpu" if "--int8" in flags else self.device,
         }
         if self.model.conventions.continues:
-            job["continuing"] = {"max_new_tokens": NEW_TOKENS, "repetition_penalty": float(flags[-1])}
+            values = dict(zip(flags[::2], flags[1::2], strict=True))
+            penalty, job["beam"] = float(values.get("--repetition-penalty", 1)), int(values.get("--beam", 1))
+            job.update(continuing={"max_new_tokens": self.new_tokens, "repetition_penalty": penalty}, **self.template)
         scratch.write_text(json.dumps(job))
-        run_python(str(Path(__file__).with_name("peer_worker.py")), str(scratch), env=self._environment)
+        worker = "llama_cpp_worker.py" if engine == "llama.cpp" else "peer_worker.py"
+        run_python(str(Path(__file__).with_name(worker)), str(scratch), env=self._environment)
         return Trial(**json.loads(scratch.read_text()))
