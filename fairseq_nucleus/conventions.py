@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Dict, Protocol
 
 from .errors import SettingsError
@@ -164,6 +164,7 @@ class Conventions:
     prefixes: tuple[str, ...] = ()  # with which it was trained to be told its task
     translates: bool = False  # as far as its languages say
     written_in: str | None = None  # the sources' language, if it names one
+    task_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those that suit a prefix
     can_chat: bool = False  # It has a chat template, which it should be given.
     template: Template | None = None
     around_source: tuple[str, str] = ("", "")  # the template's text before it and after it

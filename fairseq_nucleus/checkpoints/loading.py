@@ -25,6 +25,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 # Earlier releases cannot be given an allow-list, and load anything by default.
 RESTRICTS = has_torch("2.6")
+_COMPILED = "_orig_mod."  # torch.compile puts this in the names of a module's weights.
 _trusted = False
 
 
@@ -64,6 +65,8 @@ def load_fairseq(file: Any, name: str, trusted: bool = False, **options: Any) ->
     state = load(file, name, trusted, **options)
     if not (isinstance(state, dict) and "model" in state and {"optimizer_history", "best_loss"} & set(state)):
         raise InputError(f"{name} was saved by torch, but is not a fairseq checkpoint")
+    if any(_COMPILED in key for key in state["model"]):
+        state["model"] = {key.replace(_COMPILED, ""): value for key, value in state["model"].items()}
     return state
 
 

@@ -23,6 +23,7 @@ class Described:
     prefixes: tuple[str, ...] = ()
     tokenizers: tuple[TokenizerSpec, ...] = ()  # the source's and the target's
     languages: Languages | None = None  # of data for one of fairseq's own multilingual models
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # the settings that suit a prefix
     chat: ChatFormat | None = None
     prompts: dict[str, Any] | None = None  # of data whose sources are prompts: the fields of `SpecialTokens` for them
 
@@ -37,6 +38,7 @@ class Described:
                 prefixes=tuple(manifest.get("prefixes", ())),
                 tokenizers=tuple(TokenizerSpec.read(folder, spec) for spec in manifest.get("tokenizers", ())),
                 languages=Languages(**manifest["languages"]) if "languages" in manifest else None,
+                tasks=dict(manifest.get("tasks", {})),
                 chat=ChatFormat(**manifest["chat"]) if "chat" in manifest else None,
                 prompts=manifest.get("prompts"),
             )

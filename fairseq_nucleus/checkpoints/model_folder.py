@@ -13,6 +13,7 @@ from fairseq.data import data_utils
 from ..backports import zip
 from ..conventions import UNNAMED_LANGUAGES, Conventions, Side, SpecialTokens
 from ..errors import InputError, SettingsError
+from ..files.output_folder import MANIFEST, read_manifest
 from ..languages import Languages, Pair, is_translation, source_language
 from ..settings.model import PRESETS, ModelSettings
 from ..settings.option import as_words, need, path_word
@@ -73,6 +74,7 @@ class ModelFolder:
             prefixes=self._described.prefixes,
             translates=not stored.continues and is_translation(pair, self.languages),
             written_in=source_language(pair, self.languages),
+            task_settings=self._described.tasks,
             can_chat=self._described.chat is not None and not settings.special_tokens,
         )
         if settings.chat or settings.prompt_template:
@@ -214,6 +216,11 @@ class ModelFolder:
     def files(self) -> list[Path]:
         of_tokenizers = dict.fromkeys(path for tokenizer in self.tokenizers for path in tokenizer.spec.files)
         return [*self.checkpoints, *(vocabulary.file for vocabulary in self.vocabularies), *of_tokenizers]
+
+    def parts(self) -> list[Path]:
+        """Its `files`, and the others that belong to it, which no command may write over."""
+        listed = read_manifest(self.path).get("files", ()) if self._described.is_ours else ()
+        return [*self.files(), *(self.path / name for name in (MANIFEST, *listed)), *self.path.glob("*.pt")]
 
     def loading_flags(self) -> list[str]:
         """What `fairseq-generate` needs to load the model, with data that `prepare` wrote."""

@@ -132,13 +132,15 @@ class TokenizerJSON(Words):
     def _load(self, spec: TokenizerSpec) -> Any:
         content = json.loads(spec.files[0].read_text("utf-8"))
         added, named = (token["content"] for token in content["added_tokens"]), {*spec.tags, *spec.controls}
-        self.controls = {token for token in added if is_control(token) or token in named}
+        self.controls = {token for token in added if is_control(token) or token in named} | set(spec.tags)
+        content["decoder"] = content.get("decoder") or _implied_decoder(content)
         content = content if spec.reads_specials else _without_controls(content, self.controls)
         return self._library.Tokenizer.from_str(json.dumps(content))
 
     def control_symbols(self) -> list[str]:
         mark = "" if self._spec.reads_specials else MARK
-        return [self._symbol(self.tokenizer.token_to_id(mark + token)) for token in self.controls]
+        numbers = (self.tokenizer.token_to_id(mark + token) for token in self.controls)
+        return [self._symbol(number) for number in numbers if number is not None]
 
     def encode(self, text: str) -> list[str]:
         return list(map(self._symbol, self.tokenizer.encode(text, add_special_tokens=False).ids))
@@ -165,6 +167,19 @@ class TokenizerJSON(Words):
 
     def stock_flags(self) -> list[str] | None:
         return None
+
+
+def _implied_decoder(tokenizer: dict[str, Any]) -> dict[str, Any] | None:
+    """For a file that has none: what undoes the marks that its other parts put on the tokens."""
+    model, splitting = tokenizer["model"], json.dumps([tokenizer.get("normalizer"), tokenizer.get("pre_tokenizer")])
+    if "ByteLevel" in splitting:
+        return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    if "Metaspace" in splitting or "\\u2581" in splitting:
+        spaces = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always"}
+        return {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, spaces]}
+    if model.get("continuing_subword_prefix"):
+        return {"type": "WordPiece", "prefix": model["continuing_subword_prefix"], "cleanup": False}
+    return {"type": "BPEDecoder", "suffix": model["end_of_word_suffix"]} if model.get("end_of_word_suffix") else None
 
 
 def _without_controls(tokenizer: dict[str, Any], controls: Collection[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import logging
 from ..files.text import STANDARD_STREAM, TextFile
 from ..settings.decode import DecodeSettings
 from ..settings.flags import add_flags
+from ..settings.jobs import CorpusSettings
 from ..settings.text import ReadingSettings
 from .prepare import add_model_argument
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", default=STANDARD_STREAM, metavar="FILE", help="default: standard output, which cannot resume"
     )
     add_model_argument(parser)
-    add_flags(parser, DecodeSettings.sections())
+    add_flags(parser, [*DecodeSettings.sections(), *CorpusSettings.sections()])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,4 +31,5 @@ def run(args: argparse.Namespace) -> None:
     logging.getLogger("fairseq_nucleus").setLevel(logging.WARNING if args.quiet else logging.INFO)
     TextFile.of_sources(args.input, ReadingSettings.pick(vars(args)))  # a missing file shows before the model loads
     with logging_redirect_tqdm():
-        decode(args.model, args.input, args.output, **DecodeSettings.pick(vars(args)).explicit())
+        asked = {**DecodeSettings.pick(vars(args)).explicit(), **CorpusSettings.pick(vars(args)).explicit()}
+        decode(args.model, args.input, args.output, **asked)

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 
     asked = DecodeSettings.read({**DecodeSettings.pick(vars(args)).explicit(), "output_format": "jsonl"})
     versus = None if args.versus is None else _second_search(args.versus, asked)
-    found = explain(args.model, args.sentence, asked, args.reference, versus)
+    found = explain(args.model, args.sentence, asked, args.reference, versus, args.output)
     if args.output is not None:
         with output_file(args.output) as file:
             file.write([as_page(found)])

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..files.text import TextFile, read_pairs
 from ..settings.flags import add_flags
 from ..settings.model import ModelSettings
-from ..settings.text import ReadingSettings, SourceSettings
+from ..settings.text import ReadingSettings, SourceSettings, role_flags
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +18,18 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL --source FILE [--target FILE] --dest FOLDER [other flags]"
     parser.add_argument("--source", required=True, metavar="FILE", help="one input a line")
-    parser.add_argument("--target", metavar="FILE", help="the references, if there are any")
-    parser.add_argument("--target-field", help="the key of the references, in --target or else in --source")
+    parser.add_argument(
+        "--target", metavar="FILE", help="the references, unless they are a field or column of --source"
+    )
     parser.add_argument("--dest", type=Path, required=True, metavar="FOLDER", help="the data folder to write")
     parser.add_argument(
         "--user-dir", metavar="FOLDER", help="the model's own fairseq extension, for the printed command"
     )
     add_model_argument(parser)
-    add_flags(parser, [*ReadingSettings.sections(), *SourceSettings.sections(), *ModelSettings.sections()])
+    add_flags(
+        parser,
+        [*ReadingSettings.sections(), *role_flags("target"), *SourceSettings.sections(), *ModelSettings.sections()],
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,11 +40,9 @@ def run(args: argparse.Namespace) -> None:
 
     reading, asked = ReadingSettings.pick(vars(args)), SourceSettings.pick(vars(args))
     sources = TextFile.of_sources(args.source, reading).streamed()
-    has_references = args.target or args.target_field
-    references = (
-        has_references
-        and TextFile(args.target or args.source, reading.encoding, args.target_field, "--target-field").streamed()
-    )
+    references = None
+    if args.target or args.target_field or args.target_column:
+        references = TextFile.of_role("target", args.target or args.source, reading.encoding, args).streamed()
     model = ModelFolder(locate_model(args.model), ModelSettings.pick(vars(args)))
     examples = read_pairs(sources, references) if references else zip(sources)
     encoder = prepare(model, examples, args.dest, asked)

@@ -9,10 +9,14 @@ from typing import Any
 
 from ..backports import zip
 from ..errors import InputError, SettingsError
+from ..files.output_file import refuse_overwriting
 from ..files.text import TextFile
 from ..metrics import Metrics
 from ..metrics.overlap import tokenizer_for
 from ..report.published import TASKS
+from ..settings.flags import add_flags
+from ..settings.option import need
+from ..settings.text import role_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in place of the sweep's own; it may be repeated",
     )
     parser.add_argument("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer, as in sacreBLEU")
+    parser.add_argument("--encoding", help="of those references (default: utf-8)")
     Metrics.add_flags(parser, "the sweep's")
+    add_flags(parser, role_flags("reference"))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -45,15 +51,20 @@ def run(args: argparse.Namespace) -> None:
         raise SettingsError("a language model's scores are made by its sweep: run that again with these flags")
     manifest.metrics = metrics
     if args.reference:
-        _replace_references(manifest, args.reference)
+        refuse_overwriting(out.glob("report.*"), args.reference)
+        _replace_references(manifest, args)
+    else:
+        names = ("reference_field", "reference_column", "encoding")
+        need("--reference", {name: value for name in names if (value := getattr(args, name))})
     answer = write_report(args.sweep, manifest, out, args.published, args.note)
     if answer is not None:
         print(answer.text + (f"\n  {answer.flags}" if answer.flags else ""))
     print(f"Wrote {out / 'report.md'} and {out / 'report.html'}.")
 
 
-def _replace_references(manifest: Any, paths: list[str]) -> None:
-    files = [list(TextFile(path)) for path in paths]
+def _replace_references(manifest: Any, args: argparse.Namespace) -> None:
+    paths = args.reference
+    files = [list(TextFile.of_role("reference", path, args.encoding, args)) for path in paths]
     for path, lines in zip(paths, files, strict=True):
         if len(lines) != manifest.lines:
             raise InputError(f"the sweep's test set has {manifest.lines:,} lines, but {path} has {len(lines):,}")

@@ -20,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..files.output_file import json_line, output_file, refuse_overwriting
+    from ..files.line_breaks import json_line
+    from ..files.output_file import output_file
     from ..pipeline.rescore import rescore_windows
 
-    refuse_overwriting(args.output, [args.source, args.target])
     settings = RescoreSettings.pick(vars(args)).explicit()
     with output_file(args.output) as file:
-        for records in rescore_windows(args.model, args.source, args.target, **settings):
+        for records in rescore_windows(args.model, args.source, args.target, args.output, **settings):
             file.write(map(json_line, records))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..backports import zip
 from ..errors import InputError, SettingsError
-from ..files.hypotheses import read_hypotheses, refuse_json_lines
+from ..files.hypotheses import read_hypotheses
 from ..files.text import STANDARD_STREAM, TextFile, read_pairs
 from ..metrics import Metrics, Scores
 from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL
@@ -18,7 +18,7 @@ from ..metrics.scores import as_records
 from ..metrics.terms import Terms
 from ..settings.flags import add_flags
 from ..settings.option import flag, need
-from ..settings.text import ReadingSettings
+from ..settings.text import ReadingSettings, role_flags
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -34,19 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "FILE"}
     add("-i", "--input", **several, help="the outputs (default: standard input); others are tested against the first")
     add("--reference", **several, help="one raw reference, or human continuation, a line; it may be repeated")
-    add("--reference-field", help="the references are JSON Lines, and this key holds the text")
     add("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer, as in sacreBLEU")
     add("--prompt", help="one prompt a line, which the outputs continue")
-    add("--prompt-field", help="the prompts are JSON Lines, and this key holds the text")
     add("--source", help="one source a line, in which --metrics terms looks for the terms")
-    add("--source-field", help="the sources are JSON Lines, and this key holds the text")
     add("--glossary", metavar="FILE", help="the terms, as decode takes them")
     add("--terms-field", metavar="KEY", help="or the key of each source line's own")
     add("--model", help="the language model that wrote the outputs, for greedy-ratio and sr")
     add("--cpu", action="store_true", help="run the metrics' models there, even if there is a GPU")
     add("--format", choices=("text", "json"), default="text")
     Metrics.add_flags(parser, "bleu chrf")
-    add_flags(parser, ReadingSettings.sections())
+    add_flags(
+        parser, [*ReadingSettings.sections(), *role_flags("reference"), *role_flags("prompt"), *role_flags("source")]
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -55,18 +54,16 @@ def run(args: argparse.Namespace) -> None:
     # To a model, " boat" is not "boat".
     keeps_spaces = bool(metrics.of_models)
     files = [
-        TextFile(path, reading.encoding, reading.field, keeps_spaces=keeps_spaces, column=reading.column)
+        TextFile(path, reading.encoding, reading.field, keeps_spaces=keeps_spaces, column=reading.column).watched(
+            is_printed=True
+        )
         for path in args.input or [STANDARD_STREAM]
     ]
-    outputs = [read_hypotheses(list(file), file.name, reading.field is None) for file in files]
+    outputs = [read_hypotheses(list(file), file.name) for file in files]
 
     def beside(path: str, name: str, keeps_spaces: bool) -> list[str]:
-        file = TextFile(path, reading.encoding, getattr(args, f"{name}_field"), f"--{name}-field", keeps_spaces)
-        file.with_records(name == "source")
-        lines = [line for _, line in read_pairs(files[0], file, outputs[0])]
-        if file.field is None:
-            refuse_json_lines(lines, file.name, f"--{name}-field")
-        return lines
+        file = TextFile.of_role(name, path, reading.encoding, args, keeps_spaces).with_records(name == "source")
+        return [line for _, line in read_pairs(files[0], file, outputs[0])]
 
     references = list(zip(*(beside(path, "reference", keeps_spaces) for path in args.reference or ()), strict=True))
     prompts = beside(args.prompt, "prompt", keeps_spaces=True) if args.prompt else []
@@ -133,7 +130,7 @@ def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
     ):
         if users and getattr(args, name) is None:
             raise SettingsError(f"--metrics {users[0]} needs {flag(name)}")
-        for stray in () if users else (name, f"{name}_field"):
+        for stray in () if users else (name, f"{name}_field", f"{name}_column"):
             if (value := getattr(args, stray, None)) is not None:
                 need("a metric that uses it", {stray: tuple(value) if isinstance(value, list) else value})
 

@@ -118,6 +118,7 @@ class SearchParams:
         requirements: Requirements | None = None,
         stops: Stops = NO_STOPS,
         source_text: str = "",
+        seed: int | None = None,
     ) -> Request:
         """A `prompt` is read in one pass, and is no part of the output. `forced` tokens are, and each takes a step."""
         settings, tokens = self.settings, self.tokens if start is None else replace(self.tokens, start=start)
@@ -161,7 +162,7 @@ class SearchParams:
             forced=forced,
             limit=limit,
             rules=[*rules, *own_rules, *self.rules],
-            seed=id,
+            seed=id if seed is None else seed,
             requirements=requirements,
             stops=stops,
             source_text=source_text,

@@ -9,9 +9,10 @@ from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
 from ..engine.request import Hypothesis
 from ..errors import InputError
-from ..files.text import clean
-from ..importers import locate_model
-from ..pipeline.defaults import with_defaults
+from ..files.lines import clean
+from ..files.output_file import refuse_overwriting
+from ..importers.cache import locate_model, original_files
+from ..pipeline.defaults import deciding_files, with_defaults
 from ..pipeline.job import Job
 from ..pipeline.loading import LoadedModel
 from ..pipeline.pipeline import Pipeline
@@ -73,10 +74,17 @@ class Explanation:
 
 
 def explain(
-    model: str, text: str, asked: DecodeSettings, reference: str | None, versus: DecodeSettings | None
+    model: str,
+    text: str,
+    asked: DecodeSettings,
+    reference: str | None,
+    versus: DecodeSettings | None,
+    output: str | None = None,
 ) -> Explanation:
+    """The `output` is only checked."""
     folder = ModelFolder(locate_model(model), asked.model)
     conventions, settings = folder.conventions, with_defaults(asked, folder)
+    refuse_overwriting([output], [*deciding_files(folder, settings), *folder.parts(), *original_files(model)])
     encoder = encoder_for(conventions, settings)
     source = encoder(clean(text, "the sentence", conventions.is_open_ended))
     if source.is_blank:
@@ -91,14 +99,14 @@ def explain(
         other = Pipeline(weights, conventions, with_defaults(versus, folder))
         rival = Rival(f"The output of {other.params.search.name}", *_decode(other, source)[:2])
     watcher = Watcher(rival.tokens if rival else ())
-    output, tokens, best = _decode(pipeline, source, watcher)
+    written, tokens, best = _decode(pipeline, source, watcher)
     encoder.log_counts()
     return Explanation(
         model=conventions,
         source=text,
         signature=pipeline.params.signature,
         steps=watcher.steps(best.widths, tokens),
-        text=output,
+        text=written,
         tokens=tokens,
         score=best.score,
         length_power=pipeline.params.length_power,

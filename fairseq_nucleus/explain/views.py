@@ -7,7 +7,8 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from ..files.output_file import text_line, visible
+from ..files.line_breaks import text_line
+from ..files.output_file import visible
 from .explanation import Explanation
 from .steps import FINISHED, KEPT, Candidate, ShownPrefix
 

@@ -30,19 +30,23 @@ def stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int] | None]:
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None for path in paths}
 
 
+def check_stamps(earlier: dict[Path, Any]) -> None:
+    for path, stamp in stamps(earlier).items():
+        if stamp != earlier[path]:
+            raise InputError(f"{path} has changed or gone since the model was opened: load the model again")
+
+
 class Snapshot:
     """Files as they are now, or as they were in an `earlier` snapshot that has them too."""
 
     def __init__(self, paths: Iterable[Path], earlier: Snapshot | None = None) -> None:
         self.paths = [path.absolute() for path in paths]
-        known = {} if earlier is None else earlier._stamps
-        self._stamps: dict[Path, Any] = {path: known.get(path, now) for path, now in stamps(self.paths).items()}
+        known = {} if earlier is None else earlier.stamps
+        self.stamps: dict[Path, Any] = {path: known.get(path, now) for path, now in stamps(self.paths).items()}
         self._digest: str = earlier._digest if earlier is not None and earlier.paths == self.paths else ""
 
     def check_unchanged(self) -> None:
-        for path, stamp in stamps(self.paths).items():
-            if stamp != self._stamps[path]:
-                raise InputError(f"{path} has changed or gone since the model was opened: load the model again")
+        check_stamps(self.stamps)
 
     def digest(self) -> str:
         """Only the first call reads the files."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import json
 import os
 import re
 import shutil
@@ -20,25 +19,13 @@ from ..errors import WriteError, writing
 from .scratch import scratch_beside
 from .text import STANDARD_STREAM
 
-JOURNAL = "resume"
-# All that str.splitlines takes for a line's end. JSON escapes the first seven by itself.
-_BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+JOURNAL, CHUNKS = "resume", "chunks"  # what a run of one process keeps, and a run of workers
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_AS_SPACES = str.maketrans(_BREAKS, " " * len(_BREAKS))
-_AS_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in _BREAKS}
-
-
-def text_line(text: str) -> str:
-    return text.replace("\r\n", "\n").translate(_AS_SPACES)
 
 
 def visible(text: str) -> str:
     """Control characters as their escapes, so that they act on no terminal and vanish in no page."""
     return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
-
-
-def json_line(record: Any) -> str:
-    return json.dumps(record, ensure_ascii=False).translate(_AS_ESCAPES)
 
 
 def encoded(lines: Iterable[str]) -> bytes:
@@ -51,9 +38,17 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         file.write(lines)
 
 
-def refuse_overwriting(output: str, inputs: Iterable[str]) -> None:
-    if os.path.isfile(output) and any(os.path.exists(name) and os.path.samefile(output, name) for name in inputs):
-        raise WriteError(f"{output} is an input: name another file to write")
+def refuse_overwriting(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
+    """Every command asks this before it writes a file. Both are names, of which any may be None or a dash."""
+    statuses = [os.stat(0 if name == STANDARD_STREAM else name) for name in inputs if name and _exists(name)]
+    for name in outputs:
+        is_file = name and name != STANDARD_STREAM and os.path.isfile(name)
+        if is_file and any(os.path.samestat(os.stat(name), status) for status in statuses):
+            raise WriteError(f"{name} is an input or a part of the model: name another file to write")
+
+
+def _exists(name: Any) -> bool:
+    return os.path.exists(0 if name == STANDARD_STREAM else name)
 
 
 @dataclass
@@ -81,7 +76,7 @@ def output_file(path: str) -> Iterator[OutputFile]:
             yield OutputFile(path, stream)
     else:
         destination = Path(path).resolve()
-        with scratch_beside(destination, JOURNAL) as scratch:
+        with scratch_beside(destination, JOURNAL, CHUNKS) as scratch:
             partial = scratch / "output"
             with _opened(partial, "wb", path) as file:
                 stream = gzip.GzipFile("", "wb", fileobj=file, mtime=0) if path.endswith(".gz") else file

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,23 +33,24 @@ def locked(folder: Path, destination: Path, wait: bool = False) -> Iterator[None
 
 
 @contextmanager
-def scratch_beside(destination: Path, lasting: str | None = None) -> Iterator[Path]:
-    """Yield a folder for one run at a time. Only its file `lasting` outlives a run that fails or is killed."""
+def scratch_beside(destination: Path, *lasting: str) -> Iterator[Path]:
+    """Yield a folder for one run at a time. Only what is named in `lasting` outlives a run that fails or is killed."""
     scratch = destination.with_name(destination.name + SUFFIX)
     with locked(scratch, destination):
-        _clear(scratch, lasting)
+        kept: tuple[str, ...] = lasting
+        _clear(scratch, kept)
         try:
             yield scratch
-            lasting = None
+            kept = ()
         finally:
-            _clear(scratch, lasting)
-            if not (lasting and (scratch / lasting).exists()):
+            _clear(scratch, kept)
+            if not set(kept).intersection(os.listdir(scratch)):
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _clear(scratch: Path, lasting: str | None) -> None:
-    for path in scratch.iterdir():
+def _clear(scratch: Path, lasting: tuple[str, ...]) -> None:
+    for path in (path for path in scratch.iterdir() if path.name not in (LOCK, *lasting)):
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
-        elif path.name not in (LOCK, lasting):
+        else:
             path.unlink()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from ..checkpoints.hugging_face import fetch
 from ..checkpoints.tokenizer_spec import is_control
 from ..errors import InputError
 from ..files.output_file import output_file
@@ -21,9 +22,19 @@ from .pretrained import ADAPTER_CONFIG, Pretrained
 
 logger = logging.getLogger("fairseq_nucleus")
 
+_ORIGINAL_FILES = (
+    *("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json", "chat_template.jinja"),
+    *("tokenizer.json", "*vocab*.json", "*_tokens*.json", "merges.txt", "*.model", "*.spm"),
+)
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq_nucleus", "models")
+
+
+def original_files(name: str | os.PathLike[str]) -> list[Path]:
+    """Those of a local Hugging Face folder that an import may read. A user's own files there do not count."""
+    return sorted({file.absolute() for pattern in _ORIGINAL_FILES for file in Path(name).glob(pattern)})
 
 
 def locate_model(name: str | os.PathLike[str]) -> Path:
@@ -31,7 +42,7 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
     path, origin = Path(name), os.fspath(name)
     if any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG)) and not any(path.glob("dict*.txt")):
         origin = str(path.resolve())
-        versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(path.iterdir())]
+        versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in original_files(path)]
         entry = f"{Path(origin).name}-{hashlib.sha256(repr((origin, versions)).encode()).hexdigest()[:12]}"
     elif path.exists():
         return path
@@ -40,16 +51,25 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
     else:
         entry = quote(origin.replace("/", "--"), safe="")
     folder = cache_folder() / entry
-    if not _is_current(read_manifest(folder)):
+    if not _is_current(read_manifest(folder)) or _has_missed_files(origin, folder):
         with locked(folder.parent, folder, wait=True):  # jobs that start together wait for the first
-            if not (read_manifest(folder) and _serves_still(origin, folder)):
+            if not (read_manifest(folder) and _serves_still(origin, folder)) or _has_missed_files(origin, folder):
                 logger.info(f"importing {origin} into {folder}")
                 import_model(origin, folder)
     return folder
 
 
 def _is_current(manifest: dict[str, Any]) -> bool:
-    return manifest.get("format") == FORMAT and not set(RULES) & set(manifest.get("not_honoured", ()))
+    lacks_tasks = manifest.get("prefixes") and "tasks" not in manifest
+    return manifest.get("format") == FORMAT and not (lacks_tasks or set(RULES) & set(manifest.get("not_honoured", ())))
+
+
+def _has_missed_files(origin: str, folder: Path) -> bool:
+    """Whether it was imported without the hub, which now turns out to have a file that could not be asked for."""
+    try:
+        return any(fetch(origin, name) for name in read_manifest(folder).get("unasked", ()))
+    except InputError:
+        return False
 
 
 def _serves_still(origin: str, folder: Path) -> bool:

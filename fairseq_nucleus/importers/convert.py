@@ -21,7 +21,7 @@ from ..files.output_folder import output_folder
 from . import families
 from .chat import chat_format
 from .converted import Converted
-from .generation import decoding_settings, special_tokens
+from .generation import decoding_settings, special_tokens, task_settings
 from .pretrained import Pretrained
 from .vocabulary import Vocabulary
 
@@ -46,7 +46,9 @@ def import_model(name: str, destination: Path) -> None:
         manifest["tokenizers"] = save_tokenizers(source, target, folder)
         if converted.continues and (chat := chat_format(pretrained, converted.source.vocabulary)):
             manifest["chat"] = asdict(chat)
-    if unasked := [file_name for file_name in pretrained.unasked if file_name.endswith("config.json")]:
+        if pretrained.unasked:
+            manifest["unasked"] = list(pretrained.unasked)
+    if unasked := [file_name for file_name in pretrained.unasked if file_name.endswith(("config.json", ".jinja"))]:
         logger.warning(f"cannot reach Hugging Face, so {name} is imported without any {' or '.join(unasked)}")
 
 
@@ -74,7 +76,8 @@ def convert(pretrained: Pretrained) -> Converted:
 
 def described(pretrained: Pretrained, converted: Converted) -> dict[str, Any]:
     decoding, not_honoured = decoding_settings(pretrained, converted)
-    return {"decoding": decoding, "not_honoured": not_honoured, "prefixes": converted.prefixes}
+    tasks = {prefix: flags for prefix, stored in converted.tasks.items() if (flags := task_settings(stored))}
+    return {"decoding": decoding, "not_honoured": not_honoured, "prefixes": converted.prefixes, "tasks": tasks}
 
 
 def _write_files(vocabulary: Vocabulary, folder: Path) -> TokenizerSpec:

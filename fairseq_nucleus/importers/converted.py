@@ -26,6 +26,7 @@ class Converted:
     source_bos: bool = False
     prefixes: list[str] = field(default_factory=list)
     unneeded: str = ""  # a pattern for the stored tensors that transformers does not use either
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # transformers' generation settings, by prefix
 
     @property
     def continues(self) -> bool:

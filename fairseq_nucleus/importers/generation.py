@@ -99,6 +99,13 @@ def decoding_settings(pretrained: Pretrained, converted: Converted) -> tuple[dic
     return {**decoding, **_lengths(lengths, forces_end, languages.in_target == "first")}, stored
 
 
+def task_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """Ours for one of T5's tasks. There are none if it sets only a beam and a maximum length, as translation does."""
+    ours = {name: stored[theirs] for theirs, name in _SAME.items() if theirs in stored}
+    ours.update(_lengths({name: stored.get(name) for name in _LENGTHS}, False, False))
+    return ours if ours.keys() - {"beam", "max_len_b"} else {}
+
+
 def _in_force(pretrained: Pretrained) -> dict[str, Any]:
     stored = dict(pretrained.generation)
     if pretrained.generation is pretrained.config:

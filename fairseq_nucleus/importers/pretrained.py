@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..checkpoints.hugging_face import Unreachable, fetch
+from ..checkpoints.hugging_face import Refused, Unreachable, fetch
 from ..errors import InputError
 from .weights import Weights
 
@@ -20,7 +20,11 @@ class Pretrained:
     def __init__(self, name: str) -> None:
         self.name, self._is_local = name, Path(name).is_dir()
         self.unasked: dict[str, Unreachable] = {}  # files of which neither the hub nor its cache could tell
-        if self.find("config.json") is None and "config.json" not in self.unasked:
+        try:
+            config = self.find("config.json")
+        except Refused as error:
+            raise InputError(f"{name} is neither a folder nor a Hugging Face model open to you") from error
+        if config is None and "config.json" not in self.unasked:
             if self.find(ADAPTER_CONFIG):
                 raise InputError(
                     f"{name} is a LoRA or another adapter, not a whole model: merge it into its base model first "

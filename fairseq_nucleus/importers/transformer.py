@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -19,6 +20,13 @@ from .weights import Weights
 ABSENT_LOGIT = -1e4
 FIRST_POSITION = 2  # fairseq counts from the index of <pad> plus one
 _STACKS = ("encoder", "decoder")
+# As in transformers' config classes.
+_SIZES = {"layers": 12, "attention_heads": 16, "ffn_dim": 4096}
+DEFAULTS = {
+    **{"d_model": 1024, "max_position_embeddings": 1024},
+    **{f"{stack}_{name}": size for stack in _STACKS for name, size in _SIZES.items()},
+}
+_UNNEEDED = r"shared\.weight|(en|de)coder\.(version|embed_positions\._float_tensor)"
 # A tied table is stored once, under any of its names.
 _TABLES = {
     "encoder": ("encoder.embed_tokens", "shared", "decoder.embed_tokens", "decoder.output_projection"),
@@ -49,14 +57,16 @@ def convert(
     config, languages = pretrained.config, languages or Languages()
     original = pretrained.weights("model.")
     tables = {stack: original.first(*_TABLES[stack]) for stack in _STACKS}
-    output = original.first("lm_head", "decoder.output_projection", *_TABLES["decoder"])
+    output = original.first("lm_head", "decoder.output_projection", "shared", *_TABLES["decoder"])
     tags = tuple(dict.fromkeys(filter(None, [*languages.sources.values(), *languages.targets.values()])))
     sides = {
         stack: Numbering(vocabulary.with_tags(tags), len(tables[stack]))
         for stack, vocabulary in zip(_STACKS, (source, target or source), strict=True)
     }
     activation = config.get("activation_function", shape.activation)
-    start = None if languages.in_target == "start" else pretrained.token_id("decoder_start")
+    # Without a start token, transformers takes <s>.
+    starts = (token for token in map(pretrained.token_id, ("decoder_start", "bos")) if token is not None)
+    start = None if languages.in_target == "start" else next(starts, None)
     starts_as_fairseq = start is None or sides["decoder"].places.get(start) == EOS
     is_learned = shape.positions != "fairseq's sinusoids"
     pretrained.refuse_any(
@@ -72,7 +82,8 @@ def convert(
     is_joint = sides["encoder"].symbols == sides["decoder"].symbols and _same(*tables.values())
     is_tied = _same(output, tables["decoder"])
     is_scaled = config.get("scale_embedding", shape.scales_embeddings)
-    weights = {key: original[key] for key in original if key.startswith(_STACKS) and "embed_positions" not in key}
+    modules = (module for stack in _STACKS for module in _modules(stack, config[f"{stack}_layers"], shape))
+    weights = {f"{module}.{kind}": original[f"{module}.{kind}"] for module in modules for kind in ("weight", "bias")}
     settings: dict[str, Any] = {
         "arch": shape.architecture,
         "activation_fn": ACTIVATIONS[activation],
@@ -113,8 +124,22 @@ def convert(
     if bias.any():
         settings["arch"], weights["decoder.output_projection.bias"] = BIASED, bias
     languages = _with_forced_target(pretrained, languages, sides["decoder"].vocabulary)
-    unneeded = "" if is_learned else r".*embed_positions\..*"
+    unneeded = _UNNEEDED if is_learned else rf"{_UNNEEDED}|.*embed_positions\..*"
     return Converted(settings, weights, sides["encoder"], sides["decoder"], languages, absent, unneeded=unneeded)
+
+
+def _modules(stack: str, layers: int, shape: Shape) -> Iterator[str]:
+    """Those with a weight and a bias, which have the same names in fairseq."""
+    yield from [f"{stack}.layer_norm"] * shape.pre_norm + [f"{stack}.layernorm_embedding"] * shape.embedding_norm
+    attentions = ("self_attn",) if stack == "encoder" else ("self_attn", "encoder_attn")
+    parts = [
+        attention + part
+        for attention in attentions
+        for part in (".q_proj", ".k_proj", ".v_proj", ".out_proj", "_layer_norm")
+    ]
+    yield from (
+        f"{stack}.layers.{i}.{part}" for i in range(layers) for part in (*parts, "fc1", "fc2", "final_layer_norm")
+    )
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
@@ -127,7 +152,7 @@ def _positions(original: Weights, stack: str, shape: Shape, config: dict[str, An
         return original[key].clone()
     frequencies = 10000 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
     angles = torch.arange(config["max_position_embeddings"])[:, None] * frequencies
-    table = original.get(key, torch.cat([angles.sin(), angles.cos()], 1).float())
+    table = original.get(key, torch.cat([angles.sin(), angles.cos()[:, : width // 2]], 1).float())
     return torch.cat([torch.zeros(FIRST_POSITION, width), table])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -182,7 +182,9 @@ def read_numbers(pretrained: Pretrained, file_name: str) -> dict[int, str]:
     return {number: token for token, number in numbers.items()}
 
 
-def in_fairseqs_order(pretrained: Pretrained) -> Vocabulary:
+def in_fairseqs_order(pretrained: Pretrained, standard_tags: Sequence[str] = ()) -> Vocabulary:
     """As NLLB and mBART number their pieces: fairseq's four, the others, the tags, then <mask>."""
-    tags = listed_specials(pretrained)
-    return of_pieces(pretrained, SENTENCEPIECE_FILE, lambda pieces: [*FAIRSEQ_SPECIALS, *pieces[3:], *tags, "<mask>"])
+    tags = listed_specials(pretrained) or standard_tags
+    words = of_pieces(pretrained, SENTENCEPIECE_FILE, lambda pieces: [*FAIRSEQ_SPECIALS, *pieces[3:], *tags, "<mask>"])
+    known = set(words.tokens.values())
+    return replace(words, added={**{tag: True for tag in standard_tags if tag in known}, **words.added})

@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Dict, NamedTuple
 
+from ..backports import zip
+from .numbers import changed_number
 from .terms import Term
 from .writing_systems import has_unspaced, sentences, size, words, words_of_letters
 
-KINDS = ("loop", "cut", "empty", "short", "unknown", "truncated", "term")
+KINDS = ("loop", "cut", "empty", "short", "unknown", "truncated", "term", "number", "copied")
 UNKNOWN = "<unk>"
 TRANSLATION_TASK = re.compile(r"\s*translate\b[^:]*:", re.IGNORECASE)  # as T5 is told it
 
@@ -20,6 +22,7 @@ _LEAST_SHARE_REPEATED = 0.25  # of a looping text's phrases
 _STUTTER = re.compile(r"(\S{1,12}?)\1{11,}")  # within a word
 _LEAST_SIZE, _SHORT, _SHORT_AND_MERGED = 20, 0.5, 0.85  # letters of the source, and the output's share of them
 _LEAST_SENTENCES = 3
+_LEAST_COPIED_WORDS, _LEAST_SHARE_COPIED = 3, 0.8
 _QUOTED = 40
 
 Fault = Dict[str, Any]  # its kind, and a detail in words
@@ -49,6 +52,8 @@ def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault
         "unknown": _unknowns(source, text),
         "truncated": source.is_truncated and "the model read only a part of its source",
         "term": _unmet(source, text),
+        "number": source.is_translated and changed_number(source.text, text),
+        "copied": source.is_translated and _is_copy(source.text, text) and "it is its source, untranslated",
     }
     return [{"kind": kind, "detail": details[kind]} for kind in KINDS if details[kind]]
 
@@ -95,6 +100,15 @@ def _shortfall(source: str, text: str) -> str:
     if before >= max(_LEAST_SENTENCES, 2 * after) and (share < _SHORT_AND_MERGED or not has_unspaced(text)):
         return f"it has {after} for its source's {before} sentences"
     return ""
+
+
+def _is_copy(source: str, text: str) -> bool:
+    """Names, numbers and addresses stay as they are in any translation, so it takes some other words."""
+    plain = (word for word in words(text) if word.strip(".,;:!?").isalpha() and not word[0].isupper())
+    if sum(1 for _ in plain) < _LEAST_COPIED_WORDS:
+        return False
+    theirs, ours = (set(zip(each, each[1:], strict=False)) for each in map(_plain_words, (source, text)))
+    return len(ours & theirs) >= _LEAST_SHARE_COPIED * max(len(ours), 1)
 
 
 def _unknowns(source: Input, text: str) -> str:

@@ -18,6 +18,7 @@ _ANY_UNSPACED, _LETTER, _ASCII_LETTER = f"[{_UNSPACED}]", r"\p{L}", "[A-Za-z]"
 _DENSITIES = {r"\p{Han}": 3.0, r"[\p{Hangul}\p{Ethiopic}]": 2.0, r"[\p{Hiragana}\p{Katakana}]": 1.5}
 _JOINS_WITHOUT_SPACE = r"[\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\uff01-\uff65]\p{P}*$"
 # A period after an initial or a short title, as in "U.S." and "Mrs.", ends no sentence.
+_SENTENCE_MARK = r"<n>|(?:</t> *<t>|</?t>) *"
 _SENTENCE_END = (
     r"""(?<=(?:(?<!\b\p{Lu}\p{Ll}{0,2})\.|[!?\u0964\u061f])["'\u201d\u2019)]*)\s+|(?<=[\u3002\uff01\uff1f])"""
 )
@@ -49,15 +50,15 @@ def is_spaced_word(text: str) -> bool:
 
 
 def sentences(text: str) -> list[str]:
-    """Line breaks, if it has any, and Pegasus's mark for one, say where they end."""
-    lines = text.replace("<n>", "\n").strip().split("\n")
-    return lines if len(lines) > 1 else compiled(_SENTENCE_END).split(text)
+    """Line breaks, if it has any, say where they end. So do Pegasus's <n>, and the <t> and </t> of older corpora."""
+    text = compiled(_SENTENCE_MARK).sub("\n", text)
+    lines = text.strip().split("\n")
+    return lines if len(lines) > 1 else compiled(_SENTENCE_END).split(text.strip("\n"))
 
 
-def joined(parts: Texts) -> str:
-    """Sentences as one paragraph. Chinese and Japanese put no space between them."""
-    parts = [part for part in parts if part]
-    return "".join(part + " " * (not compiled(_JOINS_WITHOUT_SPACE).search(part)) for part in parts).rstrip(" ")
+def gap_after(sentence: str) -> str:
+    """Chinese and Japanese put no space between sentences."""
+    return "" if compiled(_JOINS_WITHOUT_SPACE).search(sentence) else " "
 
 
 def size(text: str) -> float:

@@ -40,6 +40,7 @@ class T5Config(FairseqDataclass):
     position_buckets: int = option(32, "buckets of relative position")
     position_max_distance: int = option(128, "the distance at which the last bucket starts")
     norm_eps: float = option(1e-6, "added to the variance in each norm")
+    separate_embeddings: bool = option(False, "give the decoder embeddings of its own")
 
 
 def _padding_bias(padding: Tensor, like: Tensor) -> Tensor:
@@ -126,7 +127,9 @@ class T5Model(FairseqEncoderDecoderModel):
         if task.source_dictionary != dictionary:
             raise InputError("T5 needs the same source and target dictionary: use those of its model folder")
         embed_tokens = nn.Embedding(len(dictionary), cfg.embed_dim)
-        model = cls(T5Encoder(cfg, dictionary, embed_tokens), T5Decoder(cfg, dictionary, embed_tokens))
+        is_separate = getattr(cfg, "separate_embeddings", False)
+        of_targets = nn.Embedding(len(dictionary), cfg.embed_dim) if is_separate else embed_tokens
+        model = cls(T5Encoder(cfg, dictionary, embed_tokens), T5Decoder(cfg, dictionary, of_targets))
         SpecialTokens(absent=(dictionary.bos(),)).attach_to(model)
         return model
 

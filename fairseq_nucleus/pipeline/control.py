@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from ..conventions import Conventions
 from ..errors import InputError
-from ..files.text import JsonLine, clean
+from ..files.lines import Line, clean
 from ..metrics.phrases import Phrases
 from ..metrics.suspects import Input
 from ..rules.requirements import Required, Requirements
@@ -17,8 +16,6 @@ from ..rules.spelling import Speller
 from ..rules.word_lists import load_bans, load_glossary, own_terms, terms_of
 from ..settings.decode import DecodeSettings
 from .placeholders import Placeholder, Placeholders
-
-logger = logging.getLogger("fairseq_nucleus")
 
 
 class Demands(NamedTuple):
@@ -36,7 +33,7 @@ class Control:
         self._glossary, self._bans = load_glossary(lists.glossary), load_bans(lists.ban)
         self._spell = Speller(model.target.tokens_of, self._text_of, model.target.dictionary)
         self._placeholders = Placeholders(self._settings.keep, self._settings.keep_placeholders, self._can_copy)
-        self._absent, self._first_absent = 0, ""  # of the lines' own terms, those that their sources do not have
+        self.absent, self.first_absent = 0, ""  # of the lines' own terms, those that their sources do not have
 
     @classmethod
     def of(cls, model: Conventions, settings: DecodeSettings) -> Control | None:
@@ -45,15 +42,8 @@ class Control:
     def see_line(self, line: str) -> None:
         for term in own_terms(line, self._settings.terms_field):
             if Phrases([term]).first_in(line) is None:
-                self._absent += 1
-                self._first_absent = self._first_absent or f"{term!r} in {getattr(line, 'place', '')}"
-
-    def log_absent(self) -> None:
-        if self._absent:
-            logger.warning(
-                f"{self._absent:,} terms of --terms-field are not in their source as whole words, "
-                f"and so are not applied. The first is {self._first_absent}"
-            )
+                self.absent += 1
+                self.first_absent = self.first_absent or f"{term!r} in {getattr(line, 'place', '')}"
 
     def __call__(self, line: str, given: Input, is_first: bool) -> tuple[str, Input, Demands]:
         """For the whole `line` or a sentence of it: the text that the model reads, and what its output is held to."""
@@ -68,7 +58,7 @@ class Control:
 
     def _beginning_of(self, line: str) -> tuple[str, list[int]]:
         field = self._settings.target_prefix_field
-        if field is None or not isinstance(line, JsonLine):
+        if field is None or not isinstance(line, Line) or line.record is None:
             return self._common_beginning
         return self._beginning(line.value_of(field, "--target-prefix-field"), f"{line.place}, key {field!r}")
 

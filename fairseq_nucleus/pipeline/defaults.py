@@ -92,6 +92,12 @@ def _check(settings: DecodeSettings, models: int) -> None:
         need("JSON Lines, with --field", settings.explicit("terms_field", "target_prefix_field"))
     if not settings.output.split_sentences:
         need("--split-sentences", settings.explicit("split_language"))
+    if not settings.output.keep_fields:
+        need("--keep-fields", settings.explicit("output_field"))
+    elif not settings.explicit("field", "column"):
+        raise SettingsError("--keep-fields needs records or rows, with --field or --column")
+    elif settings.reading.column is not None and settings.output.output_format == "jsonl":
+        raise SettingsError("--keep-fields writes a table as a table, which has no place for --output-format jsonl")
     if settings.output.retry_loops:
         for_retrying(settings).searching.check()
     if settings.output.output_format != "jsonl":

@@ -12,6 +12,7 @@ import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, Dict
 
@@ -19,7 +20,7 @@ from ..backports import zip
 from ..errors import InputError, WriteError, writing
 from ..files.digests import Snapshot
 from ..settings.decode import DecodeSettings
-from ..settings.option import flag
+from .identity import changed, check_resumes, identity
 from .sources import SourceLine
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -41,20 +42,14 @@ class Journal:
         self._read: dict[int, tuple[str, Record]] = {}  # by id: the source's digest, and its record
 
     @contextmanager
-    def open(self, model_files: Snapshot, code_digest: str) -> Iterator[None]:
+    def open(self, model_files: Snapshot, code_digest: str, shard: tuple[int, int]) -> Iterator[None]:
         if self._path is None:
             yield
             return
         settings = self._settings
-        defaults, values = settings.defaults(), settings.in_effect()
-        header = {
-            "format": FORMAT,
-            "model": model_files.digest(),
-            "code": code_digest,
-            "settings": {name: values[name] for name in settings.decisive()},
-        }
+        header = {"format": FORMAT, **identity(settings, model_files.digest(), code_digest, shard, with_inputs=False)}
         with writing(self._output):
-            if settings.output.restart or not self._resume(self._path, header, defaults):
+            if settings.output.restart or not self._resume(self._path, header):
                 self._path.write_bytes(_sealed(header))
         try:
             yield
@@ -68,7 +63,7 @@ class Journal:
             if not self.sources:
                 self._path.unlink()
 
-    def _resume(self, path: Path, header: Record, defaults: Record) -> bool:
+    def _resume(self, path: Path, header: Record) -> bool:
         entries = _intact(path)
         stored, end = next(entries, (header, 0))
         if stored["format"] > FORMAT:
@@ -78,14 +73,7 @@ class Journal:
             self.sources, self.tokens, end = self.sources + len(batch["ids"]), self.tokens + batch["tokens"], batch_end
         if not self._unread:
             return False
-        if stored["model"] != header["model"]:
-            raise self._changed("another model" + ", glossary or ban list" * bool(self._settings.controls()))
-        before = {**defaults, **stored["settings"]}  # a setting that it does not name was at its default
-        for name, now in header["settings"].items():
-            if before[name] not in (now, json.loads(json.dumps(now))):  # A tuple is stored as a list.
-                raise self._changed(f"{flag(name)} {_in_words(before[name])}, not {_in_words(now)}")
-        if stored.get("code", header["code"]) != header["code"]:
-            logger.warning("the code of --user-dir has changed since the unfinished run: if that matters, --restart")
+        check_resumes(stored, header, self._settings, self._output)
         with path.open("r+b") as file:
             file.truncate(end)
         self._unread.sort(reverse=True)
@@ -101,7 +89,7 @@ class Journal:
             if source.id in self._read:
                 digest, records[source.id] = self._read.pop(source.id)
                 if digest != _digest(source):
-                    raise self._changed(f"another input (line {source.line_id + 1:,} differs)")
+                    raise changed(self._output, f"another input (line {source.line_id + 1:,} differs)")
         return records
 
     def add(self, batch: list[SourceLine], records: list[Record]) -> None:
@@ -114,21 +102,14 @@ class Journal:
 
     def check_all_recalled(self) -> None:
         if self._unread or self._read:
-            raise self._changed("a longer input")
+            raise changed(self._output, "a longer input")
 
     def _way_back(self) -> str:
         return f"the same command will resume after {self.sources:,} {self.unit}"
 
-    def _changed(self, what: str) -> InputError:
-        return InputError(
-            f"the unfinished run for {self._output} had {what}: go back to that, or add --restart to discard it"
-        )
 
-
-def _in_words(value: Any) -> str:
-    if value is None or value is False or value in ("", (), []):
-        return "unset"
-    return "set" if value is True else str(value)
+def has_results(path: Path) -> bool:
+    return len(list(islice(_intact(path), 2))) == 2
 
 
 def _sealed(entry: Record) -> bytes:

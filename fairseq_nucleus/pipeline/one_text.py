@@ -10,11 +10,11 @@ from typing import Any
 
 from ..engine.request import Request
 from ..errors import DecodingError
-from ..files.text import clean_source
-from ..metrics.writing_systems import joined
+from ..files.lines import clean_source
 from ..settings.option import need
 from .job import Job
 from .journal import Record
+from .paragraphs import joined_text
 from .quiet import quietly
 from .setups import Setup
 from .tally import Tally
@@ -39,7 +39,7 @@ class _OneText:
         (record,), tally = by_line(self.sources, self.job.records), Tally(self._setup.settings)
         tally.add(record)
         with quietly(self.is_quiet):
-            tally.log(self._setup.pipeline().params, self._encoder)
+            tally.log(self._setup.notes(self._encoder))
         return record
 
 
@@ -102,10 +102,12 @@ def _pieces(setup: Setup, one: _OneText) -> Iterator[str]:
         for source in one.sources:
             if source.id in job.records:
                 parts.append(job.records[source.id]["text"])
-            elif not source.is_blank:
+            elif source.is_blank:
+                parts.append("")
+            else:
                 parts.append(pipeline.settled_text(source, settled.get(source.id, ())))
                 break
-        return parts[0] if setup.split is None else joined(parts)
+        return parts[0] if setup.split is None else joined_text(one.sources, parts)
 
     job.on_step = note
     with job:

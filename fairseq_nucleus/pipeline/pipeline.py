@@ -84,6 +84,7 @@ class Pipeline:
                 requirements=Requirements(line.demands.required, bans) if bans or line.demands.required else None,
                 stops=self._stops(line),
                 source_text=line.given.text,
+                seed=line.seed,
             )
             for line in batch
         ]

@@ -37,5 +37,5 @@ def prepare(
             yield sides
 
     write_data_bin(model, encoded(), destination, source_prefix=settings.source_prefix)
-    encoder.log_missing_chat()
+    encoder.notes(explains=False).log_likely_mistakes()
     return encoder

@@ -12,8 +12,10 @@ from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import InputError
 from ..files.arrivals import in_groups
-from ..files.text import TextFile, clean, clean_source, read_pairs
-from ..importers import locate_model
+from ..files.lines import clean, clean_source, clean_target
+from ..files.output_file import refuse_overwriting
+from ..files.text import TextFile, read_pairs
+from ..importers.cache import locate_model, original_files
 from ..settings.option import need
 from ..settings.rescore import RescoreSettings
 from .defaults import with_defaults
@@ -36,33 +38,36 @@ def rescore(
     return [record for window in rescore_windows(model, source, target, **settings) for record in window]
 
 
-def rescore_windows(model: FileName, source: Any, target: Any, **settings: Any) -> Iterator[list[Record]]:
+def rescore_windows(
+    model: FileName, source: Any, target: Any, output: str | None = None, **settings: Any
+) -> Iterator[list[Record]]:
+    """The `output` is only checked."""
     import_user_dir(settings.get("user_dir"))
     asked = RescoreSettings.read(settings)
     folder = ModelFolder(locate_model(model), asked.decoding.model)
     conventions, decoding = folder.conventions, with_defaults(asked.decoding, folder)
+    if output is not None:
+        refuse_overwriting([output], [source, target, *folder.parts(), *original_files(model)])
     pairs, encoder = (
         _pairs(source, target, asked, conventions.is_open_ended),
         SourceEncoder(conventions, decoding.sources),
     )
-    rescorer, words, unknown = (
-        Rescorer(LoadedModel(folder, decoding).models, conventions),
-        conventions.target.dictionary,
-        0,
-    )
+    rescorer, words = Rescorer(LoadedModel(folder, decoding).models, conventions), conventions.target.dictionary
+    force_bos, unknown = decoding.searching.generator.force_bos, 0
     for window in in_groups(pairs, _WINDOW, may_pause=not isinstance(pairs, list)):
-        sources = [encoder(text) for text, _ in window]
-        targets = [
-            Target.of(conventions, conventions.output_ids(text), decoding.searching.generator.force_bos)
-            for _, text in window
-        ]
-        for line, written in zip(sources, targets, strict=True):
-            check_fits(rescorer, line.tokens, written, line.id)
-            unknown += words.unk() in written.tokens
-        found = rescorer([(line.tokens, written) for line, written in zip(sources, targets, strict=True)])
-        yield [
-            _record(line.id, written, one, folder) for line, written, one in zip(sources, targets, found, strict=True)
-        ]
+        lines = []  # A line of an n-best file has several targets.
+        for source_text, text in window:
+            line, hypotheses = encoder(source_text), getattr(text, "hypotheses", None)
+            each = [Target.of(conventions, conventions.output_ids(one), force_bos) for one in hypotheses or [text]]
+            for written in each:
+                check_fits(rescorer, line.tokens, written, line.id)
+                unknown += words.unk() in written.tokens
+            lines.append((line, each, hypotheses is not None))
+        found, records = iter(rescorer([(line.tokens, written) for line, each, _ in lines for written in each])), []
+        for line, each, is_nbest in lines:
+            scored = [_record(line.id, written, next(found), folder) for written in each]
+            records.append({**scored[0], "nbest": scored} if is_nbest else scored[0])
+        yield records
     encoder.log_counts()
     if unknown:
         logger.warning(f"{unknown:,} targets hold text that the model's vocabulary lacks, which is scored as <unk>")
@@ -72,13 +77,14 @@ def _pairs(source: Any, target: Any, settings: RescoreSettings, keeps_spaces: bo
     reading, are_files = settings.decoding.reading, {isinstance(side, (str, os.PathLike)) for side in (source, target)}
     if are_files == {True}:
         sources = TextFile.of_sources(source, reading, keeps_spaces)
-        targets = TextFile(target, reading.encoding, settings.target_field, "--target-field", keeps_spaces)
+        targets = TextFile.of_role("target", target, reading.encoding, settings, keeps_spaces).with_records()
+        targets.clean = clean_target
         if sources.can_reread and targets.can_reread:
             return list(read_pairs(sources, targets))  # unequal files show at once
         return read_pairs(sources.streamed(), targets.streamed())
     if True in are_files:
         raise InputError("the source and the target must both be names of files, or both be lists of strings")
-    need("files as the input", {**reading.explicit(), **settings.explicit("target_field")})
+    need("files as the input", {**reading.explicit(), **settings.explicit("target_field", "target_column")})
     sides = [
         [read(text, f"{name} {n:,}", keeps_spaces) for n, text in enumerate(side, 1)]
         for name, side, read in (("source", source, clean_source), ("target", target, clean))

@@ -1,97 +1,130 @@
-"""One call, from its input to its output: the checks, the resume file, the trace and the closing log."""
+"""One call, from its input to its output: the checks, who decodes, the trace and the closing log."""
 
 from __future__ import annotations
 
 import logging
 import os
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from pathlib import Path
+from itertools import chain
 from typing import Any, Union
 
 from ..errors import InputError, SettingsError
 from ..files.arrivals import in_groups
-from ..files.output_file import json_line, output_file, text_line
-from ..files.text import STANDARD_STREAM, TextFile, clean_source
+from ..files.lines import Line, clean_source
+from ..files.output_file import OutputFile, output_file, refuse_overwriting
+from ..files.text import STANDARD_STREAM, TextFile
+from ..settings.jobs import CorpusSettings
 from ..settings.option import need
-from .journal import Journal
-from .paragraphs import sentences_in
+from . import corpus, parts
+from .journal import Journal, Record
+from .notes import Notes
+from .progress import Progress
 from .setups import Setup
-from .sources import SourceCounts, SourceEncoder, SourceLine
-from .tally import Tally
-from .windows import decode_windows
+from .sources import SourceLine
+from .windows import decode_window
+from .writer import Writer
 
 logger = logging.getLogger("fairseq_nucleus")
 
 FileName = Union[str, "os.PathLike[str]"]
 
+_LINES_READ_AHEAD = 10_000
 
-def run(setup: Setup, input: FileName | Iterable[str], output: FileName | None) -> Any:
-    settings, trace_file = setup.settings, setup.settings.searching.generator.trace
-    lines = _lines(setup, input)
+
+def run(
+    setup: Setup, input: FileName | Iterable[str], output: FileName | None, sharing: CorpusSettings | None = None
+) -> Any:
+    settings, trace_file, sharing = (
+        setup.settings,
+        setup.settings.searching.generator.trace,
+        sharing or CorpusSettings(),
+    )
+    lines, notes = _lines(setup, input, sharing), Notes()
     names = [os.fspath(name) for name in (output, trace_file) if name is not None]
-    _check_distinct(names, lines, setup.files.paths)
-    as_json, is_typed = settings.output.output_format == "jsonl", isinstance(lines, TextFile) and lines.is_terminal
-    results: list[Any] = []
+    if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in names}) < len(names):
+        raise SettingsError(f"--search-trace must be another file than the output, got {names[0]!r}")
+    refuse_overwriting(names, [input if isinstance(lines, TextFile) else None, *setup.protected])
+    if output is None:
+        need("an output file", sharing.explicit())
     with ExitStack() as stack:
         file = None if output is None else stack.enter_context(output_file(os.fspath(output)))
-        journal = Journal(settings) if file is None else Journal(settings, file.journal, file.name)
-        stack.enter_context(journal.open(setup.files, setup.code))
-        trace = trace_file and stack.enter_context(output_file(trace_file))
-        total = _check_ahead(setup, lines)
-        pipeline = setup.pipeline()
-        if journal.sources:
-            logger.info(f"resuming after {journal.sources:,} {journal.unit}")
-        encoder, tally, quiet = setup.encoder(), Tally(settings), settings.running.quiet or is_typed
-        windows = decode_windows(_windows(setup, lines, encoder), pipeline, journal, total, quiet)
+        trace = stack.enter_context(output_file(trace_file)) if trace_file else None
+        writer = Writer(settings, file, trace, sharing.shard)
+        if corpus.is_for_workers(sharing, file, settings):
+            windows = corpus.decode_by_workers(setup, lines, file, sharing, notes)
+        else:
+            windows = _decode_here(setup, lines, file, sharing.shard, notes)
+        if file is not None and sharing.num_shards:
+            file.write([parts.header(setup, sharing.shard)])
         for records in stack.enter_context(closing(windows)):
-            for record in records:
-                tally.add(record)
-            if trace:
-                each = (sentence for record in records for sentence in sentences_in(record))
-                trace.write(json_line(sentence["trace"]) for sentence in each if sentence["trace"])
-            if file is None:
-                results += records if as_json else [record["text"] for record in records]
-            else:
-                file.write(json_line(record) if as_json else text_line(record["text"]) for record in records)
-        if total is not None and total != encoder.counts:
-            raise InputError("the input changed while it was being decoded")
-    tally.log(pipeline.params, encoder)
-    return results if output is None else None
+            try:
+                writer.add(records)
+            except BaseException as error:
+                windows.throw(error)  # It adds how to resume.
+        if isinstance(lines, TextFile):
+            lines.check_unchanged()
+            if file is not None and sharing.num_shards:
+                file.write([parts.footer(lines, notes)])
+    writer.tally.log(notes)
+    return writer.results if output is None else None
 
 
-def _lines(setup: Setup, input: FileName | Iterable[str]) -> Iterable[str]:
+def _lines(setup: Setup, input: FileName | Iterable[str], sharing: CorpusSettings) -> Iterable[str]:
     reading, are_prompts = setup.settings.reading, setup.folder.conventions.is_open_ended
+    skips = setup.settings.output.on_bad_line == "skip"
     if isinstance(input, (str, os.PathLike)):
         if isinstance(input, str) and input != STANDARD_STREAM and not os.path.lexists(input):
             raise InputError(f"there is no file {input[:80]!r}: to decode a text itself, pass it in a list")
-        return TextFile.of_sources(input, reading, are_prompts).with_records(bool(setup.settings.controls())).streamed()
-    need("a file as the input", reading.explicit())
-    lines: Iterator[str] = (clean_source(text, f"line {number:,}", are_prompts) for number, text in enumerate(input, 1))
+        file = TextFile.of_sources(input, reading, are_prompts).with_records().streamed()
+        file.skips_bad_lines, file.shard = skips, sharing.shard
+        file.kept_as = setup.settings.output.output_field if setup.settings.output.keep_fields else None
+        return file
+    need("a file as the input", {**reading.explicit(), **sharing.explicit()})
+
+    def cleaned(number: int, text: object) -> str:
+        try:
+            return clean_source(text, f"line {number:,}", are_prompts)
+        except InputError as error:
+            if not skips:
+                raise
+            return Line.skipped(error)
+
+    lines = (cleaned(number, text) for number, text in enumerate(input, 1))
     return list(lines) if isinstance(input, Collection) else lines
 
 
-def _windows(setup: Setup, lines: Iterable[str], encoder: SourceEncoder) -> Iterator[list[SourceLine]]:
-    may_pause = isinstance(lines, TextFile) and not lines.can_reread
-    for texts in in_groups(lines, setup.settings.output.buffer_size, may_pause):
-        yield [source for text in texts for source in setup.sources(encoder, text)]
-
-
-def _check_ahead(setup: Setup, lines: Iterable[str]) -> SourceCounts | None:
-    """Find bad lines before anything is decoded, and the size of the work."""
-    encoder = setup.encoder()
-    if not (lines.can_reread if isinstance(lines, TextFile) else isinstance(lines, list)):
-        return None
-    deque(_windows(setup, lines, encoder), maxlen=0)
-    return encoder.counts
-
-
-def _check_distinct(outputs: list[str], lines: Iterable[str], model_files: list[Path]) -> None:
-    if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in outputs}) < len(outputs):
-        raise SettingsError(f"--search-trace must be another file than the output, got {outputs[0]!r}")
-    for name in filter(os.path.isfile, outputs):
-        read = [path.stat() for path in model_files if path.exists()]
-        read += [lines.status] if isinstance(lines, TextFile) else []
-        if any(os.path.samestat(os.stat(name), status) for status in read):
-            raise InputError(f"{name} is the input or a part of the model: name another file to write")
+def _decode_here(
+    setup: Setup, lines: Iterable[str], file: OutputFile | None, shard: tuple[int, int], notes: Notes
+) -> Generator[list[Record], None, None]:
+    """Each window's records. At the end it completes the `notes`."""
+    settings, encoder, source = setup.settings, setup.encoder(), lines if isinstance(lines, TextFile) else None
+    groups = in_groups(lines, settings.output.buffer_size, may_pause=source is not None and not source.can_reread)
+    windows: Iterator[list[SourceLine]] = (
+        [one for text in texts for one in setup.sources(encoder, text)] for texts in groups
+    )
+    journal = Journal(settings) if file is None else Journal(settings, file.journal, file.name)
+    with journal.open(setup.files, setup.code, shard):
+        # The first lines are tokenized before the model loads, so that a bad one among them shows at once.
+        ahead: deque[list[SourceLine]] = deque()
+        counts, is_whole = encoder.counts, False
+        if isinstance(lines, list) or (source is not None and source.can_reread):
+            for window in windows:
+                ahead.append(window)
+                if source is not None and counts.lines >= _LINES_READ_AHEAD:
+                    break
+            else:
+                is_whole = True
+        pipeline = setup.pipeline()
+        if journal.sources:
+            logger.info(f"resuming after {journal.sources:,} {journal.unit}")
+        quiet = settings.running.quiet or (source is not None and source.is_terminal)
+        total = counts.sources - counts.blank if is_whole else None
+        with closing(Progress(journal.unit, quiet, journal.sources, journal.tokens, total)) as progress:
+            for window in chain((ahead.popleft() for _ in range(len(ahead))), windows):
+                share = 1 if is_whole else source.share_read if source is not None else 0
+                progress.expect(share and counts.tokens / share)
+                yield decode_window(window, pipeline, journal, progress)
+        journal.check_all_recalled()
+    notes.add(setup.notes(encoder))

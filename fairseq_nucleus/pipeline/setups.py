@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..backports import cache
 from ..checkpoints.model_folder import ModelFolder
-from ..errors import SettingsError
+from ..errors import InputError, SettingsError
 from ..files.digests import Snapshot, digest_files
-from ..importers import locate_model
+from ..importers.cache import locate_model, original_files
 from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
 from ..settings.model import ModelSettings
 from ..settings.option import FILE, flag
 from ..settings.registry import REGISTRY, RuleKeywords, SearchKeywords, searches
 from .defaults import deciding_files, named_files, own_code, with_defaults
 from .loading import LoadedModel
-from .paragraphs import sentence_splitter
+from .notes import Notes
 from .pipeline import Pipeline
 from .sources import SourceEncoder, SourceLine, encoder_for
+from .splitting import Splitter
 from .user_dir import import_user_dir
 
 _NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16")
@@ -43,8 +44,11 @@ class Setup:
     settings: DecodeSettings
     files: Snapshot  # those that decide the results
     code: str  # a digest of the user's own
-    split: Callable[[str], list[str]] | None
+    split: Splitter | None
     load: Callable[[], LoadedModel]
+    asked: DecodeSettings  # without the defaults
+    path: Path  # of the model
+    origin: list[Path]  # the files of a Hugging Face folder that it was imported from
     _pipeline: Pipeline | None = None
 
     def pipeline(self) -> Pipeline:
@@ -55,11 +59,33 @@ class Setup:
             self._pipeline = engine.compute(lambda: Pipeline(model, self.folder.conventions, self.settings))
         return self._pipeline
 
+    @property
+    def protected(self) -> list[Path]:
+        """No output may replace one of these."""
+        return [*self.files.paths, *self.origin, *self.folder.parts()]
+
+    def portable_values(self) -> dict[str, Any]:
+        """With `path`, these open the same model in any folder."""
+        return _with_absolute_paths(self.asked.explicit(), self.folder)
+
     def encoder(self) -> SourceEncoder:
         return encoder_for(self.folder.conventions, self.settings)
 
     def sources(self, encoder: SourceEncoder, text: str) -> list[SourceLine]:
-        return [encoder(text)] if self.split is None else encoder.sentences_of(text, self.split)
+        try:
+            first, *later = [encoder(text)] if self.split is None else encoder.sentences_of(text, self.split)
+        except InputError as error:
+            if self.settings.output.on_bad_line == "stop":
+                raise
+            first, later = encoder.skipped(str(error), self.split is not None), []
+        kept = getattr(text, "kept", None)
+        return [first if kept is None else first._replace(kept=kept), *later]
+
+    def notes(self, encoder: SourceEncoder, explains: bool = True) -> Notes:
+        """For the closing log. It also says if a sentence was wider than the row budget."""
+        params = self.pipeline().params
+        params.widths.log_widest(params.settings.max_rows)
+        return replace(encoder.notes(explains), proof_scope=params.search.proof_scope)
 
 
 class Setups:
@@ -70,9 +96,10 @@ class Setups:
         complete = with_defaults(asked, folder)
         files = Snapshot(deciding_files(folder, complete))
         code = digest_files(own_code(complete))
-        self.default = Setup(folder, complete, files, code, _splitter(folder, complete), _once(folder, complete, files))
         # The process may change its folder before the next call.
         self.path, self.values = Path(path).absolute(), _with_absolute_paths(asked.explicit(), folder)
+        split, load = _splitter(folder, complete), _once(folder, complete, files)
+        self.default = Setup(folder, complete, files, code, split, load, asked, self.path, original_files(model))
         self._as_given, self._model_files = asked.explicit(), [path.absolute() for path in folder.files()]
         self._setups: dict[Any, Setup] = {}
         self._folders: dict[ModelSettings, ModelFolder] = {}
@@ -96,7 +123,8 @@ class Setups:
         if folder is not default.folder or named_files(settings) != named_files(default.settings):
             of_the_model = self._model_files if folder is default.folder else folder.files()
             files = Snapshot([*of_the_model, *map(Path, named_files(settings).values())], default.files)
-        return Setup(folder, settings, files, default.code, _splitter(folder, settings), default.load)
+        split = _splitter(folder, settings)
+        return replace(default, folder=folder, settings=settings, files=files, split=split, asked=asked, _pipeline=None)
 
     def _folder(self, settings: ModelSettings) -> ModelFolder:
         """Other languages, or another way to tokenize, need the folder's small files again, but not its weights."""
@@ -122,10 +150,12 @@ def _once(folder: ModelFolder, settings: DecodeSettings, files: Snapshot) -> Cal
     return load
 
 
-def _splitter(folder: ModelFolder, settings: DecodeSettings) -> Callable[[str], list[str]] | None:
+def _splitter(folder: ModelFolder, settings: DecodeSettings) -> Splitter | None:
     if not settings.output.split_sentences:
         return None
-    return sentence_splitter(settings.output.split_language or folder.conventions.written_in)
+    return Splitter(
+        settings.output.split_language or folder.conventions.written_in, bool(settings.output.split_language)
+    )
 
 
 def _giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

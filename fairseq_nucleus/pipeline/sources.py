@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..conventions import Conventions, Message
 from ..errors import InputError, SettingsError
+from ..files.kept_fields import Kept
 from ..metrics.suspects import TRANSLATION_TASK, Input
 from ..settings.decode import DecodeSettings
-from ..settings.option import exclude
+from ..settings.option import as_words, exclude
 from ..settings.text import SourceSettings
 from .control import Control, Demands
+from .notes import Notes
+from .splitting import Sentence, Splitter
 from .unknown_words import WhyUnknown, explain_unknowns, unknown_parts
 
 logger = logging.getLogger("fairseq_nucleus")
 
 _EXPLAINED_LINES, _EXPLAINED_CHARACTERS = 30, 2000
-_LEADING_TAG = re.compile(r">>\w+<<\s*")
+_USUAL = {"beam", "max_len_b"}  # Setting only these does not show that a user knows of a task's own settings.
+_LEADING_TAG = r">>\w+<<"
+_ANY_TRANSLATION = r"translate(?:\s+[\w-]+){0,3}\s+(?:in)?to(?:\s+[\w-]+){1,2}\s*:"
 
 
 class SourceLine(NamedTuple):
@@ -31,10 +36,19 @@ class SourceLine(NamedTuple):
     given: Input = Input("")
     line: int | None = None  # where a line's sentences have ids of their own
     demands: Demands = Demands()
+    place: int = 0  # among its line's sentences
+    before: str = ""  # the line breaks and list marker before it there
+    skipped: str = ""  # why, if it is a bad line
+    kept: Kept | None = None
 
     @property
     def line_id(self) -> int:
         return self.id if self.line is None else self.line
+
+    @property
+    def seed(self) -> int:
+        """Its random draws depend on no other line, so that workers can share out the lines."""
+        return self.line_id + (self.place << 40)
 
 
 @dataclass
@@ -57,8 +71,12 @@ class SourceEncoder:
         translates: str | None = None,
         control: Control | None = None,
         output_tokens: int = 0,
+        suited: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        """A prompt that is truncated leaves room for `output_tokens`."""
+        """A prompt that is truncated leaves room for `output_tokens`.
+
+        If a line has one of the tasks in `suited`, the closing log advises that task's settings.
+        """
         self._model, self._prefix, self._truncate = model, settings.source_prefix, settings.truncate
         template = model.template
         if template is not None and template.wraps:
@@ -75,7 +93,11 @@ class SourceEncoder:
                 f"--max-source-tokens must be from {least} to {model.max_source_tokens}, got {self._limit}"
             )
         self._translates, self._control = translates, control
-        self.counts = SourceCounts()
+        tasks = [r"\s*".join(map(re.escape, re.findall(r"\w+|\S", prefix))) for prefix in model.prefixes]
+        tasks += [_ANY_TRANSLATION] * (not (model.translates or model.continues))
+        self._tasks = re.compile(rf"(?:{'|'.join([*tasks, _LEADING_TAG])})\s*", re.IGNORECASE)
+        self._suited, self._task_advice = suited or {}, ""
+        self.counts, self._line_id = SourceCounts(), 0
         self._unknown_lines: list[str] = []
         self._any_prefixed = bool(self._prefix or template) or not model.prefixes
 
@@ -88,21 +110,21 @@ class SourceEncoder:
             logger.warning(
                 f"{counts.with_unknowns:,} {of_all} hold text that the model's vocabulary lacks{self.why_unknown}"
             )
-        self.log_likely_mistakes()
+        self.notes(explains=False).log_likely_mistakes()
 
-    def log_likely_mistakes(self) -> None:
+    def notes(self, explains: bool = True) -> Notes:
+        """It takes a while to find what `explains` unknown text."""
+        notes = Notes(has_task=self._any_prefixed, lacks_chat=self._model.can_chat and not self._is_chat)
+        notes.task_advice = self._task_advice
+        notes.known_tasks = ", ".join(map(repr, self._model.prefixes)) if self.counts.tokens else ""
         if self._control is not None:
-            self._control.log_absent()
-        self.log_missing_chat()
-        if self.counts.tokens and not self._any_prefixed:
-            known = ", ".join(map(repr, self._model.prefixes))
-            logger.warning(
-                f"no line begins with a task, and there is no --source-prefix: the model's config has {known}"
+            notes.absent_terms, notes.first_absent = self._control.absent, self._control.first_absent
+        if explains and self._unknown_lines:
+            why = self.why_unknown
+            notes.unknown_advice = (
+                f"Mend the sources{why}" if why.remedy else "Replace such text, or use a model that knows it"
             )
-
-    def log_missing_chat(self) -> None:
-        if self._model.can_chat and not self._is_chat:
-            logger.warning("this is a chat model, and it was given plain text to continue: for answers, add --chat")
+        return notes
 
     @property
     def _is_chat(self) -> bool:
@@ -114,25 +136,40 @@ class SourceEncoder:
 
     def __call__(self, text: str) -> SourceLine:
         self._count_line(text)
-        return self._encode(text, text)
+        return self._encode(text, text)._replace(id=self._line_id)
 
-    def sentences_of(self, text: str, split: Callable[[str], list[str]]) -> list[SourceLine]:
+    def skipped(self, cause: str, is_split: bool) -> SourceLine:
+        """In place of the line that was counted last."""
+        self.counts.sources += 1
+        self.counts.blank += 1
+        ids = (self.counts.sources - 1, self._line_id) if is_split else (self._line_id, None)
+        return SourceLine(ids[0], [], [], True, line=ids[1], skipped=cause)
+
+    def sentences_of(self, text: str, split: Splitter) -> list[SourceLine]:
         """A task at the line's start goes before each sentence."""
         self._count_line(text)
         task = self._task_of(text)
-        parts = [task + part for part in split(text[len(task) :])] or [text]
-        line = self.counts.lines - 1
-        return [self._encode(part, text, not place)._replace(line=line) for place, part in enumerate(parts)]
+        parts = split(text[len(task) :]) if text[len(task) :].strip() else [Sentence("")]
+        return [
+            self._encode(task + part.text, text, not place)._replace(
+                line=self._line_id, place=place, before=part.before
+            )
+            for place, part in enumerate(parts)
+        ]
 
     def _count_line(self, line: str) -> None:
+        own_id = getattr(line, "id", None)  # A worker or a shard sees only some of the lines.
+        self._line_id = self.counts.lines if own_id is None else own_id
         self.counts.lines += 1
+        if fault := getattr(line, "fault", ""):
+            raise InputError(fault)
         if self._control is not None:
             self._control.see_line(line)
 
     def _task_of(self, text: str) -> str:
-        """One of the model's prefixes, or the tag of a target language."""
-        tag = _LEADING_TAG.match(text)
-        return next((prefix for prefix in self._model.prefixes if text.startswith(prefix)), tag[0] if tag else "")
+        """One of the model's prefixes however it is spelt, another translation, or the tag of a target language."""
+        found = self._tasks.match(text)
+        return found[0] if found else ""
 
     def as_input(self, text: str) -> Input:
         if self._translates is not None:
@@ -158,9 +195,7 @@ class SourceEncoder:
                 (middle, too_long) if len(self._symbols(text[:middle], earlier)) <= room else (fits, middle)
             )
         if not fits:
-            raise InputError(
-                f"source line {self.counts.lines:,} leaves no room for its last message: drop earlier ones"
-            )
+            raise InputError(f"source line {self._line_id + 1:,} has no room for its last message: drop others")
         return self._symbols(text[:fits], earlier)
 
     def _encode(self, text: str, line: str, is_first: bool = True) -> SourceLine:
@@ -171,20 +206,23 @@ class SourceEncoder:
             text = self._task_of(text) + read
         earlier = getattr(line, "earlier", None)
         if earlier is not None and not self._is_chat:
-            raise InputError(f"source line {counts.lines:,} is a list of messages, which needs --chat")
+            raise InputError(f"source line {self._line_id + 1:,} is a list of messages, which needs --chat")
         try:
             symbols = self._symbols(text, earlier or ())
         except InputError as error:
-            raise InputError(f"for source line {counts.lines:,}, {error}") from None
+            raise InputError(f"for source line {self._line_id + 1:,}, {error}") from None
         # Also a line of characters that the tokenizer drops.
         is_blank = symbols == self._nothing or not text.strip(" \t")
-        self._any_prefixed |= text.startswith(self._model.prefixes)
+        self._any_prefixed |= bool(self._task_of(text))
+        for task, flags in self._suited.items():
+            if (self._prefix + text).lower().startswith(task.strip().lower()):
+                self._task_advice = f"the model has settings for {task!r}: add {' '.join(as_words(flags))}"
         tokens = self._model.source.index(symbols)
         if (excess := len(tokens) - self._limit) > 0:
             if not self._truncate:
                 raise InputError(
-                    f"source line {counts.lines:,} has {len(tokens):,} tokens, above the limit of {self._limit:,}: "
-                    "add --truncate to cut it"
+                    f"source line {self._line_id + 1:,} has {len(tokens):,} tokens, "
+                    f"above the limit of {self._limit:,}: add --truncate to cut it"
                 )
             symbols = self._truncated(text, earlier or (), symbols, excess)
             tokens, given = self._model.source.index(symbols), given._replace(is_truncated=True)
@@ -202,4 +240,7 @@ class SourceEncoder:
 
 def encoder_for(model: Conventions, settings: DecodeSettings) -> SourceEncoder:
     control, output_tokens = Control.of(model, settings), settings.searching.generator.max_len_b
-    return SourceEncoder(model, settings.sources, settings.suspects.translates, control, output_tokens)
+    suited = {
+        task: flags for task, flags in model.task_settings.items() if not settings.explicit(*flags.keys() - _USUAL)
+    }
+    return SourceEncoder(model, settings.sources, settings.suspects.translates, control, output_tokens, suited)

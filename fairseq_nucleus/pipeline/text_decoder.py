@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..errors import InputError, SettingsError
+from ..settings.jobs import CorpusSettings
 from .one_text import stream_text, submit_text
 from .quiet import quietly
 from .run import FileName, run
@@ -15,8 +16,10 @@ from .setups import Setup, Setups
 
 def decode(model: FileName, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:
     """Decode a file, or a list of strings. See `TextDecoder`, which loads the model once for many calls."""
+    sharing = CorpusSettings.pick(settings)
+    settings = {name: value for name, value in settings.items() if name not in sharing.declared()}
     with quietly(settings.get("quiet")):
-        return run(Setups(model, settings).default, input, output)
+        return run(Setups(model, settings).default, input, output, sharing)
 
 
 class TextDecoder:

@@ -56,6 +56,9 @@ def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs
         if (found := _TABLE_MISMATCH.search(str(error))) and found[2] != found[3]:
             side = "source" if found[1] == "encoder" else "target"
             raise wrong_dictionary(f"the {side} dictionary", int(found[3]), name, int(found[2])) from None
+        if "Error(s) in loading state_dict" in str(error):
+            cause = " ".join(str(error).split("\n", 1)[-1].split())
+            raise InputError(f"the weights in {name} do not fit its own settings: {cause[:300]}") from None
         if "requires a joined dictionary" in str(error):
             raise InputError(f"the source and target dictionaries differ, but {name} was trained with one") from None
         if "Neither args nor cfg" in str(error):

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
+from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.logging import progress_bar
 
 from ..errors import cause_in_words
-from .fixes import only_decoding
+from ..files.output_file import refuse_overwriting
+from ..files.output_folder import MANIFEST
+from ..settings.control import WORD_LISTS
+from .fixes import batches_with_sources, only_decoding
 from .generator import NucleusGenerator
 from .patching import wrap_once
 from .printed_text import of_command, printed_by
@@ -34,7 +41,26 @@ def attach() -> None:
         if hasattr(module, "cli_main") and hasattr(module, "get_symbols_to_strip_from_output"):
             # fairseq-generate's `_main` runs while the file of --results-path is open.
             wrap_once(module, "_main" if hasattr(module, "_main") else "main", _run)
+            if hasattr(module, "_main"):
+                wrap_once(module, "main", _keep_shards_apart)
+            if hasattr(module, "make_batches"):
+                wrap_once(module, "make_batches", batches_with_sources)
             wrap_once(progress_bar, "progress_bar", for_progress_bar)
+
+
+def _keep_shards_apart(main: Callable[..., Any], cfg: Any) -> Any:
+    """All shards would write the same file. The first to come keeps it, and the others get folders beside it."""
+    cfg = convert_namespace_to_omegaconf(cfg) if isinstance(cfg, Namespace) else cfg
+    folder, shard = cfg.common_eval.results_path, str(cfg.dataset.shard_id)
+    if folder is not None and cfg.dataset.num_shards > 1:
+        owner = Path(folder, f".generate-{cfg.dataset.gen_subset}.shard")
+        owner.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), owner.open("x") as file:
+            file.write(shard)
+        if owner.read_text() != shard:
+            cfg.common_eval.results_path = own = str(Path(folder, f"shard-{shard}"))
+            print(f"{folder} has another shard's results, so these go to {own}", file=sys.stderr)
+    return main(cfg)
 
 
 def log_totals_at_end(generator: NucleusGenerator) -> None:
@@ -65,6 +91,31 @@ def _before_stock_closing_lines(record: logging.LogRecord) -> bool:
     return True
 
 
+@contextmanager
+def _log_in_shard(cfg: Any, results: Any = None) -> Iterator[None]:
+    """`merge` checks a shard by its log. fairseq means to write that to --results-path, but most builds do not."""
+    log, handler = logging.getLogger("fairseq_cli.generate"), logging.StreamHandler(results)
+    if results not in (None, sys.stdout) and cfg.dataset.num_shards > 1:
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+def _files_read(cfg: Any) -> list[Any]:
+    """The checkpoints, the word lists, and fairseq's own files in the data's folders."""
+    folders = map(Path, str(getattr(cfg.task, "data", "")).split(os.pathsep))
+    data = [
+        file
+        for folder in folders
+        for pattern in ("dict*.txt", "*.bin", "*.idx", MANIFEST)
+        for file in folder.glob(pattern)
+    ]
+    named = (getattr(cfg.generation, name, None) for name in ("lm_path", *WORD_LISTS))
+    return [*str(cfg.common_eval.path).split(os.pathsep), *named, *data]
+
+
 def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     generation = getattr(cfg, "generation", cfg)
     searches = getattr(generation, "search", None) is not None
@@ -73,7 +124,9 @@ def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:
     loading = only_decoding() if searches else nullcontext()
     token = _command_config.set(generation)
     try:
-        with closing_lines(), reading, loading, printed_by(of_command(cfg)):
+        with _log_in_shard(cfg, *args), closing_lines(), reading, loading, printed_by(of_command(cfg)):
+            if trace := getattr(generation, "search_trace", None):
+                refuse_overwriting([trace], _files_read(cfg))
             return main(cfg, *args, **kwargs)
     except Exception as error:
         if (cause := cause_in_words(error)) is None:

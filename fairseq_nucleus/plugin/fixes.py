@@ -21,6 +21,7 @@ from fairseq.modules import transformer_layer
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
+from ..backports import zip
 from ..engine.alignment import replace_unknowns
 from .patching import wrap
 
@@ -111,6 +112,34 @@ def _post_process_prediction(
     """fairseq's --replace-unk cannot read the (source, target) pairs that its own generators give."""
     if align_dict is None or not isinstance(alignment, list) or not all(isinstance(a, tuple) for a in alignment):
         return stock(hypo_tokens, src_str, alignment, align_dict, tgt_dict, remove_bpe, extra_symbols_to_ignore)
-    symbols = replace_unknowns(hypo_tokens, src_str.split(), alignment, align_dict, tgt_dict, extra_symbols_to_ignore)
+    source = getattr(alignment, "source_symbols", None) or src_str.split()
+    symbols = replace_unknowns(hypo_tokens, source, alignment, align_dict, tgt_dict, extra_symbols_to_ignore)
     text = post_process(symbols, remove_bpe)
     return tgt_dict.encode_line(text, add_if_not_exist=True), text, alignment
+
+
+class _Alignment(list):
+    source_symbols: list[str]
+
+
+def batches_with_sources(stock: Callable[..., Any], lines: list[str], cfg: Any, task: Any, *more: Any) -> Iterator[Any]:
+    """fairseq-interactive would copy from a source's ids, where the unknown word is <unk> too."""
+    if cfg.generation.replace_unk is None:
+        yield from stock(lines, cfg, task, *more)
+        return
+    encode, infer = more[1], task.inference_step
+
+    def infer_with_sources(*args: Any, **options: Any) -> Any:
+        results = infer(*args, **options)
+        for line, hypotheses in zip(batch.ids.tolist(), results, strict=True):
+            for hypothesis in (one for one in hypotheses if isinstance(one["alignment"], list)):
+                hypothesis["alignment"] = _Alignment(hypothesis["alignment"])
+                hypothesis["alignment"].source_symbols = encode(lines[line]).split()
+        return results
+
+    task.inference_step = infer_with_sources
+    try:
+        for batch in stock(lines, cfg, task, *more):
+            yield batch
+    finally:
+        del task.inference_step

@@ -28,6 +28,7 @@ _HEADINGS = {
     "window": "Ablation: the window",
     "eos": "Ablation: the EOS penalty",
 }
+_CUSTOM = "Your settings"  # All of a user's own grids share this table, so that their cells can be compared.
 _LEGEND = (
     "Diversity is the product of the shares of distinct word 2-, 3- and 4-grams. Coherence is the scorer's mean "
     "log-probability of a token, which repetition raises too. The greedy ratio is the share of tokens that were the "
@@ -54,11 +55,11 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
             missing[cell.name] = own.error or "not finished"
     if not finished:
         raise InputError(f"the sweep in {folder} has no finished cell yet")
-    by_table = {}
+    by_table: dict[str, dict[str, Row]] = {}
     for title, names in sweep.tables.items():
         labels = penalty_paper.TABLES.get(title, names)
         if rows := {label: finished[name] for label, name in zip(labels, names, strict=True) if name in finished}:
-            by_table[title] = rows
+            by_table.setdefault(title if title in _HEADINGS else _CUSTOM, {}).update(rows)
     first, scores = next(iter(by_table.values())), next(iter(finished.values())).scores
     suspects = {name: sweep.suspects(row.results) for name, row in finished.items()}
     return Content(

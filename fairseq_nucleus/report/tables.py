@@ -158,11 +158,12 @@ def rank_split(findings: Findings, task: str | None) -> Iterator[Table]:
 
 def suspects(cells: Mapping[str, list[Result]], counted: Mapping[str, dict[str, int]]) -> Table:
     rows: list[dict[str, Entry | str]] = []
+    # These apply to few sweeps, so they get a column only if some line has them.
+    hidden = [kind for kind in ("number", "copied") if not any(counts.get(kind) for counts in counted.values())]
     for name, results in cells.items():
         counts = counted[name]
-        kinds = {
-            kind: f"{counts[kind]:,}" if kind in counts else "" for kind in KINDS if kind != "term" or kind in counts
-        }
+        shown = (kind for kind in KINDS if kind not in hidden and (kind != "term" or kind in counts))
+        kinds = {kind: f"{counts[kind]:,}" if kind in counts else "" for kind in shown}
         rows.append({"cell": Entry(name, "label"), "lines": f"{len(results):,}", **kinds})
     return table_of("Suspect lines", _SUSPECTS, rows)
 

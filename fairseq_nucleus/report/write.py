@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import logging
 import re
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from .plots import STYLE, Plot, looks_of
 from .published import TASKS, WEBTEXT
 from .tables import Entry, Table
 
+logger = logging.getLogger("fairseq_nucleus")
+
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
 _MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
 
@@ -37,10 +40,13 @@ def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str |
         authors, metrics = TASKS[task]
         if not set(metrics) & set(content.metrics):
             raise SettingsError(f"--published {task} has {', '.join(metrics)}, which this sweep did not score")
-        sentences.append(
-            f"The paper's figures are those of {authors} for {task}, with their own model and test set. With another "
-            "model or sample, compare the trends and not the levels."
-        )
+        if any("paper" in column for table in content.tables for column in table.columns):
+            sentences.append(
+                f"The paper's figures are those of {authors} for {task}, with their own model and test set. With "
+                "another model or sample, compare the trends and not the levels."
+            )
+        else:
+            logger.warning(f"--published {task} adds nothing, since this sweep has none of the paper's tables")
     opening = " ".join(filter(None, sentences))
 
     environment = jinja2.Environment(

@@ -12,7 +12,8 @@ from typing import Any
 
 from ..errors import InputError
 from ..files.digests import stamps
-from ..files.text import JsonLine, TextFile, clean
+from ..files.lines import Line, clean
+from ..files.text import TextFile
 from ..metrics.phrases import Phrases
 from ..metrics.terms import Glossary, Term
 
@@ -45,7 +46,7 @@ def terms_of(line: str, source: str, glossary: Glossary, field: str | None) -> l
 
 
 def own_terms(line: str, field: str | None) -> dict[str, list[str]]:
-    if field is None or not isinstance(line, JsonLine):
+    if field is None or not isinstance(line, Line) or line.record is None:
         return {}
     stored, place = line.value_of(field, "--terms-field"), f"{line.place}, key {field!r}"
     if not isinstance(stored, (dict, type(None))):

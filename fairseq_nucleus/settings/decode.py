@@ -82,6 +82,14 @@ class OutputSettings(Settings):
     retry_loops: Annotated[
         bool, Option("decode the lines that loop again with the penalty, and keep the new text if the loop is gone")
     ] = False
+    on_bad_line: Annotated[
+        Literal["stop", "skip"],
+        Option("skip gives an empty result for a line that cannot be read, or is too long", changes=Changes.NOTHING),
+    ] = "stop"
+    keep_fields: Annotated[
+        bool, Option("write each input record or row back, with the result added", changes=Changes.NOTHING)
+    ] = False
+    output_field: Annotated[str, Option("the name of that key or column", changes=Changes.NOTHING)] = "output"
 
 
 @dataclass(frozen=True)

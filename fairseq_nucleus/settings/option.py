@@ -17,6 +17,7 @@ from ..errors import SettingsError
 from .limits import MAX_COUNT
 
 FILE, TEXT = "FILE", "TEXT"  # metavars: a file's name, and a string that may be empty
+COLUMN = "N|NAME"  # the metavar of a name that may also be given as a whole number
 REQUIRED: Any = inspect.Parameter.empty  # the default of a keyword that has none
 
 
@@ -151,6 +152,10 @@ class Setting:
             return self.option.bare if value else None
         if value is None or (value is False and self.kind is bool and self.default is False):
             return None
+        if self.option.metavar == COLUMN and str(value).lstrip("-").isdecimal():
+            if int(value) < 1:
+                raise SettingsError(f"{flag(self.name)} must be a name or a whole number of at least 1, got {value}")
+            return str(value)
         if self.option.repeats:
             return self.check(tuple(value) if isinstance(value, (list, tuple)) else (value,))
         return self.check(os.fspath(value) if isinstance(value, os.PathLike) else value)

@@ -11,7 +11,7 @@ from .decode import DecodeSettings, DeviceSettings
 from .group import Settings
 from .model import ModelSettings
 from .option import Option, Setting
-from .text import ReadingSettings, SourceSettings
+from .text import ReadingSettings, SourceSettings, column_of
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,16 @@ class RescoreSettings(Settings):
 
     target_field: Annotated[Optional[str], Option("the targets are JSON Lines, and this key holds the text")] = None
     decoding: DecodeSettings = field(default_factory=DecodeSettings)
+    target_column: Annotated[Optional[str], column_of("the targets are")] = None
 
     @classmethod
     def sections(cls, title: str = "") -> Iterator[tuple[str, Setting]]:
         groups = (DeviceSettings, ReadingSettings, SourceSettings, ModelSettings)
-        taken = {"target_field", "force_bos", "no_force_bos", *(name for group in groups for name in group.declared())}
+        taken = {
+            "target_field",
+            "target_column",
+            "force_bos",
+            "no_force_bos",
+            *(name for group in groups for name in group.declared()),
+        }
         return (section for section in super().sections(title) if section[1].name in taken)

@@ -9,12 +9,13 @@ from typing import Literal, Optional, Tuple
 from ..backports import Annotated
 from .decode import DecodeSettings, OutputSettings
 from .group import Settings
-from .limits import MAX_BEAM, MAX_JOBS
+from .jobs import JobSettings
+from .limits import MAX_BEAM
 from .option import FILE, Option, Setting
+from .text import column_of
 
 SHARD_LINES = 1000
 WIDE_SHARD_LINES = 50
-SLURM_JOBS = 16
 FAIRSEQ_GENERATE = "fairseq-generate"
 # A sweep keeps each sentence's best text and its trace, in files of its own.
 NOT_IN_A_SWEEP = ("search_trace", "print_alignment", "replace_unk", "nbest", *OutputSettings.declared())
@@ -43,18 +44,14 @@ class DataSettings(Settings):
     limit: Annotated[Optional[int], Option("decode an even sample of this many lines", at_least=1)] = None
     wide_limit: Annotated[Optional[int], Option("and only this many of those in the widest cells", at_least=1)] = None
     ablation_limit: Annotated[Optional[int], Option("or in the tables alpha, window and eos", at_least=1)] = None
+    reference_column: Annotated[Optional[str], column_of("the references, in --reference or else in --source, are")] = (
+        None
+    )
 
-
-@dataclass(frozen=True)
-class SlurmSettings(Settings):
-    title = "with --slurm"
-
-    partition: Annotated[Optional[str], Option("default: the cluster's")] = None
-    account: Annotated[Optional[str], Option("default: yours")] = None
-    gpus: Annotated[int, Option("for each job, which uses one", at_least=0)] = 0
-    cpus: Annotated[Optional[int], Option("for each job; the cluster's by default", at_least=1)] = None
-    mem_gb: Annotated[Optional[int], Option("for each job; the cluster's by default", at_least=1)] = None
-    minutes: Annotated[int, Option("a job's time limit, after which it is requeued", at_least=3)] = 240
+    @property
+    def names_references(self) -> bool:
+        """Whether a flag says where they are within a file."""
+        return bool(self.reference_field or self.reference_column)
 
 
 @dataclass(frozen=True)
@@ -68,10 +65,6 @@ class SweepSettings(Settings):
         Literal["loaded", "fairseq-generate"],
         Option(f"loaded reads the model once for each worker; {FAIRSEQ_GENERATE} runs that for each shard"),
     ] = "loaded"
-    jobs: Annotated[
-        Optional[int],
-        Option(f"how many workers; by default this process, or {SLURM_JOBS} with --slurm", at_least=1, limit=MAX_JOBS),
-    ] = None
     shard_size: Annotated[
         Optional[int],
         Option(
@@ -80,8 +73,7 @@ class SweepSettings(Settings):
         ),
     ] = None
     dry_run: Annotated[bool, Option("list the cells, and decode nothing")] = False
-    slurm: Annotated[bool, Option("run the workers as a Slurm job array")] = False
-    cluster: SlurmSettings = field(default_factory=SlurmSettings)
+    workers: JobSettings = field(default_factory=JobSettings)
     data: DataSettings = field(default_factory=DataSettings)
     decoding: DecodeSettings = field(default_factory=DecodeSettings)  # for every cell
 

@@ -8,7 +8,20 @@ from typing import Literal, Optional
 from ..backports import Annotated
 from .group import Settings
 from .model import of_inputs
-from .option import TEXT, Changes, Option, exclude
+from .option import COLUMN, TEXT, Changes, Option, Setting, exclude
+
+
+def column_of(subject: str) -> Option:
+    return of_inputs(f"{subject} CSV or TSV, and the column of this number or header holds the text", metavar=COLUMN)
+
+
+def role_flags(role: str) -> list[tuple[str, Setting]]:
+    """For a command that reads more files than its input: --ROLE-field and --ROLE-column, as in `sections`."""
+    options = {
+        "field": Option(f"the {role}s are JSON Lines, and this key holds the text"),
+        "column": column_of(f"the {role}s are"),
+    }
+    return [("input", Setting(f"{role}_{kind}", kind, str, (), None, option)) for kind, option in options.items()]
 
 
 @dataclass(frozen=True)
@@ -17,7 +30,7 @@ class ReadingSettings(Settings):
 
     encoding: Annotated[str, of_inputs("of files without a byte order mark")] = "utf-8"
     field: Annotated[Optional[str], of_inputs("the input is JSON Lines, and this key holds the text")] = None
-    column: Annotated[Optional[int], of_inputs("the input is TSV, and this column holds the text", at_least=1)] = None
+    column: Annotated[Optional[str], column_of("the input is")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

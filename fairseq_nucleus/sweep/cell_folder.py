@@ -6,13 +6,14 @@ import json
 import logging
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Dict
 
 from ..errors import writing
 from ..files.digests import digest
-from ..files.output_file import encoded, json_line, text_line, write_lines
+from ..files.line_breaks import json_line, text_line
+from ..files.output_file import encoded, write_lines
 from ..files.scratch import SUFFIX
 from ..metrics import Scores
 from .grid import Point
@@ -36,6 +37,8 @@ class CellFolder:
     """Shards are only ever added, so workers never share a file, and a killed one loses a shard at most."""
 
     path: Path
+    # A shard's name says which lines it has, and it is only ever replaced whole, so each is parsed once.
+    _parsed: dict[Path, list[Result]] = field(default_factory=dict, compare=False, repr=False)
 
     def results(self) -> dict[int, Result]:
         found: dict[int, Result] = {}
@@ -47,8 +50,13 @@ class CellFolder:
 
     def _read(self, shard: Path) -> list[Result] | None:
         try:
-            results = json.loads(shard.read_bytes())
-            return results if results and all(map(self._is_whole, results)) else None
+            if (
+                shard not in self._parsed
+                and (results := json.loads(shard.read_bytes()))
+                and all(map(self._is_whole, results))
+            ):
+                self._parsed[shard] = results
+            return self._parsed.get(shard)
         except (ValueError, KeyError, TypeError):
             return None
 

@@ -46,7 +46,9 @@ class Examples(NamedTuple):
 
 def is_open_ended(model: Conventions, settings: SweepSettings) -> bool:
     """With a template and references, a language model is judged as a translator or a summarizer is."""
-    has_references = settings.explicit("reference", "reference_field") or settings.binarized_test_set
+    has_references = (
+        settings.explicit("reference", "reference_field", "reference_column") or settings.binarized_test_set
+    )
     return model.is_open_ended or (model.continues and not has_references)
 
 
@@ -62,18 +64,20 @@ def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues:
     if not continues:
         need("a language model without a template", settings.explicit("prompt_tokens"))
     if data.prompt_tokens:
-        unused = settings.explicit(*of_sources, "translates", "reference", "reference_field", *_OF_EACH_LINE)
+        unused = settings.explicit(
+            *of_sources, "translates", "reference", "reference_field", "reference_column", *_OF_EACH_LINE
+        )
         unused.update(settings.explicit("chat", "prompt_template"))
         need("whole prompts, without --prompt-tokens", unused)
     lacks_references = needs_references and not (
-        settings.binarized_test_set or data.reference_field or data.prompt_tokens
+        settings.binarized_test_set or data.names_references or data.prompt_tokens
     )
     if (data.prompt_tokens and tune_on[1:]) or (len(tune_on) == 1 and lacks_references):
         raise SettingsError("--tune-on takes a source file and its references, or a split of --data-bin")
     if settings.binarized_test_set:
         need("--source", settings.explicit(*of_sources, "field", "column", "chat", "prompt_template", *_OF_EACH_LINE))
         if not (data.reference or tune_on[1:]):
-            need("--reference", settings.explicit("reference_field", "encoding"))
+            need("--reference", settings.explicit("reference_field", "reference_column", "encoding"))
     else:
         need("--data-bin, without --source", settings.explicit("gen_subset"))
         if lacks_references and not data.reference:
@@ -96,7 +100,7 @@ def read_examples(model: Conventions, settings: SweepSettings, source: str, *ref
         file = TextFile.of_sources(source, reading, model.is_open_ended).with_records(
             bool(settings.decoding.controls())
         )
-        if reference or data.reference_field:
+        if reference or data.names_references:
             pairs = list(read_pairs(file, _references(settings, reference or source, model.is_open_ended)))
         else:
             pairs = [(text, "") for text in file]
@@ -132,9 +136,7 @@ def from_documents(model: Conventions, file: TextFile, size: int, most_new: int 
 
 
 def _references(settings: SweepSettings, path: str, keeps_spaces: bool = False) -> TextFile:
-    return TextFile(
-        path, settings.decoding.reading.encoding, settings.data.reference_field, "--reference-field", keeps_spaces
-    )
+    return TextFile.of_role("reference", path, settings.decoding.reading.encoding, settings.data, keeps_spaces)
 
 
 def _from_data_bin(model: Conventions, settings: SweepSettings, split: str, reference: str | None) -> Examples:

@@ -13,17 +13,17 @@ from tabulate import tabulate
 from ..errors import SettingsError, UnfinishedError
 from ..files.scratch import locked
 from ..importers import locate_model
+from ..jobs import Launcher, end_earlier_jobs
 from ..metrics import Metrics, Scores
 from ..metrics.mismatches import mismatches
 from ..metrics.suspects import KINDS
 from ..settings.option import flag
-from ..settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, SLURM_JOBS, WIDE_SHARD_LINES, SweepSettings
+from ..settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, WIDE_SHARD_LINES, SweepSettings
 from . import grid
 from .cell_folder import CellFolder, ReferenceFolder, rows_of, seconds_of
 from .examples import Examples, check_data_choice, check_data_flags, is_open_ended, read_examples
-from .jobs import check_job_flags, end_earlier_jobs, run_jobs
 from .plan import Plan
-from .scoring import Scoring
+from .scoring import Scoring, score_cell
 from .store import DEVELOPMENT, Cell, Manifest, check_ours
 from .worker import Shard, Worker, open_model
 
@@ -43,7 +43,7 @@ class Sweep:
         tune_on: Sequence[str],
         metrics_for: Callable[[bool, str], Metrics],
     ) -> None:
-        check_job_flags(settings)
+        self._launcher = Launcher(settings.workers, settings.decoding, settings.dry_run)
         check_data_choice(settings)
         for other in settings.explicit("wide_limit", "ablation_limit") if tune_on else ():
             raise SettingsError(f"--tune-on compares all cells on the same lines, so it does not go with {flag(other)}")
@@ -103,15 +103,15 @@ class Sweep:
             flags=self._plan.shared_flags,
         )
 
-    def _shards(self, out: Path, cell: Cell, examples: Examples) -> list[Shard]:
+    def _shards(self, folder: CellFolder, cell: Cell, examples: Examples) -> list[Shard]:
         """Of the lines that no run has decoded yet."""
-        folder = CellFolder(out / cell.folder)
         done = folder.results()
         missing = [examples.sources[line] for line in cell.ids if line not in done]
         is_costly = grid.is_wide(cell.settings) and self._settings.engine != FAIRSEQ_GENERATE
         size = self._settings.shard_size or (WIDE_SHARD_LINES if is_costly else SHARD_LINES)
         settings = self._plan.settings[cell.name]
-        return [Shard(cell.name, folder, settings, missing[at : at + size]) for at in range(0, len(missing), size)]
+        parts = (missing[at : at + size] for at in range(0, len(missing), size))
+        return [Shard(cell.name, CellFolder(folder.path), settings, part) for part in parts]
 
     def _reference_shards(self, out: Path, examples: Examples, manifest: Manifest) -> list[Shard]:
         """The model scores the references too, so that the report can count search errors."""
@@ -123,14 +123,20 @@ class Sweep:
         parts = [missing[at : at + SHARD_LINES] for at in range(0, len(missing), SHARD_LINES)]
         folder.reopen(missing, parts)
         return [
-            Shard("references", folder, settings, [examples.sources[i] for i in part], [targets[i] for i in part])
+            Shard(
+                "references",
+                ReferenceFolder(folder.path),
+                settings,
+                [examples.sources[i] for i in part],
+                [targets[i] for i in part],
+            )
             for part in parts
         ]
 
     def _list(self, out: Path, examples: Examples) -> None:
         lines = []
         for cell in self._manifest(out, examples, self._plan.tables).cells:
-            shards = self._shards(out, cell, examples)
+            shards = self._shards(CellFolder(out / cell.folder), cell, examples)
             lines.append((cell.name, len(cell.ids), sum(len(shard.sources) for shard in shards), len(shards)))
         print(tabulate(lines, ("cell", "lines", "to decode", "shards"), "github"))
         print(
@@ -141,34 +147,25 @@ class Sweep:
     def _complete(self, out: Path, examples: Examples, manifest: Manifest) -> dict[str, Scores]:
         references = self._reference_shards(out, examples, manifest)
         manifest.write(out)
-        shards = []
+        # A cell's results are parsed once, and held only until its row of the table is made.
+        shards, rows = [], {}
         for cell in manifest.cells:
-            own = self._shards(out, cell, examples)
-            CellFolder(out / cell.folder).reopen(cell.ids, (shard.ids for shard in own))
+            folder = CellFolder(out / cell.folder)
+            own = self._shards(folder, cell, examples)
+            folder.reopen(cell.ids, (shard.ids for shard in own))
             shards += own
+            rows[cell.name] = None if own else self._row(manifest, cell, folder)
         self._spread(shards + references, partial(Worker, self._path, self._settings, self._plan.files), out)
-        folders = {cell.name: CellFolder(out / cell.folder) for cell in manifest.cells}
-        unscored = [cell for cell in manifest.cells if not folders[cell.name].scores(manifest.scoring_key(cell))]
-        scoring = partial(Scoring, self._name, self._path, self._settings, out, manifest)
-        self._spread(unscored, scoring, out, is_light=not self._metrics.of_models)
-
-        scores, lines, failures = {}, [], []
-        for cell in manifest.cells:
-            folder = folders[cell.name]
-            found, results = folder.scores(manifest.scoring_key(cell)), folder.complete(cell.ids)
-            if found and results:
-                cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
-                shown = {title: found.shown(title) for title in found}
-                lines.append({"cell": cell.name, "lines": len(results), **shown, **cost, **manifest.suspects(results)})
-                scores[cell.name] = found
-            else:
+        unscored, failures = [cell for cell in manifest.cells if rows[cell.name] is None], []
+        if self._metrics.of_models:
+            self._spread(unscored, partial(Scoring, self._name, self._path, self._settings, out, manifest), out)
+        for cell in unscored:
+            folder = CellFolder(out / cell.folder)
+            rows[cell.name] = self._row(manifest, cell, folder)
+            if rows[cell.name] is None:
                 failures.append(f"{cell.name}: {folder.error or 'its job ended early'}")
-        for cell in manifest.cells[:1]:
-            if results := folders[cell.name].complete(cell.ids):
-                for warning in mismatches(
-                    self._metrics, [r["text"] for r in results], manifest.references_of(cell.ids)
-                ):
-                    logger.warning(warning)
+        scores = {name: row[0] for name, row in rows.items() if row}
+        lines = [row[1] for row in rows.values() if row]
         absent = [kind for kind in KINDS if not any(line.get(kind) for line in lines)]
         lines = [{title: value for title, value in line.items() if title not in absent} for line in lines]
         print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
@@ -179,11 +176,24 @@ class Sweep:
             )
         return scores
 
-    def _spread(self, work: list[Any], job_for: Callable[[list[Any]], Any], out: Path, is_light: bool = False) -> None:
-        settings = self._settings
-        count = min(len(work), settings.jobs or (SLURM_JOBS if settings.slurm else 1))
-        if work and (settings.slurm or count > 1) and not is_light:
-            run_jobs([job_for(work[first::count]) for first in range(count)], settings, out / _LOGS)
+    def _row(self, manifest: Manifest, cell: Cell, folder: CellFolder) -> tuple[Scores, dict[str, Any]] | None:
+        """Its scores and its line of the table, once it has those. Metrics that need no model are computed here."""
+        if not self._metrics.of_models:
+            score_cell(manifest, cell, folder)
+        scores = folder.scores(manifest.scoring_key(cell))
+        if not (scores and (results := folder.complete(cell.ids))):
+            return None
+        if cell is manifest.cells[0]:
+            for warning in mismatches(self._metrics, [r["text"] for r in results], manifest.references_of(cell.ids)):
+                logger.warning(warning)
+        cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
+        shown = {title: scores.shown(title) for title in scores}
+        return scores, {"cell": cell.name, "lines": len(results), **shown, **cost, **manifest.suspects(results)}
+
+    def _spread(self, work: list[Any], job_for: Callable[[list[Any]], Any], out: Path) -> None:
+        count = min(len(work), self._launcher.count)
+        if work and (count > 1 or self._settings.workers.explicit("slurm", "devices")):
+            self._launcher.run([job_for(work[first::count]) for first in range(count)], out / _LOGS)
         elif work:
             job_for(work)(self._model)
 

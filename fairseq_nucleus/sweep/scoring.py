@@ -8,12 +8,13 @@ from pathlib import Path
 from ..backports import zip
 from ..checkpoints.model_folder import ModelFolder
 from ..errors import NucleusError
+from ..jobs import Job
 from ..metrics.reading import Continuations
 from ..pipeline.language_model import FolderModel
 from ..settings.sweep import SweepSettings
 from .cell_folder import CellFolder
 from .store import Cell, Manifest
-from .worker import Job, open_model
+from .worker import open_model
 
 
 @dataclass
@@ -26,22 +27,28 @@ class Scoring(Job):
     cells: list[Cell]
 
     def __call__(self, model: ModelFolder | None = None) -> None:
-        sweep, cpu, reader = self.sweep, self.settings.decoding.running.cpu, None
-        if sweep.continues:
-            reader = FolderModel(self.name, model or open_model(self.model, self.settings), cpu)
+        reader = None
+        if self.sweep.continues:
+            reader = FolderModel(
+                self.name, model or open_model(self.model, self.settings), self.settings.decoding.running.cpu
+            )
         for cell in self.cells:
-            folder = CellFolder(self.out / cell.folder)
-            results = folder.complete(cell.ids)
-            if results is None or folder.scores(sweep.scoring_key(cell)):
-                continue
-            texts, context = [result["text"] for result in results], None
-            if reader is not None:
-                prompts = map(reader.started, sweep.column("tokens", cell.ids))
-                tokens = [(prompt, result["tokens"]) for prompt, result in zip(prompts, results, strict=True)]
-                context = Continuations(sweep.column("source", cell.ids), texts, reader, tokens, cpu)
-            try:
-                scores = sweep.metrics.score(texts, sweep.references_of(cell.ids), context)
-            except NucleusError as error:
-                folder.fail(str(error))
-            else:
-                folder.merge(cell.settings, results, scores, sweep.scoring_key(cell))
+            score_cell(self.sweep, cell, CellFolder(self.out / cell.folder), reader, self.settings.decoding.running.cpu)
+
+
+def score_cell(
+    sweep: Manifest, cell: Cell, folder: CellFolder, reader: FolderModel | None = None, cpu: bool = False
+) -> None:
+    if folder.scores(sweep.scoring_key(cell)) or (results := folder.complete(cell.ids)) is None:
+        return
+    texts, context = [result["text"] for result in results], None
+    if reader is not None:
+        prompts = map(reader.started, sweep.column("tokens", cell.ids))
+        tokens = [(prompt, result["tokens"]) for prompt, result in zip(prompts, results, strict=True)]
+        context = Continuations(sweep.column("source", cell.ids), texts, reader, tokens, cpu)
+    try:
+        scores = sweep.metrics.score(texts, sweep.references_of(cell.ids), context)
+    except NucleusError as error:
+        folder.fail(str(error))
+    else:
+        folder.merge(cell.settings, results, scores, sweep.scoring_key(cell))

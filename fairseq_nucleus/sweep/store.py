@@ -11,7 +11,8 @@ from typing import Any
 from ..backports import zip
 from ..errors import DamagedError, InputError
 from ..files.digests import digest
-from ..files.output_file import json_line, write_lines
+from ..files.line_breaks import json_line
+from ..files.output_file import write_lines
 from ..files.output_folder import read_manifest
 from ..files.scratch import LOCK, SUFFIX
 from ..metrics import Metrics
@@ -75,7 +76,7 @@ class Manifest:
             for result in results
             for fault in faults(Input(**inputs[result["id"]]), result["text"], result["trace"])
         )
-        unjudged = [] if "given" in self.examples[0] else ["short", "unknown", "truncated"]
+        unjudged = [] if "given" in self.examples[0] else ["short", "unknown", "truncated", "number", "copied"]
         unjudged += ["cut" for result in results if result["trace"] and "limit" not in result["trace"]]
         unjudged += ["term"] * (not any(given.get("terms") or given.get("kept") for given in inputs.values()))
         return {kind: counts[kind] for kind in KINDS if kind not in unjudged}

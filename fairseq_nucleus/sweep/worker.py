@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +13,12 @@ from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
 from ..errors import InputError, NucleusError
 from ..files.digests import stamps
+from ..jobs import Job
 from ..pipeline.loading import LoadedModel
+from ..pipeline.progress import progress_bar
 from ..pipeline.rescoring import Rescorer, Target
 from ..pipeline.sources import SourceLine
 from ..pipeline.user_dir import import_user_dir
-from ..pipeline.windows import progress_bar
 from ..settings.decode import DecodeSettings
 from ..settings.sweep import FAIRSEQ_GENERATE, SweepSettings
 from . import engines
@@ -47,20 +47,6 @@ class Shard(NamedTuple):
 def open_model(path: Path, settings: SweepSettings) -> ModelFolder:
     import_user_dir(settings.decoding.running.user_dir)
     return ModelFolder(path, settings.decoding.model)
-
-
-class Job(ABC):
-    """Work that may run through submitit."""
-
-    @abstractmethod
-    def __call__(self, model: ModelFolder | None = None) -> None:
-        """In a job, it opens the model by itself."""
-
-    def checkpoint(self) -> Any:
-        """What submitit requeues. It skips what is finished by itself."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
 
 
 @dataclass

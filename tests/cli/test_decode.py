@@ -178,7 +178,7 @@ def test_refusals(download, decode, flags, message, tmp_path):
 
 def test_what_is_read_is_never_written(download, decode, tmp_path):
     for name in (tmp_path / "in", download / "bpecodes"):
-        assert "is the input or a part of the model" in decode(download, ["one"], "-o", name).refusal()
+        assert "is an input or a part of the model" in decode(download, ["one"], "-o", name).refusal()
     assert "another file than the output" in decode(download, ["one"], "--search-trace", tmp_path / "out").refusal()
     assert "Is a directory" in decode(download, ["one"], "-o", tmp_path).refusal()
     assert (tmp_path / "in").read_text() == "one\n"

@@ -4,7 +4,8 @@ import unicodedata
 import pytest
 
 from fairseq_nucleus.errors import InputError
-from fairseq_nucleus.files.text import MAX_LINE_BYTES, TextFile
+from fairseq_nucleus.files.lines import MAX_LINE_BYTES
+from fairseq_nucleus.files.text import TextFile
 
 LINES = ["Un été très chaud.", "", "une\u2028seule\x0cligne\x85ici"]
 TEXT = "\n".join(LINES) + "\n"

@@ -1,7 +1,7 @@
 import pytest
 
 from fairseq_nucleus import NucleusError
-from fairseq_nucleus.metrics import bleu, rouge
+from fairseq_nucleus.metrics import Metrics, bleu, rouge
 
 
 def test_rouge_is_the_mean_f1_on_stems():
@@ -27,3 +27,16 @@ def test_bleu_is_case_sensitive():
 def test_unequal_counts_are_refused(metric):
     with pytest.raises(NucleusError, match="2 hypotheses against 1 references"):
         metric(["a", "b"], ["a"])
+
+
+def test_rouge_takes_the_tags_of_older_corpora_for_sentence_ends():
+    texts, references = (
+        [["the cat sat .", "a dog ran ."], ["one more ."]],
+        [["a dog sat .", "the cat ran ."], ["one ."]],
+    )
+
+    def scores(form, between):
+        outputs, targets = ([between.join(map(form.format, one)) for one in side] for side in (texts, references))
+        return dict(Metrics(["rouge"]).score(outputs, targets))
+
+    assert scores("<t> {} </t>", " ") == scores("{}", "\n")

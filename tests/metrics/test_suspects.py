@@ -53,3 +53,46 @@ def test_the_other_kinds():
     assert kinds("", "", None) == []
     (fault,) = faults(Input("a {b}", unknown=["{", "}"]), "un <unk>b", TRACE)
     assert fault == {"kind": "unknown", "detail": "the model cannot read '{' '}', and it wrote '<unk>b'"}
+
+
+def kinds_for_a_translation(source, text):
+    return [fault["kind"] for fault in faults(Input(source, is_translated=True), text, TRACE)]
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "is_changed"),
+    [
+        ("Pay 1,999,990.05 euros.", "Payez 1 999 99,05 euros.", True),
+        ("It holds 0.0005 litres.", "Il contient 10 0005 litres.", True),
+        ("It is 1.5 metres.", "Es sind 15 Meter.", True),
+        ("1,000 came", "10 000 sont venus", True),
+        ("in 2013", "2031年", True),
+        ("4,400,117 came", "4 400 117 sont venus", False),
+        ("It is 1,234.50", "Es sind 1.234,5", False),
+        ("at 5.30 pm", "à 17 h 30", False),
+        ("at 6.30", "à 6h30", False),
+        ("at 8am and 9:15", "um 8 Uhr und 9.15 Uhr", False),
+        ("12 or 13 men", "douze ou 13 hommes", False),
+        ("1.5 billion", "15亿", False),
+        ("2 million", "2 000 000", False),
+        ("the 1980s", "les années 80", False),
+        ("25 days", "٢٥ يوما", False),
+    ],
+)
+def test_a_changed_number(source, text, is_changed):
+    assert ("number" in kinds_for_a_translation(source, text)) == is_changed
+    assert ("number" in kinds_for_a_translation(text, source)) == is_changed
+    assert faults(Input(source), text, TRACE) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "is_copy"),
+    [
+        ("The oil price fell in Israel.", "the oil price fell in israel.", True),
+        ("今天天气很好。", "今天天气很好。", True),
+        ("The oil price fell in Israel.", "Le prix du pétrole a chuté en Israël.", False),
+        ("Anna Berg, Oslo, 12 May", "Anna Berg, Oslo, 12 May", False),
+    ],
+)
+def test_an_untranslated_copy(source, text, is_copy):
+    assert ("copied" in kinds_for_a_translation(source, text)) == is_copy

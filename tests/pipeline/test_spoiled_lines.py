@@ -5,9 +5,10 @@ import json
 import pytest
 
 from fairseq_nucleus import NucleusError, decode
-from fairseq_nucleus.metrics.writing_systems import joined
 from fairseq_nucleus.pipeline import journal
-from fairseq_nucleus.pipeline.paragraphs import sentence_splitter
+from fairseq_nucleus.pipeline.paragraphs import joined_text
+from fairseq_nucleus.pipeline.sources import SourceLine
+from fairseq_nucleus.pipeline.splitting import Splitter
 from tests.release.test_promises import assert_kept
 from tests.support.builds import without_notice
 from tests.support.commands import nucleus
@@ -18,6 +19,10 @@ PARAGRAPH = (
     "The pool opens at ten. We rent towels and caps. Food is not allowed. The lockers are behind the desk. "
     "Please bring a coin. Thank you for your patience. Enjoy your swim!"
 )
+
+
+def joined(texts):
+    return joined_text([SourceLine(0, [], [], False)] * len(texts), texts)
 
 
 @pytest.fixture
@@ -48,7 +53,7 @@ def kinds(record):
 )
 def test_sentences_are_split_and_joined_as_their_language_does(language, sentences):
     line = ("" if language.startswith("zh") else " ").join(sentences)
-    assert sentence_splitter(language)(line) == sentences
+    assert [sentence.text for sentence in Splitter(language)(line)] == sentences
     assert joined(sentences) == line
 
 

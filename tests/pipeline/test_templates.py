@@ -9,7 +9,7 @@ import fairseq_nucleus
 from fairseq_nucleus import NucleusError
 from fairseq_nucleus.backports import zip
 from fairseq_nucleus.checkpoints.model_folder import ModelFolder
-from fairseq_nucleus.files.text import clean_source
+from fairseq_nucleus.files.lines import clean_source
 from fairseq_nucleus.pipeline.sources import SourceEncoder
 from fairseq_nucleus.settings.model import ModelSettings
 from fairseq_nucleus.settings.text import SourceSettings

@@ -148,7 +148,18 @@ def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
     assert (len(names["german"]), names["future"].done()) == (2, True)
 
 
-def test_the_examples_of_the_design_page_run(bart):
+def test_the_examples_of_the_design_page_run(tmp_path):
+    from tests.support.families import save_family
+
     names = run_examples("design.md")
     assert names["patient"].explicit() == {"beam": 4, "patience": 2}
-    assert names["convert"](Pretrained(str(bart.origin))).settings["decoder_normalize_before"]
+    save_family("mbart-25", tmp_path / "norms first")
+    assert names["convert"](Pretrained(str(tmp_path / "norms first"))).settings["decoder_normalize_before"]
+
+
+@pytest.mark.hub
+def test_the_example_for_transformers_runs():
+    pytest.importorskip("transformers", "5")
+    names = {}
+    exec((ROOT / "docs/language-models.md").read_text("utf-8").split("```python")[1].split("```")[0], names)
+    assert names["searched"].shape[1] > names["prompt"].input_ids.shape[1] < names["penalized"].shape[1]

@@ -8,6 +8,7 @@ from fairseq import checkpoint_utils
 
 import fairseq_nucleus
 from fairseq_nucleus.pipeline.pipeline import Pipeline
+from fairseq_nucleus.sweep.cell_folder import CellFolder
 from fairseq_nucleus.sweep.grid import even_sample
 from tests.support import tiny
 from tests.support.commands import generate, markdown_table, nucleus
@@ -235,3 +236,22 @@ def test_cells_of_one_model_each_have_their_own_precision(sweep, hesitant, toy, 
     records = fairseq_nucleus.decode(hesitant, toy.text / "test.en", search="dynamic-beam", output_format="jsonl")
     assert full == pytest.approx([record["trace"]["model_score"] for record in records], abs=1e-4)
     assert coarse != pytest.approx(full, abs=1e-4)
+
+
+def test_a_language_model_s_own_grids_share_a_table_that_names_no_paper(gpt2, tmp_path):
+    (tmp_path / "in").write_text("the\nhere\n")
+    grids = "--grid beam=1 --grid search=penalty beam=1 --max-new-tokens 4 --metrics diversity"
+    assert nucleus("sweep", gpt2.folder, grids, "--source", tmp_path / "in", "--out", tmp_path / "out").status == 0
+    assert "adds nothing" in nucleus("report", tmp_path / "out", "--published webtext").text
+    report = (tmp_path / "out/report/report.md").read_text("utf-8")
+    assert "paper" not in report
+    table = report.split("## Your settings")[1].split("##")[0]
+    assert ("| beam beam=1" in table, "| penalty beam=1" in table) == (True, True)
+
+
+def test_a_finished_cell_is_parsed_once(sweep, monkeypatch):
+    assert sweep("--grid beam=5").status == 0
+    checked, is_whole = [], CellFolder._is_whole
+    monkeypatch.setattr(CellFolder, "_is_whole", lambda *args: checked.append(args[1]["id"]) or is_whole(*args))
+    assert sweep("--grid beam=5").status == 0
+    assert checked == list(range(tiny.TEST_LINES))

@@ -9,6 +9,7 @@ from ..converted import Converted
 from ..pretrained import Pretrained
 from ..transformer import Shape
 
+DEFAULTS = {**transformer.DEFAULTS, "decoder_start_token_id": 2}
 SHAPE = Shape(embedding_norm=True, positions="learned", architecture="bart_large")
 
 

@@ -11,6 +11,7 @@ from ..pretrained import Pretrained
 from ..transformer import Shape
 from ..vocabulary import Vocabulary
 
+DEFAULTS = {**transformer.DEFAULTS, "decoder_start_token_id": 2}
 SHAPE = Shape(activation="relu", scales_embeddings=True)
 
 

@@ -15,6 +15,7 @@ from ..pretrained import Pretrained
 from ..transformer import ABSENT_LOGIT, FIRST_POSITION
 from ..vocabulary import Numbering
 
+DEFAULTS = {"n_embd": 768, "n_layer": 12, "n_head": 12}
 _MASKS = r"h\.\d+\.attn\.(masked_)?bias"
 _NORMS = {"ln_1": "self_attn_layer_norm", "ln_2": "final_layer_norm"}
 _LINEAR = {

@@ -9,6 +9,7 @@ from ..pretrained import Pretrained
 from ..transformer import Shape
 from ..vocabulary import Vocabulary
 
+DEFAULTS = {**transformer.DEFAULTS, "decoder_start_token_id": 58100}
 SHAPE = Shape(positions="Marian's sinusoids", never_pads=True)
 
 

@@ -6,7 +6,9 @@ from ..converted import Converted
 from ..pretrained import Pretrained
 from . import t5
 
+DEFAULTS = {**t5.DEFAULTS, "d_ff": 1024, "num_layers": 8, "num_heads": 6, "feed_forward_proj": "gated-gelu"}
+
 
 def convert(pretrained: Pretrained) -> Converted:
-    pretrained.config = {"feed_forward_proj": "gated-gelu", **pretrained.config, "scale_decoder_outputs": False}
+    pretrained.config = {**pretrained.config, "scale_decoder_outputs": False}
     return t5.convert(pretrained, sentinels=0)

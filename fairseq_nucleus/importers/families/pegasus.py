@@ -7,6 +7,7 @@ from ..converted import Converted
 from ..pretrained import Pretrained
 from ..transformer import Shape
 
+DEFAULTS = {**transformer.DEFAULTS, "decoder_start_token_id": 0}
 SHAPE = Shape(pre_norm=True, positions="Marian's sinusoids")
 
 

@@ -13,7 +13,10 @@ from ..converted import Converted
 from ..pretrained import Pretrained
 from ..vocabulary import BOS, PAD, Numbering
 
-_UNNEEDED = r".*EncDecAttention\.relative_attention_bias\.weight"
+DEFAULTS = {"d_model": 512, "d_kv": 64, "d_ff": 2048, "num_layers": 6, "num_heads": 8}
+_TABLES = ("encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+# The shared table is left over only if each of those has its own.
+_UNNEEDED = r"shared\.weight|.*EncDecAttention\.relative_attention_bias\.weight"
 _ATTENTION = {"query": "q", "key": "k", "value": "v", "output": "o"}
 
 
@@ -33,8 +36,9 @@ def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
     }
 
     original = pretrained.weights()
-    shared = original["shared.weight"]
-    numbering = Numbering(words, len(shared))
+    # As in transformers, each module has the table that is stored under its name, and else the shared one.
+    tables = {name: original.first(name, "shared", *_TABLES) for name in _TABLES}
+    numbering = Numbering(words, len(tables["encoder.embed_tokens"]))
     pretrained.refuse_any(
         {
             f"its activation is {kind}": activation not in ACTIVATIONS,
@@ -43,13 +47,12 @@ def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
             != PAD,
         }
     )
-    tied = torch.equal(original.get("lm_head.weight", shared), shared)
-    embeddings = numbering.reorder(shared)
-    weights = {
-        "decoder.output_projection.weight": embeddings if tied else numbering.reorder(original["lm_head.weight"])
-    }
+    source, target, output = tables.values()
+    is_joint, tied = torch.equal(source, target), torch.equal(target, output)
+    weights = {"decoder.embed_tokens.weight": (embeddings := numbering.reorder(target))}
+    weights["encoder.embed_tokens.weight"] = embeddings if is_joint else numbering.reorder(source)
+    weights["decoder.output_projection.weight"] = embeddings if tied else numbering.reorder(output)
     for stack, count in layers.items():
-        weights[f"{stack}.embed_tokens.weight"] = embeddings
         for ours, theirs in _names(stack, count, gated).items():
             weights[f"{stack}.{ours}.weight"] = original[f"{stack}.{theirs}.weight"]
     settings = {
@@ -65,14 +68,14 @@ def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
         "activation": activation,
         "gated": gated,
         "tied_output": tied,
+        **({} if is_joint else {"separate_embeddings": True}),
         "scale_output": config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)),
         "position_buckets": config.get("relative_attention_num_buckets", 32),
         "position_max_distance": config.get("relative_attention_max_distance", 128),
         "norm_eps": config.get("layer_norm_epsilon", 1e-6),
     }
-    tasks = (config.get("task_specific_params") or {}).values()
-    prefixes = [task["prefix"] for task in tasks if task.get("prefix")]
-    return Converted(settings, weights, numbering, numbering, prefixes=prefixes, unneeded=_UNNEEDED)
+    tasks = {task["prefix"]: task for task in (config.get("task_specific_params") or {}).values() if task.get("prefix")}
+    return Converted(settings, weights, numbering, numbering, prefixes=list(tasks), unneeded=_UNNEEDED, tasks=tasks)
 
 
 def _names(stack: str, layers: int, gated: bool) -> dict[str, str]:

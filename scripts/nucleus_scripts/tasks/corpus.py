@@ -9,7 +9,7 @@ from typing import Tuple
 
 from fairseq_nucleus.backports import zip
 from fairseq_nucleus.errors import InputError
-from fairseq_nucleus.files.output_file import text_line
+from fairseq_nucleus.files.line_breaks import text_line
 from fairseq_nucleus.files.text import TextFile, read_pairs
 
 Pair = Tuple[str, str]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sized
 from pathlib import Path
 
 from fairseq_nucleus.errors import InputError
-from fairseq_nucleus.files.output_file import json_line
+from fairseq_nucleus.files.line_breaks import json_line
 from fairseq_nucleus.files.text import TextFile
 
 ADDRESS = "https://openaipublic.azureedge.net/gpt-2/output-dataset/v1/webtext.test.jsonl"

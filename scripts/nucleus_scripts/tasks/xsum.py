@@ -8,7 +8,8 @@ from pathlib import Path
 from fairseq_nucleus.backports import zip
 from fairseq_nucleus.errors import InputError
 from fairseq_nucleus.extras import import_extra
-from fairseq_nucleus.files.text import TextFile, clean, read_pairs
+from fairseq_nucleus.files.lines import clean
+from fairseq_nucleus.files.text import TextFile, read_pairs
 
 from .corpus import Pair, write_split
 

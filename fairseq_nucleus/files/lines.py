@@ -1,0 +1,95 @@
+"""One line of input, from a file or from Python."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import Any
+
+from ..conventions import Message
+from ..errors import InputError
+from .kept_fields import Kept
+
+MAX_LINE_BYTES = 1_000_000  # as UTF-8
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_ROLES = ("system", "user", "assistant")
+
+
+class Line(str):
+    """A line's text, with whatever else is known of it."""
+
+    id: int | None = None  # its number in the whole input, from 0
+    place = ""  # for errors
+    record: dict[str, Any] | None = None  # its object, in JSON Lines
+    earlier: list[Message] | None = None  # the messages before it, if it is the last of a conversation
+    hypotheses: list[str] | None = None  # all of them, if it is the first of an n-best list
+    kept: Kept | None = None  # for --keep-fields
+    fault = ""  # why it is skipped
+
+    @classmethod
+    def skipped(cls, cause: Exception) -> Line:
+        line = cls()
+        line.fault = str(cause)
+        return line
+
+    def value_of(self, key: str, flag: str) -> Any:
+        return value_of(self.record or {}, key, self.place, flag)
+
+
+def value_of(record: dict[str, Any], key: str, place: str, flag: str) -> Any:
+    """Unless it has that very key, dots lead into nested objects."""
+    value: Any = record
+    for part in [key] if key in record else key.split("."):
+        if not (isinstance(value, dict) and part in value):
+            others = f", only {list(value)}" if isinstance(value, dict) else ""
+            raise InputError(f"{place} has no key {key!r} for {flag}{others}")
+        value = value[part]
+    return value
+
+
+def clean_source(value: object, place: str, keeps_spaces: bool = False) -> str:
+    """As `clean`, but it may also be a list of messages."""
+    if not (isinstance(value, list) and value and all(isinstance(message, dict) for message in value)):
+        return clean(value, place, keeps_spaces)
+    messages = []
+    for number, message in enumerate(value, 1):
+        where = f"{place}, message {number}"
+        if message.keys() != {"role", "content"} or message["role"] not in _ROLES:
+            raise InputError(f"{where} must have a content and a role ({', '.join(_ROLES)}), and nothing else")
+        messages.append({**message, "content": clean(message["content"], f"{where}'s content", keeps_spaces=True)})
+    if messages[-1]["role"] != "user":
+        raise InputError(f"{place} must end with a user's message, for the model to answer")
+    line = Line(messages[-1]["content"])
+    line.earlier = messages[:-1]
+    return line
+
+
+def clean_target(value: object, place: str, keeps_spaces: bool = False) -> str:
+    """As `clean`, but it may also be an n-best list, as `decode` writes it or of plain strings."""
+    if not isinstance(value, list):
+        return clean(value, place, keeps_spaces)
+    texts = [clean(one.get("text") if isinstance(one, dict) else one, place, keeps_spaces) for one in value]
+    line = Line(texts[0] if texts else "")
+    line.hypotheses = texts
+    return line
+
+
+def clean(text: object, place: str, keeps_spaces: bool = False) -> str:
+    """A string from JSON or from Python, as if it were a file's line."""
+    if not isinstance(text, str):
+        keys = f": name one of its keys after a dot, from {list(text)}" if isinstance(text, dict) else ""
+        raise InputError(f"{place} must be a string, got {type(text).__name__}{keys}")
+    if found := NOT_TEXT.search(text):
+        raise InputError(f"{place} holds U+{ord(found[0]):04X}, which is not text")
+    return normalized(within_limit(text, place), keeps_spaces)
+
+
+def within_limit(text: str, place: str) -> str:
+    if len(text.encode()) > MAX_LINE_BYTES:
+        raise InputError(f"{place} is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+    return text
+
+
+def normalized(text: str, keeps_spaces: bool) -> str:
+    text = text.lstrip("\ufeff")
+    return unicodedata.normalize("NFC", text if keeps_spaces else text.strip())

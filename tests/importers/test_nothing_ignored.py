@@ -1,0 +1,224 @@
+import hashlib
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
+from pkgutil import iter_modules
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+import fairseq_nucleus
+from fairseq_nucleus import NucleusError
+from fairseq_nucleus.checkpoints.model_folder import ModelFolder
+from fairseq_nucleus.importers import families, locate_model
+from fairseq_nucleus.importers.cache import cache_folder
+from tests.support import families as builders
+from tests.support.commands import ROOT, nucleus, python
+
+LINES = ["The house is small.", "Good morning"]
+
+
+def copy_with(origin, tmp_path, change=None, **config):
+    """`change` gets the tensors. A config value of ... is left out."""
+    folder = shutil.copytree(origin, tmp_path / "changed")
+    if change is not None:
+        weights = safetensors.torch.load_file(folder / "model.safetensors")
+        weights = {name: tensor.clone() for name, tensor in weights.items()}
+        change(weights)
+        safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    for file in folder.glob("*config.json") if config else ():
+        if file.name != "tokenizer_config.json":
+            stored = {**json.loads(file.read_text()), **config}
+            file.write_text(json.dumps({name: value for name, value in stored.items() if value is not ...}))
+    return folder
+
+
+def scores(model, **settings):
+    return [record["model_score"] for record in fairseq_nucleus.rescore(model, LINES, LINES[::-1], **settings)]
+
+
+def test_a_t5_decoder_s_own_embeddings_are_used(t5, tmp_path):
+    tuned = t5.original.shared.weight.detach().flip(1).contiguous()
+    folder = copy_with(t5.origin, tmp_path, lambda weights: weights.update({"decoder.embed_tokens.weight": tuned}))
+    model, tokenizer = (
+        transformers.AutoModelForSeq2SeqLM.from_pretrained(t5.origin),
+        transformers.T5Tokenizer.from_pretrained(t5.origin),
+    )
+    model.decoder.embed_tokens = torch.nn.Embedding.from_pretrained(tuned)
+    expected = []
+    for source, target in (LINES, LINES[::-1]):
+        labels = tokenizer(target, return_tensors="pt").input_ids
+        loss = model(**tokenizer(source, return_tensors="pt"), labels=labels, use_cache=False).loss
+        expected.append(-loss.item() * labels.shape[1])
+    assert scores(folder) == pytest.approx(expected, abs=1e-3)
+    assert scores(t5.folder) != pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["encoder.embed_tokens", "decoder.embed_tokens", "lm_head"])
+def test_a_tied_table_may_be_stored_under_any_of_its_names(t5, tmp_path, name):
+    def rename(weights):
+        weights[f"{name}.weight"] = weights.pop("shared.weight")
+
+    assert scores(copy_with(t5.origin, tmp_path, rename)) == scores(t5.folder)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("t5", "encoder.block.2.layer.0.SelfAttention.q.weight"),
+        ("bart", "model.encoder.layers.0.adapter.weight"),
+        ("bart", "model.encoder.layer_norm.weight"),
+        ("gpt2", "v_head.weight"),
+    ],
+)
+def test_a_tensor_without_a_place_is_named(request, tmp_path, family, name):
+    folder = copy_with(
+        request.getfixturevalue(family).origin, tmp_path, lambda weights: weights.update({name: torch.ones(3, 3)})
+    )
+    assert f"it stores {name.replace('model.', '')}," in nucleus("import", folder, tmp_path / "model").refusal()
+
+
+@pytest.mark.parametrize("family", [module.name for module in iter_modules(families.__path__)])
+def test_the_defaults_are_those_of_transformers(family):
+    pytest.importorskip("transformers", "5")
+    module, config = import_module(f"{families.__name__}.{family}"), transformers.AutoConfig.for_model(family)
+    theirs = {**(getattr(config, "rope_parameters", None) or {}), "sliding_window": 4096}  # Qwen hides an unused one.
+    ours = dict(module.DEFAULTS)
+    if shape := getattr(module, "SHAPE", None):
+        ours.update(activation_function=shape.activation, scale_embedding=shape.scales_embeddings)
+        ours.setdefault("decoder_start_token_id", None)
+    assert ours == {name: theirs.get(name, getattr(config, name, None)) for name in ours}
+
+
+def test_pegasus_starts_from_transformers_default(tmp_path):
+    builders.save_family("pegasus", tmp_path / "whole")
+    assert scores(copy_with(tmp_path / "whole", tmp_path, decoder_start_token_id=...)) == scores(tmp_path / "whole")
+
+
+def test_marian_with_an_odd_width(tmp_path, monkeypatch):
+    odd = {"d_model": 33, "encoder_attention_heads": 3, "decoder_attention_heads": 3}
+    monkeypatch.setattr(builders, "SIZES", {**builders.SIZES, **odd})
+    family = builders.save_family("marian", tmp_path / "odd")
+    batch = family.tokenizer(LINES[0], text_target=LINES[1], return_tensors="pt")
+    logits = family.model(**batch).logits[0, :, :-1]  # Its last row is <pad>, which it never writes.
+    expected = logits.log_softmax(1).gather(1, batch["labels"].T).sum().item()
+    assert scores(tmp_path / "odd")[0] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["m2m-100", "mbart-25", "mbart-50"])
+@pytest.mark.parametrize("saved", ["new", "older"])
+def test_a_tokenizer_that_lists_no_tags_has_its_familys(tmp_path, name, saved):
+    languages = builders.save_family(name, tmp_path / "new").languages
+    folder = copy_with(tmp_path / saved, tmp_path)
+    for file in (folder / "added_tokens.json", folder / "special_tokens_map.json"):
+        file.unlink(missing_ok=True)
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": config["tokenizer_class"]}))
+    if (file := folder / "tokenizer.json").exists():
+        content = json.loads(file.read_bytes())
+        pieces = {piece for piece, _ in content["model"]["vocab"]}
+        listed = [one for one in content["added_tokens"] if "_" not in one["content"] or one["content"] not in pieces]
+        file.write_text(json.dumps({**content, "added_tokens": listed}))
+    assert scores(folder, **languages) == scores(tmp_path / saved, **languages)
+
+
+@pytest.mark.parametrize("kind", ["mt5", "gpt2"])
+def test_a_tokenizer_json_without_a_decoder_still_gives_words(gpt2, tmp_path, kind):
+    if kind == "mt5":
+        builders.save_family("mt5", tmp_path / "whole")
+    else:
+        shutil.copy(gpt2.folder / "tokenizer.json", shutil.copytree(gpt2.origin, tmp_path / "whole"))
+    file = tmp_path / "whole/tokenizer.json"
+    file.write_text(json.dumps({**json.loads(file.read_bytes()), "decoder": None}))
+    tokenizer = ModelFolder(locate_model(tmp_path / "whole")).tokenizers[1]
+    assert tokenizer.decode(" ".join(tokenizer.encode("Good morning, the Größe"))) == "Good morning, the Größe"
+
+
+def test_a_task_s_own_settings_are_named(t5, tmp_path, caplog):
+    tasks = {"s": {"prefix": "summarize: ", "min_length": 4, "num_beams": 4}, "t": {"prefix": "say: ", "num_beams": 4}}
+    decoder = fairseq_nucleus.TextDecoder(copy_with(t5.origin, tmp_path, task_specific_params=tasks), max_len_b=5)
+    decoder(["say: a"])
+    decoder(["summarize: a"], min_len=3)
+    assert "has settings for" not in caplog.text
+    decoder(["a"], source_prefix="summarize: ")
+    assert "has settings for 'summarize: ': add --beam 4 --min-len 3" in caplog.text
+
+
+def test_a_users_files_in_the_folder_cause_no_new_import_and_the_models_are_safe(t5, tmp_path):
+    folder = shutil.copytree(t5.origin, tmp_path / "model")
+    for count in (1, 2):
+        fairseq_nucleus.decode(folder, LINES * count, folder / "out.txt", max_len_b=3)
+    (imported,) = (path for path in cache_folder().iterdir() if path.is_dir())
+    for part in (folder / "model.safetensors", imported / "model.pt", imported / "nucleus.json"):
+        before, text = part.read_bytes(), folder / "out.txt"
+        for command in (("decode", "-i", text), ("rescore", "--source", text, "--target", text), ("explain", "a")):
+            assert "a part of the model" in nucleus(command[0], folder, *command[1:], "-o", part).refusal()
+        assert part.read_bytes() == before
+
+
+class Hub(BaseHTTPRequestHandler):
+    def __init__(self, folder, statuses, *arguments):
+        self.folder, self.statuses = folder, statuses
+        super().__init__(*arguments)
+
+    def do_HEAD(self):
+        name = self.path.split("/")[-1]
+        content = (self.folder / name).read_bytes() if (self.folder / name).is_file() else b""
+        status = self.statuses.get(name, 200 if content else 404)
+        self.send_response(status)
+        for header in {
+            "ETag": hashlib.sha1(content).hexdigest(),
+            "X-Repo-Commit": "0" * 40,
+            "Content-Length": len(content),
+            "Retry-After": 0,
+        }.items():
+            self.send_header(*header)
+        if status == 404:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("statuses", "cause"),
+    [
+        ({"generation_config.json": 429}, "answers 429 for generation_config.json"),
+        ({"model.safetensors": 403}, "refuses model.safetensors"),
+    ],
+)
+def test_a_failed_download_is_no_absent_file(t5, tmp_path, statuses, cause):
+    code = "'import time; time.sleep = abs; from fairseq_nucleus.cli.main import main; main()'"  # It retries at once.
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, t5.origin, statuses)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "hub"),
+            "NO_PROXY": "127.0.0.1",
+        }
+        printed = python("-c", code, "decode some/t5 -i /dev/null", env=env, cwd=ROOT)
+        server.shutdown()
+    assert cause in printed.refusal()
+    assert not list(cache_folder().glob("*/nucleus.json"))
+
+
+def test_a_compiled_model_s_checkpoint_loads_and_another_mismatch_gets_one_line(download, tmp_path):
+    folder, state = shutil.copytree(download, tmp_path / "model"), torch.load(download / "model.pt")
+    torch.save(
+        {**state, "model": {f"_orig_mod.{key}": value for key, value in state["model"].items()}}, folder / "model.pt"
+    )
+    assert fairseq_nucleus.decode(folder, ["one two"]) == ["un deux"]
+    del state["model"]["decoder.layers.0.fc1.bias"]
+    torch.save(state, folder / "model.pt")
+    with pytest.raises(NucleusError, match=r"do not fit its own settings: Missing .*fc1\.bias"):
+        fairseq_nucleus.decode(folder, ["one two"])

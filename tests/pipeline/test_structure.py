@@ -1,0 +1,90 @@
+import pytest
+
+import fairseq_nucleus
+from fairseq_nucleus.pipeline import splitting
+from fairseq_nucleus.pipeline.splitting import Splitter
+from tests.support.commands import interactive
+
+
+def shown(language, text):
+    return "".join(f"{sentence.before}[{sentence.text}]" for sentence in Splitter(language)(text))
+
+
+@pytest.mark.parametrize(
+    ("language", "expected"),
+    [
+        ("en", "1. [Open the lid.] 2. [Remove the filter.] 3. [Rinse it with cold water.]"),
+        ("en", "[The mayor said: “The bridge is safe.]_[We checked it twice.]_[I thank everyone.”]_[He left.]"),
+        ("en", '[The shelf is 30" wide.]_[It holds ten books.]_[The desk is 48" wide.]'),
+        ("en", '[He said "Go home."]_["Why?" she asked.]'),
+        ("en", "[Dear guests]\n\n[The pool is closed today.]\n\n[Kind regards]\n[The manager]"),
+        ("en", "[Please bring:]\n- [a towel]\n  - [warm socks]\r\nb) [your ticket]"),
+        ("de", "[Sie sagte: „Es regnet.]_[Wir bleiben.“]_[Am 3. Mai kam er.]"),
+        ("fr", "[Il dit : « Il pleut.]_[Nous restons. »]_[M. Dupont sourit.]"),
+        ("zh", "[他说：“下雨了。][我们留下。”][她笑了。]"),  # noqa: RUF001
+    ],
+)
+def test_markers_breaks_and_quoted_sentences(language, expected):
+    """Brackets stand around each sentence, and an underscore for a plain space between two."""
+    assert shown(language, expected.translate({ord("["): "", ord("]"): "", ord("_"): " "})) == expected.replace("_", "")
+
+
+def test_a_wrapped_sentence_stays_one():
+    assert shown("en", "If it rains, the concert\nwill move.") == "[If it rains, the concert will move.]"
+
+
+@pytest.mark.parametrize("unit", ["12. ", "It rains. ", "a", '" ', "a\n", "1. A. ", "\n \n-"])
+def test_the_library_sees_each_character_a_bounded_number_of_times(unit, monkeypatch):
+    splitter, sizes, text = Splitter("en"), [], unit * (130_000 // len(unit))
+    segment = splitter._library.segment
+    monkeypatch.setattr(splitter._library, "segment", lambda code, part: sizes.append(len(part)) or segment(code, part))
+    sentences = splitter(text)
+    assert max(sizes) <= splitting._WINDOW
+    assert sum(sizes) <= 3 * len(text)
+    assert "".join("".join(one.before + one.text for one in sentences).split()) == "".join(text.split())
+    assert len(sentences) == 13_000 or unit != "It rains. "
+
+
+def test_only_a_language_that_the_user_names_must_be_known():
+    assert len(Splitter("ns", is_asked=False)("Pula e a na. Re a dula.")) == 2
+    with pytest.raises(fairseq_nucleus.NucleusError, match="--split-language"):
+        Splitter("ns")
+
+
+def test_the_structure_comes_through_decoding_and_streaming(download):
+    decoder, text = fairseq_nucleus.TextDecoder(download, split_sentences=True), "1. one two\n\n- three\n  - four"
+    assert decoder([text]) == ["1. un deux\n\n- trois\n  - quatre"] == ["".join(decoder.stream(text))]
+
+
+@pytest.mark.parametrize("task", ["Translate English to French: ", "translate  english into Brazilian Portuguese:"])
+def test_a_task_goes_before_each_sentence_however_it_is_spelt(t5, task):
+    sentences, decoder = (
+        ["The house is small.", "The garden is large."],
+        fairseq_nucleus.TextDecoder(t5.folder, max_len_b=4),
+    )
+    (record,) = decoder([task + " ".join(sentences)], split_sentences=True, output_format="jsonl")
+    alone = decoder([task + sentence for sentence in sentences], output_format="jsonl")
+    assert [one["score"] for one in record["sentences"]] == pytest.approx([one["score"] for one in alone], abs=1e-4)
+
+
+def test_fairseq_interactive_copies_the_unknown_word_itself(trained, tmp_path):
+    (tmp_path / "in").write_text("Ω\nΣ\n", "utf-8")
+    flags = "-s en -t fr --search beam --replace-unk --unkpen -50 --max-len-b 1 --buffer-size 2 --batch-size 2 --input"
+    texts = interactive(*trained, flags, tmp_path / "in").texts("H")
+    assert texts == {0: ["Ω"], 1: ["Σ"]}
+
+
+def test_each_hypothesis_of_an_n_best_file_is_rescored(t5, tmp_path):
+    (tmp_path / "in").write_text("one two\n\nthree\n")
+    fairseq_nucleus.decode(
+        t5.folder, tmp_path / "in", tmp_path / "out", nbest=2, sampling=True, max_len_b=5, output_format="jsonl"
+    )
+    decoded = fairseq_nucleus.decode(
+        t5.folder, tmp_path / "in", nbest=2, sampling=True, max_len_b=5, output_format="jsonl"
+    )
+    records = fairseq_nucleus.rescore(t5.folder, tmp_path / "in", tmp_path / "out", target_field="nbest")
+    for line, source in ((0, "one two"), (2, "three")):
+        alone = fairseq_nucleus.rescore(t5.folder, [source] * 2, [one["text"] for one in decoded[line]["nbest"]])
+        found = [one["model_score"] for one in records[line]["nbest"]]
+        assert found == pytest.approx([one["model_score"] for one in alone], abs=1e-3)
+        assert found[0] == records[line]["model_score"] != found[1]
