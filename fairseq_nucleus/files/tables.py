@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import csv
+from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 
 from ..errors import InputError
@@ -34,21 +34,29 @@ class Table:
 
     def rows(self, lines: Iterable[str]) -> Iterator[str]:
         """Each as it is written. A quoted cell may go on over several lines."""
-        lines = iter(lines)
-        for line in lines:
-            yield self._row_from(line, lines) if self.is_quoted and '"' in line else line
+        rest = iter(lines)
+        again: deque[str] = deque()  # These were taken for a part of a row that turned out not to be valid.
+        while (line := again.popleft() if again else next(rest, None)) is not None:
+            taken = [line]
+            if self.is_quoted and '"' in line and not self._takes_row(taken, chain(_popped(again), rest)):
+                again.extendleft(reversed(taken[1:]))
+                del taken[1:]  # `cells` will say what is wrong with it.
+            yield "".join(taken)
 
-    def _row_from(self, first: str, later: Iterator[str]) -> str:
-        taken: list[str] = []
+    def _takes_row(self, taken: list[str], later: Iterable[str]) -> bool:
+        """Add the rest of its row to the one line that is `taken`. Returns whether that is a valid row."""
 
         def noted() -> Iterator[str]:
-            for line in chain([first], later):
+            yield taken[0]
+            for line in later:
                 taken.append(line)
                 yield line
 
-        with suppress(csv.Error):  # `cells` will say what is wrong with it.
+        try:
             next(csv.reader(noted(), delimiter=self.delimiter, strict=True))
-        return "".join(taken)
+        except csv.Error:
+            return False
+        return True
 
     def cells(self, row: str, place: str) -> list[str]:
         if not self.is_quoted:
@@ -74,6 +82,11 @@ class Table:
         if len(cells) < self.width and not self.is_quoted and last.startswith('"') and last.count('"') % 2:
             raise InputError(f"{place} seems to end within a quoted cell, unlike the first rows: save the table as CSV")
         return cells[self._place]
+
+
+def _popped(lines: deque[str]) -> Iterator[str]:
+    while lines:
+        yield lines.popleft()
 
 
 def is_csv(name: str) -> bool:

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from torch import Tensor
+
+from ..checkpoints.file_names import CHECKPOINT_FILES
 from ..checkpoints.hugging_face import fetch
+from ..checkpoints.loading import load_fairseq
 from ..checkpoints.tokenizer_spec import is_control
 from ..errors import InputError
-from ..files.output_file import output_file
+from ..files.output_file import write_lines
 from ..files.output_folder import FORMAT, MANIFEST, read_manifest
 from ..files.scratch import locked
 from .convert import convert, described, import_model
@@ -59,9 +63,13 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def _has_all_settings(manifest: dict[str, Any]) -> bool:
+    return manifest.get("format") == FORMAT and not set(RULES) & set(manifest.get("not_honoured", ()))
+
+
 def _is_current(manifest: dict[str, Any]) -> bool:
-    lacks_tasks = manifest.get("prefixes") and "tasks" not in manifest
-    return manifest.get("format") == FORMAT and not (lacks_tasks or set(RULES) & set(manifest.get("not_honoured", ())))
+    """An import without "tasks" also did not yet account for every tensor and default."""
+    return _has_all_settings(manifest) and "tasks" in manifest
 
 
 def _has_missed_files(origin: str, folder: Path) -> bool:
@@ -81,12 +89,21 @@ def _serves_still(origin: str, folder: Path) -> bool:
         pretrained = Pretrained(origin)
         converted = convert(pretrained)
     except InputError:  # such as an original that is gone
+        if _has_all_settings(manifest):
+            write_lines(folder / MANIFEST, [json.dumps({**manifest, "tasks": {}}, indent=2)])
         return True
     now = described(pretrained, converted)
-    has_added = not all(map(is_control, converted.source.vocabulary.added))
-    tokens = special_tokens(pretrained, converted)
-    if has_added or tokens.ends or tokens.rules or now["decoding"] != manifest["decoding"]:
+    if not _has_all_settings(manifest):
+        has_added = not all(map(is_control, converted.source.vocabulary.added))
+        tokens = special_tokens(pretrained, converted)
+        if has_added or tokens.ends or tokens.rules or now["decoding"] != manifest["decoding"]:
+            return False
+    elif not _has_weights(folder / CHECKPOINT_FILES[0], converted.weights):
         return False
-    with output_file(str(folder / MANIFEST)) as file:
-        file.write([json.dumps({**manifest, **now, "format": FORMAT}, indent=2)])
+    write_lines(folder / MANIFEST, [json.dumps({**manifest, **now, "format": FORMAT}, indent=2)])
     return True
+
+
+def _has_weights(checkpoint: Path, weights: dict[str, Tensor]) -> bool:
+    stored = load_fairseq(checkpoint, str(checkpoint), map_location="cpu")["model"]
+    return all(name in stored and stored[name].equal(tensor) for name, tensor in weights.items())

@@ -63,6 +63,13 @@ def test_bad_tables_are_named(tmp_path, content, column, cause):
         list(TextFile(tmp_path / "a.csv", column=column))
 
 
+def test_a_skipped_row_s_open_quotation_mark_swallows_no_other(tmp_path):
+    (tmp_path / "a.csv").write_text('id,text\n1,"open\n2,b\n3,"c\nd"\n4,"again\n5,e\n')
+    file = TextFile(tmp_path / "a.csv", column="text")
+    file.skips_bad_lines = True
+    assert list(file) == ["", "b", "c\nd", "", "e"]
+
+
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_a_table_is_written_back_as_itself(download, tmp_path, delimiter):
     rows = [["id", "text", "note"], ["007", "one\ntwo", 'a "b", c; d'], ["8", "", "é"], ["9", "two"]]

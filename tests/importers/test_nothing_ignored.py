@@ -161,6 +161,19 @@ def test_a_users_files_in_the_folder_cause_no_new_import_and_the_models_are_safe
         assert part.read_bytes() == before
 
 
+@pytest.mark.parametrize("was_wrong", [False, True])
+def test_an_earlier_import_in_the_cache_is_replaced_only_if_its_weights_were_wrong(t5, was_wrong):
+    folder = locate_model(t5.origin)
+    manifest, state = json.loads((folder / "nucleus.json").read_text()), torch.load(folder / "model.pt")
+    del manifest["tasks"]
+    (folder / "nucleus.json").write_text(json.dumps(manifest))
+    state["model"]["decoder.norm.weight"] += was_wrong
+    torch.save({**state, "mark": 1}, folder / "model.pt")
+    assert scores(t5.origin) == scores(t5.folder)
+    assert ("mark" in torch.load(folder / "model.pt")) != was_wrong
+    assert "tasks" in json.loads((folder / "nucleus.json").read_text())
+
+
 class Hub(BaseHTTPRequestHandler):
     def __init__(self, folder, statuses, *arguments):
         self.folder, self.statuses = folder, statuses
