@@ -76,6 +76,7 @@ def test_the_user_dir_needs_nothing_that_fairseq_does_not(trained):
     ours = [
         "fastchrf",
         "huggingface_hub",
+        "jinja2",
         "langcodes",
         "sentencex",
         "psutil",

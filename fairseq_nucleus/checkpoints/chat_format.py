@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import jinja2
-from jinja2.ext import Extension
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
 from ..backports import cache
 from ..errors import InputError
+from ..extras import import_extra
 
 
 @dataclass(frozen=True)
@@ -30,24 +27,26 @@ class ChatFormat:
             raise InputError(f"the model's chat template fails: {error}") from None
 
 
-class _Generation(Extension):
-    """The tag marks an assistant's text for training, and changes none of it."""
-
-    tags = {"generation"}  # noqa: RUF012  (Jinja declares it so.)
-
-    def parse(self, parser: Any) -> Any:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
 def _raise(message: str) -> None:
-    raise jinja2.TemplateError(message)
+    raise ValueError(message)
 
 
 @cache
-def _compiled(template: str) -> jinja2.Template:
-    extensions: list[Any] = [_Generation, "jinja2.ext.loopcontrols"]
-    sandbox = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
-    sandbox.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
-    sandbox.globals.update(raise_exception=_raise, strftime_now=lambda pattern: datetime.now().strftime(pattern))
-    return sandbox.from_string(template)
+def _compiled(template: str) -> Any:
+    """Jinja is imported only now, since --user-dir must need nothing that fairseq does not."""
+    ext, sandbox = (import_extra(f"jinja2.{module}", "--chat") for module in ("ext", "sandbox"))
+
+    class Generation(ext.Extension):  # type: ignore[name-defined]
+        """The tag marks an assistant's text for training, and changes none of it."""
+
+        tags = frozenset({"generation"})
+
+        def parse(self, parser: Any) -> Any:
+            next(parser.stream)
+            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+    extensions = [Generation, ext.loopcontrols]
+    jinja = sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+    jinja.globals.update(raise_exception=_raise, strftime_now=lambda pattern: datetime.now().strftime(pattern))
+    return jinja.from_string(template)

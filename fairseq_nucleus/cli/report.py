@@ -9,7 +9,6 @@ from typing import Any
 
 from ..backports import zip
 from ..errors import InputError, SettingsError
-from ..files.output_file import refuse_overwriting
 from ..files.text import TextFile
 from ..metrics import Metrics
 from ..metrics.overlap import tokenizer_for
@@ -40,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..files.output_file import refuse_overwriting
     from ..report.write import write_report
     from ..sweep.store import Manifest
 
