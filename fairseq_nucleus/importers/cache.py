@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -74,10 +75,11 @@ def _is_current(manifest: dict[str, Any]) -> bool:
 
 def _has_missed_files(origin: str, folder: Path) -> bool:
     """Whether it was imported without the hub, which now turns out to have a file that could not be asked for."""
-    try:
-        return any(fetch(origin, name) for name in read_manifest(folder).get("unasked", ()))
-    except InputError:
-        return False
+    for name in read_manifest(folder).get("unasked", ()):
+        with suppress(InputError):
+            if fetch(origin, name):
+                return True
+    return False
 
 
 def _serves_still(origin: str, folder: Path) -> bool:

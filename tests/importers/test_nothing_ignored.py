@@ -96,6 +96,7 @@ def test_the_defaults_are_those_of_transformers(family):
 
 
 def test_pegasus_starts_from_transformers_default(tmp_path):
+    pytest.importorskip("transformers", "5")
     builders.save_family("pegasus", tmp_path / "whole")
     assert scores(copy_with(tmp_path / "whole", tmp_path, decoder_start_token_id=...)) == scores(tmp_path / "whole")
 
@@ -130,6 +131,7 @@ def test_a_tokenizer_that_lists_no_tags_has_its_familys(tmp_path, name, saved):
 @pytest.mark.parametrize("kind", ["mt5", "gpt2"])
 def test_a_tokenizer_json_without_a_decoder_still_gives_words(gpt2, tmp_path, kind):
     if kind == "mt5":
+        pytest.importorskip("transformers", "5")
         builders.save_family("mt5", tmp_path / "whole")
     else:
         shutil.copy(gpt2.folder / "tokenizer.json", shutil.copytree(gpt2.origin, tmp_path / "whole"))
@@ -172,6 +174,20 @@ def test_an_earlier_import_in_the_cache_is_replaced_only_if_its_weights_were_wro
     assert scores(t5.origin) == scores(t5.folder)
     assert ("mark" in torch.load(folder / "model.pt")) != was_wrong
     assert "tasks" in json.loads((folder / "nucleus.json").read_text())
+
+
+def test_a_model_that_was_imported_offline_gets_the_files_that_it_missed(bart, monkeypatch):
+    unreachable = {"generation_config.json"}
+
+    def download(name, file_name):
+        if file_name in unreachable or not (bart.origin / file_name).exists():
+            raise ConnectionError
+        return bart.origin / file_name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert "beam" not in ModelFolder(locate_model("some/bart")).conventions.defaults
+    unreachable.clear()
+    assert ModelFolder(locate_model("some/bart")).conventions.defaults["beam"] == 3
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -88,3 +88,9 @@ def test_each_hypothesis_of_an_n_best_file_is_rescored(t5, tmp_path):
         found = [one["model_score"] for one in records[line]["nbest"]]
         assert found == pytest.approx([one["model_score"] for one in alone], abs=1e-3)
         assert found[0] == records[line]["model_score"] != found[1]
+
+
+def test_an_unknown_output_of_a_sound_source_gets_no_advice_about_the_source(download, caplog):
+    assert fairseq_nucleus.decode(download, ["one"], unkpen=-50, max_new_tokens=1) == ["<unk>"]
+    assert "The sources are sound" in caplog.text
+    assert "--lowercase" not in caplog.text

@@ -5,6 +5,7 @@ import random
 import resource
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 import torch
@@ -109,7 +110,8 @@ def survives_kills(command, watcher, out, expected, draw, kills):
                 time.sleep(0.02)
             victims = draw.choice([[process.pid], [process.pid, *{pid for _, pid, _ in watcher.seen()}]])
             for victim in victims:
-                os.kill(victim, signal.SIGKILL)
+                with suppress(ProcessLookupError):  # A worker may have ended with the command already.
+                    os.kill(victim, signal.SIGKILL)
         assert not out.exists()
     watcher.plan(**{str(draw.randint(50, 59)): "SIGKILL"})
     assert nucleus(*command, "--jobs 2").status == 0
