@@ -17,7 +17,7 @@ from ..settings.control import WORD_LISTS, RuleSettings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import need
 from ..settings.registry import RULES
-from ..settings.search import SearchSettings
+from ..settings.search import TOP_K, SearchSettings
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -32,7 +32,8 @@ def build_search(models: Any, tgt_dict: Any, settings: SearchSettings) -> tuple[
         keywords["seed"] = settings.seed
     search = chosen.kind(tgt_dict, **keywords)
     if sampler is not None:
-        search = sampler.kind(tgt_dict, **sampler.keywords(values), penalty=search.penalty, seed=settings.seed)
+        truncations = {**({"top_k": values[TOP_K]} if TOP_K in values else {}), **sampler.keywords(values)}
+        search = sampler.kind(tgt_dict, **truncations, penalty=search.penalty, seed=settings.seed)
     alpha = chosen.settings.get("repetition_penalty")
     if alpha and not settings.explicit(alpha.name) and any(hasattr(model, "encoder") for model in models):
         logger.warning(

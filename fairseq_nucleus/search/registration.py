@@ -44,8 +44,8 @@ def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callabl
                 settings.update(keyword_settings(base, KEYWORD_PREFIX, common))
         for setting in settings.values():
             refuse_clash("search", name, setting, REGISTRY)
-        takes_penalty = any("penalty" in inspect.signature(base.__init__).parameters for base in constructors)
-        REGISTRY[name] = Registration(name, kind, settings, sampling, takes_penalty)
+        keywords = {keyword for base in constructors for keyword in inspect.signature(base.__init__).parameters}
+        REGISTRY[name] = Registration(name, kind, settings, sampling, "penalty" in keywords, "top_k" in keywords)
         if sampling != "only":
             kind.name = name
         kind.__init__ = _checking_and_noting(kind.__init__, settings)

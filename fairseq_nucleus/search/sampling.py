@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from ..errors import SettingsError
 from ..rows import Rows
 from ..settings.builtin import TopK, TopP
 from ..settings.generator import GeneratorSettings
-from ..settings.search import check_truncations
 from .beam import BeamSearch
 from .frontier import Candidates, Frontier
 from .nucleus import row_nuclei
@@ -28,7 +28,8 @@ class SamplingSearch(BeamSearch):
     Cost: one decoder row for each unfinished sample. It runs in `NucleusGenerator` only.
 
     Args:
-        top_k, top_p: at most one truncation.
+        top_k: comes first, as in transformers, so any other truncation measures its mass among these tokens.
+        top_p: the mass of the nucleus.
         seed: by default, drawn from torch's generator.
         common: as for `BeamSearch`.
     """
@@ -46,8 +47,6 @@ class SamplingSearch(BeamSearch):
         **common: Any,
     ) -> None:
         super().__init__(tgt_dict, **common)
-        truncation = {"sampling_topk": top_k, "sampling_topp": top_p}
-        check_truncations({name: value for name, value in truncation.items() if value is not None})
         self.top_k, self.top_p = top_k, top_p
         self.seed = int(torch.randint(2**31, ())) if seed is None else seed
 
@@ -62,17 +61,21 @@ class SamplingSearch(BeamSearch):
         keys = _mix(
             self.seed, np.repeat(frontier.seeds, draws.widths), np.repeat(frontier.row_steps, copies), draws.ranks
         )
-        tokens = _draw(self.truncate(frontier), parents, keys, draws)
+        tokens = _draw(self.truncate(self.within_top_k(frontier)), parents, keys, draws)
         token_scores = frontier.lprobs[parents, tokens]
         return Candidates(
             draws.to_grid(frontier.scores[parents] + token_scores, -math.inf),
             *(draws.to_grid(values, 0) for values in (parents, tokens, token_scores)),
         )
 
+    def within_top_k(self, frontier: Frontier) -> Frontier:
+        if self.top_k is None:
+            return frontier
+        best = self.keep_best(frontier, torch.full_like(frontier.scores, self.top_k), self.top_k)
+        return replace(frontier, lprobs=best, known_log_mass=None)
+
     def truncate(self, frontier: Frontier) -> Tensor:
         """[R, V] the log-probabilities to draw from."""
-        if self.top_k is not None:
-            return self.keep_best(frontier, torch.full_like(frontier.scores, self.top_k), self.top_k)
         if self.top_p is None or self.top_p == 1:
             return frontier.lprobs
         sizes, _ = row_nuclei(frontier, self.top_p)

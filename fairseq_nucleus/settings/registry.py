@@ -22,6 +22,7 @@ class Registration:
     settings: dict[str, Setting]  # its constructor's keywords, by the names of their flags
     sampling: SamplingRole
     takes_penalty: bool  # as the keyword `penalty`
+    takes_top_k: bool = False  # likewise
 
     @property
     def required(self) -> set[str]:

@@ -14,6 +14,8 @@ from .option import FILE, REQUIRED, Changes, Option, Setting, exclude, flag, nee
 from .penalty import PenaltySettings
 from .registry import REGISTRY, Registration, SearchKeywords, searches
 
+TOP_K = "sampling_topk"  # It goes before any other truncation.
+
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
@@ -46,8 +48,8 @@ class SearchSettings(Settings):
         """What --sampling puts in the chosen search's place: the one whose flag is given, or that needs none."""
         if not self.sampling or self.chosen.kind.draws:
             return None
-        samplers = searches("only").values()
-        asked = [sampler for sampler in samplers if sampler.settings.keys() & self.keywords.values.keys()]
+        samplers, flags = searches("only").values(), self.keywords.values.keys() - {TOP_K}
+        asked = [sampler for sampler in samplers if sampler.settings.keys() & flags]
         return asked[0] if asked else next(sampler for sampler in samplers if not sampler.required)
 
     @property
@@ -111,7 +113,12 @@ class SearchSettings(Settings):
             raise SettingsError(f"--search {chosen.name} needs {flag(name)}")
         if self.sampler is None:
             need(f"--sampling, with --search {' or '.join(searches('allowed'))}", truncations)
-        check_truncations(truncations)
+        if len(others := [shown(*setting) for setting in truncations.items() if setting[0] != TOP_K]) > 1:
+            raise SettingsError(
+                f"--sampling takes at most one truncation flag beside {flag(TOP_K)}, got {' and '.join(others)}"
+            )
+        if self.sampler and TOP_K in truncations and not self.sampler.takes_top_k:
+            need(f"a sampler whose constructor takes **common, unlike {self.sampler.name}", self.explicit(TOP_K))
 
     def check_run(self, models: int, on_cpu: bool, fp16: bool) -> None:
         """The rules on the device and the other models."""
@@ -121,9 +128,3 @@ class SearchSettings(Settings):
             raise SettingsError("--lm-path needs an --lm-weight other than 0, which is fairseq's default")
         self.generator.check_precision(on_cpu, not fp16)
         self.penalty.check_models(models, bool(self.lm_path))
-
-
-def check_truncations(values: dict[str, Any]) -> None:
-    if len(values) > 1:
-        both = " and ".join(shown(*setting) for setting in values.items())
-        raise SettingsError(f"--sampling takes at most one truncation flag, got {both}")

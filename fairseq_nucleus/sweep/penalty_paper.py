@@ -7,23 +7,28 @@ from typing import Any
 _PENALTY = {"search": "penalty", "beam": 1, "repetition_penalty": 1.5, "penalty_window": 100}
 _IN_FULL = {**_PENALTY, "penalty_target_len": 128}
 _SAMPLING = {"search": "beam", "beam": 1, "sampling": True}
+_BY_MASS = {
+    "top-p 0.95": {**_SAMPLING, "sampling_topp": 0.95},
+    "typical 0.99": {**_SAMPLING, "sampling_typical": 0.99},
+    "eta 0.0006": {**_SAMPLING, "sampling_eta": 0.0006},
+}
 
 METHODS = "methods"
+TOP_50 = "top50"  # The authors' code leaves transformers' default top-k of 50 on, in front of these samplers.
 TABLES: dict[str, dict[str, dict[str, Any]]] = {
     METHODS: {
         "greedy": {"search": "beam", "beam": 1},
         "beam 5": {"search": "beam", "beam": 5},
         "top-k 5": {**_SAMPLING, "sampling_topk": 5},
-        "top-p 0.95": {**_SAMPLING, "sampling_topp": 0.95},
-        "typical 0.99": {**_SAMPLING, "sampling_typical": 0.99},
-        "eta 0.0006": {**_SAMPLING, "sampling_eta": 0.0006},
+        **_BY_MASS,
         "Mirostat 3": {**_SAMPLING, "sampling_mirostat": 3.0},
         "contrastive 5, 0.5": {"search": "contrastive", "beam": 5, "contrastive_alpha": 0.5},
         "repetition penalty alone": {**_PENALTY, "penalty_window": -1},
         "penalty decoding": _IN_FULL,
     },
+    TOP_50: {f"{label}, top-k 50": {**cell, "sampling_topk": 50} for label, cell in _BY_MASS.items()},
     "alpha": {f"{alpha:g}": {**_IN_FULL, "repetition_penalty": alpha} for alpha in (1.1, 1.5, 2.0, 2.5, 3.0)},
     "window": {str(size).replace("-1", "all"): {**_IN_FULL, "penalty_window": size} for size in (0, 10, 50, 100, -1)},
     "eos": {"on": _IN_FULL, "off": _PENALTY},
 }
-ABLATIONS = [title for title in TABLES if title != METHODS]
+ABLATIONS = [title for title in TABLES if title not in (METHODS, TOP_50)]

@@ -7,7 +7,7 @@ import transformers
 
 from fairseq_nucleus.baselines import EtaSampling, MirostatSampling, TypicalSampling
 from fairseq_nucleus.rows import Rows
-from fairseq_nucleus.search import Frontier
+from fairseq_nucleus.search import Frontier, SamplingSearch
 from tests.support.commands import generate
 from tests.support.tables import EOS, PAD, TableModel, decode, dictionary
 
@@ -40,6 +40,30 @@ def test_the_same_tokens_as_in_transformers(ours, theirs, values):
         assert kept.isinf().sum() > frontier.lprobs.isinf().sum()
 
 
+@pytest.mark.parametrize(
+    ("ours", "keyword", "theirs", "value"),
+    [
+        (SamplingSearch, "top_p", transformers.TopPLogitsWarper, 0.8),
+        (TypicalSampling, "mass", transformers.TypicalLogitsWarper, 0.8),
+        (EtaSampling, "epsilon", transformers.EtaLogitsWarper, 0.02),
+    ],
+)
+def test_top_k_comes_first_as_in_transformers(ours, keyword, theirs, value):
+    frontier, search = frontier_of(0), ours(WORDS, top_k=50, **{keyword: value})
+    assert frontier.log_mass.isfinite().all()  # It is now known, and must not serve after the cut.
+    kept = search.truncate(search.within_top_k(frontier))
+    top_k = transformers.TopKLogitsWarper(50)
+    assert torch.equal(kept, theirs(value)(None, top_k(None, frontier.lprobs.clone())))
+    assert not torch.equal(kept, top_k(None, theirs(value)(None, frontier.lprobs.clone())))
+
+
+def test_the_draws_obey_both_truncations():
+    model = TableModel.constant([0, 0, 1e-9, 0, 0.3, 0.2, 0.1, *[0.01] * 40])
+    search = SamplingSearch(dictionary(43), top_k=3, top_p=0.7, seed=0)
+    ((sample,),) = decode(model, [[4, EOS]], search, beam_size=1, max_len_b=60)
+    assert set(sample["tokens"][:-1].tolist()) == {4, 5}  # They hold 5/6 of the best three, and 1/2 of all.
+
+
 def test_mirostat_against_a_plain_reference():
     tau, surprises = 3.0, torch.rand(20, 4, generator=torch.Generator().manual_seed(0)) * 6
     frontier = frontier_of(0, -surprises.sum(1) * math.log(2), step=4)
@@ -70,6 +94,8 @@ def test_mirostat_reaches_its_surprise(tau):
     [
         ("--search beam --sampling --sampling-typical 0.9", "|typical:0.9|"),
         ("--search beam --sampling --sampling-eta 0.01", "|eta:0.01|"),
+        ("--search beam --sampling --sampling-typical 0.9 --sampling-topk 4", "|top-k:4|typical:0.9|"),
+        ("--search beam --sampling --sampling-topp 0.9 --sampling-topk 4", "|top-k:4|top-p:0.9|"),
         ("--search penalty --sampling --sampling-mirostat 3", "|mirostat:3.0|"),
         ("--search contrastive --contrastive-alpha 0.2", "search:contrastive|contrastive-alpha:0.2|"),
     ],
@@ -85,7 +111,7 @@ def test_the_flags_reach_the_search(trained, flags, signature):
     [
         ("--sampling --sampling-eta 0.1", "--sampling-eta 0.1 needs --search"),
         ("--search beam --sampling-typical 0.9", "--sampling-typical 0.9 needs --sampling"),
-        ("--search beam --beam 1 --sampling --sampling-eta 0.1 --sampling-topk 3", "at most one truncation flag"),
+        ("--search beam --beam 1 --sampling --sampling-eta 0.1 --sampling-topp 1", "at most one truncation flag"),
         ("--search beam --beam 1 --sampling --sampling-mirostat 0", "--sampling-mirostat must be above 0"),
         ("--search beam --contrastive-alpha 0.5", "needs --search contrastive"),
         ("--search contrastive --nbest 2", "gives one hypothesis"),

@@ -59,7 +59,7 @@ NOTHING = "no-data --path no-model.pt"
         ),
         ("--search beam --sampling", "--sampling needs --nbest equal to --beam (5), got --nbest 1"),
         (
-            "--search beam --sampling --beam 1 --sampling-topk 3 --sampling-topp 0.5",
+            "--search beam --sampling --beam 1 --sampling-eta 0.1 --sampling-topp 0.5",
             "at most one truncation flag",
         ),
         ("--search beam --sampling-topk 3", "--sampling-topk 3 needs --sampling"),
