@@ -100,7 +100,7 @@ def _serves_still(origin: str, folder: Path) -> bool:
         tokens = special_tokens(pretrained, converted)
         if has_added or tokens.ends or tokens.rules or now["decoding"] != manifest["decoding"]:
             return False
-    elif not _has_weights(folder / CHECKPOINT_FILES[0], converted.weights):
+    if not _has_weights(folder / CHECKPOINT_FILES[0], converted.weights):
         return False
     write_lines(folder / MANIFEST, [json.dumps({**manifest, **now, "format": FORMAT}, indent=2)])
     return True

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from fairseq_nucleus import NucleusError, decode
 from fairseq_nucleus.backports import removeprefix, removesuffix
@@ -198,6 +198,12 @@ def test_an_earlier_import_in_the_cache_keeps_its_files_unless_its_text_was_wron
     origin = with_generation(bart, tmp_path / "other", **its_own, forced_eos_token_id=2, eos_token_id=[2, 70])
     cached_by_the_release(origin)
     assert ModelFolder(locate_model(origin)).conventions.tokens.ends == (2, 70)
+    origin = with_generation(bart, tmp_path / "weights", **its_own, forced_eos_token_id=2)
+    weights = {name: tensor.clone() for name, tensor in load_file(origin / "model.safetensors").items()}
+    weights["model.decoder.embed_tokens.weight"] = weights["model.shared.weight"].flip(1)  # The release ignored this.
+    save_file(weights, origin / "model.safetensors", {"format": "pt"})
+    cached_by_the_release(origin)
+    assert (locate_model(origin) / "model.pt").read_bytes() != (RELEASE / "bart/model.pt").read_bytes()
 
 
 def test_fairseqs_own_search_and_scorer_refuse_what_they_cannot_honour(t5, tmp_path):
