@@ -5,6 +5,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 extras=(experiments)
+# Flags of `judge`, which runs between the sweep and its report if there are any.
+judge_flags=()
 
 # read_flags ARGUMENT... sets work, model and data. The other flags are the sweep's.
 read_flags() {
@@ -59,6 +61,9 @@ sweep_and_report() {
     "${defaults[@]}" ${sweep_flags[@]+"${sweep_flags[@]}"} || status=$?
   # Status 3 says that some cells failed. The others still get their report.
   [[ ($status == 0 || $status == 3) && " ${sweep_flags[*]:-} " != *" --dry-run "* ]] || exit "$status"
+  if [[ ${#judge_flags[@]} -gt 0 ]]; then
+    "$PYTHON" -m fairseq_nucleus judge --sweep "$work/sweep" --published "$task" "${judge_flags[@]}" || status=$?
+  fi
   "$PYTHON" -m fairseq_nucleus report "$work/sweep" --published "$task"
   exit "$status"
 }

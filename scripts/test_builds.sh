@@ -50,7 +50,7 @@ for build in "${builds[@]}"; do
           python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
       # The package itself is not installed, which tests the use of --user-dir alone. No pins: conda has chosen.
       "$prefix/bin/python" -m pip install --quiet \
-        build fastchrf langcodes matplotlib mauve-text protobuf psutil pyarrow pytest pytest-xdist rouge-score \
+        build fastchrf langcodes matplotlib mauve-text nltk openai protobuf psutil pyarrow pytest pytest-xdist rouge-score \
         sacremoses sentencepiece sentencex submitit subword-nmt transformers
       ;;
     hydra1.0)

@@ -16,8 +16,11 @@ from ..settings.flags import warn_of_repeats
 from ..version import __version__
 from .endings import ending_in_one_line
 
-COMMANDS = ("decode", "merge", "score", "rescore", "explain", "sweep", "report", "import", "prepare", "check", "path")
-_NEED_NO_FAIRSEQ = ("path", "score", "report")
+COMMANDS = (
+    *("decode", "merge", "score", "judge", "rescore", "explain"),
+    *("sweep", "report", "import", "prepare", "check", "path"),
+)
+_NEED_NO_FAIRSEQ = ("path", "score", "judge", "report")
 _TAKE_A_SEARCH = ("decode", "explain", "sweep")
 
 

@@ -15,6 +15,7 @@ from ..metrics.overlap import tokenizer_for
 from ..report.published import TASKS
 from ..settings.flags import add_flags
 from ..settings.option import need
+from ..settings.sweep import ReportSettings
 from ..settings.text import role_flags
 
 
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer, as in sacreBLEU")
     parser.add_argument("--encoding", help="of those references (default: utf-8)")
     Metrics.add_flags(parser, "the sweep's")
-    add_flags(parser, role_flags("reference"))
+    add_flags(parser, [*ReportSettings.sections(), *role_flags("reference")])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -44,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
     from ..sweep.store import Manifest
 
     out, manifest = args.out or args.sweep / "report", Manifest.read(args.sweep)
-    metrics = manifest.metrics.overruled(args)
+    metrics, settings = manifest.metrics.overruled(args), ReportSettings.pick(vars(args))
+    if manifest.continues:
+        need("a sweep with references: open-ended text has no beam 5 to match", settings.explicit())
     if args.target_lang and not args.tokenize:
         metrics = replace(metrics, tokenize=tokenizer_for(args.target_lang))
     if (manifest.continues or metrics.of_models) and (metrics != manifest.metrics or args.reference):
@@ -56,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         names = ("reference_field", "reference_column", "encoding")
         need("--reference", {name: value for name in names if (value := getattr(args, name))})
-    answer = write_report(args.sweep, manifest, out, args.published, args.note)
+    answer = write_report(args.sweep, manifest, out, args.published, args.note, settings.margin)
     if answer is not None:
         print(answer.text + (f"\n  {answer.flags}" if answer.flags else ""))
     print(f"Wrote {out / 'report.md'} and {out / 'report.html'}.")

@@ -8,9 +8,9 @@ import logging
 from typing import Any, NamedTuple
 
 from ..backports import zip
-from ..errors import InputError, SettingsError
-from ..files.hypotheses import read_hypotheses
-from ..files.text import STANDARD_STREAM, TextFile, read_pairs
+from ..errors import SettingsError
+from ..files.systems import Systems
+from ..files.text import STANDARD_STREAM
 from ..metrics import Metrics, Scores
 from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL
 from ..metrics.mismatches import mismatches
@@ -49,32 +49,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    metrics, reading = Metrics.from_flags(args, language=args.target_lang), ReadingSettings.pick(vars(args))
+    metrics = Metrics.from_flags(args, language=args.target_lang)
     _check_flags(args, metrics)
     # To a model, " boat" is not "boat".
     keeps_spaces = bool(metrics.of_models)
-    files = [
-        TextFile(path, reading.encoding, reading.field, keeps_spaces=keeps_spaces, column=reading.column).watched(
-            is_printed=True
-        )
-        for path in args.input or [STANDARD_STREAM]
-    ]
-    outputs = [read_hypotheses(list(file), file.name) for file in files]
-
-    def beside(path: str, name: str, keeps_spaces: bool) -> list[str]:
-        file = TextFile.of_role(name, path, reading.encoding, args, keeps_spaces).with_records(name == "source")
-        return [line for _, line in read_pairs(files[0], file, outputs[0])]
-
+    files = Systems(args.input or [STANDARD_STREAM], args, keeps_spaces)
+    outputs, beside = files.outputs, files.beside
     references = list(zip(*(beside(path, "reference", keeps_spaces) for path in args.reference or ()), strict=True))
     prompts = beside(args.prompt, "prompt", keeps_spaces=True) if args.prompt else []
     terms = _terms(args, beside(args.source, "source", keeps_spaces=False)) if args.source else []
-    for file, texts in zip(files, outputs, strict=True):
-        if not texts:
-            raise InputError(f"cannot score {file.name}, which has no lines")
-        if len(texts) != len(outputs[0]):
-            raise InputError(f"{file.name} has {len(texts):,} lines, but {files[0].name} has {len(outputs[0]):,}")
+    files.check_lengths("score")
+    for name, texts in zip(files.names, outputs, strict=True):
         for warning in mismatches(metrics, texts, references):
-            logger.warning(f"{file.name}: {warning}" if len(files) > 1 else warning)
+            logger.warning(f"{name}: {warning}" if len(outputs) > 1 else warning)
 
     contexts = _continuations(args, prompts, outputs) if metrics.of_models else [None] * len(outputs)
     tests: list[dict[str, float]] = [
@@ -82,8 +69,8 @@ def run(args: argparse.Namespace) -> None:
         *(metrics.p_values(outputs[0], outputs[1:], references, terms) if outputs[1:] else ()),
     ]
     systems = [
-        System(file.name, metrics.each(texts, references, context, terms), p_values)
-        for file, texts, context, p_values in zip(files, outputs, contexts, tests, strict=True)
+        System(name, metrics.each(texts, references, context, terms), p_values)
+        for name, texts, context, p_values in zip(files.names, outputs, contexts, tests, strict=True)
     ]
     print(*(_as_json(systems) if args.format == "json" else _as_text(systems)), sep="\n")
 

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="WORD",
         help="any of the papers' tables (default: all): plain, cap5 and reranked, or for a language model methods, "
-        "alpha, window and eos. Or else a product of settings, such as "
+        "top50, alpha, window and eos. Or else a product of settings, such as "
         "search=p-exact,dynamic-beam search-p=0.5,0.7; it may be repeated",
     )
     parser.add_argument(

@@ -29,6 +29,7 @@ _OPTIONS = {
     "rouge_variant": ("rouge",),
     "scorer": ("coherence",),
     "mauve_model": ("mauve",),
+    "mauve_seeds": ("mauve",),
     "tokenize": ("bleu",),
     "lowercase": ("bleu",),
     "chrf_lowercase": ("chrf", "chrf++"),
@@ -54,6 +55,9 @@ class Metrics(Settings):
     lowercase: Annotated[bool, Option("BLEU ignores case")] = False
     chrf_lowercase: Annotated[bool, Option("chrF ignores case")] = False
     confidence: Annotated[bool, Option("give each figure's 95% interval, by bootstrap")] = False
+    mauve_seeds: Annotated[
+        Optional[int], Option("give MAUVE's mean and standard deviation over so many clusterings", at_least=2)
+    ] = None
 
     @staticmethod
     def add_flags(parser: Any, default: str, taken: Sequence[str] = ()) -> None:
@@ -136,7 +140,8 @@ class Metrics(Settings):
             if any(len(each_of(own)) > 1 for own in references):
                 raise SettingsError("--metrics mauve takes one --reference")
             humans = [each_of(own)[0] for own in references]
-            return distribution.mauve(hypotheses, humans, reading.hugging_face_model(self.mauve_model, context.cpu))
+            model = reading.hugging_face_model(self.mauve_model, context.cpu)
+            return distribution.mauve(hypotheses, humans, model, self.mauve_seeds)
         if name == "coherence":
             return likelihood.coherence(context.by(self.scorer), self.scorer)
         measure = likelihood.self_reinforcement if name == "sr" else likelihood.greedy_ratio

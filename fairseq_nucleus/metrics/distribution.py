@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from importlib.metadata import version
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,27 @@ from ..extras import import_extra
 from .reading import HuggingFaceModel
 from .scores import Scores, Texts
 
+_FIRST_SEED = 25  # the library's own default
+
 
 def library() -> Any:
     return import_extra("mauve", "MAUVE", "mauve-text")
 
 
-def mauve(texts: Texts, references: Texts, model: HuggingFaceModel) -> Scores:
-    """A text's feature is its last hidden state, after it and its human twin are cut to the shorter of the two."""
+def mauve(texts: Texts, references: Texts, model: HuggingFaceModel, seeds: int | None = None) -> Scores:
+    """A text's feature is its last hidden state, after it and its human twin are cut to the shorter of the two.
+
+    The features are clustered from a random start. With several `seeds`, the result is a mean and its spread.
+    """
     ours, humans = features(texts, references, model)
-    score = library().compute_mauve(p_features=humans, q_features=ours).mauve
-    return Scores({"MAUVE": 100 * float(score)}, f"features:{model.name}|mauve-text:{version('mauve-text')}")
+    each = [
+        100 * float(library().compute_mauve(p_features=humans, q_features=ours, seed=_FIRST_SEED + number).mauve)
+        for number in range(seeds or 1)
+    ]
+    signature = f"features:{model.name}|mauve-text:{version('mauve-text')}"
+    if seeds is None:
+        return Scores({"MAUVE": each[0]}, signature)
+    return Scores({"MAUVE": fmean(each), "MAUVE sd": stdev(each)}, f"{signature}|seeds:{seeds}")
 
 
 def features(texts: Texts, references: Texts, model: HuggingFaceModel) -> tuple[np.ndarray, np.ndarray]:

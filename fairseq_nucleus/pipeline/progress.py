@@ -1,20 +1,12 @@
-"""The progress bar."""
+"""The progress of decoding."""
 
 from __future__ import annotations
 
-import sys
 import time
-from typing import Any
 
-from tqdm import tqdm
+from ..files.progress_bar import progress_bar
 
-_SECONDS_BETWEEN_LOGGED_BARS = 10
 _WITH_AN_END = "{percentage:3.0f}%|{bar}| {desc}, {elapsed} spent, {remaining} left"
-
-
-def progress_bar(quiet: bool | None, **options: Any) -> tqdm:
-    interval = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOGGED_BARS
-    return tqdm(smoothing=0, mininterval=interval, disable=bool(quiet), **options)
 
 
 class Progress:

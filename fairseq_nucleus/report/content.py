@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from ..metrics.mismatches import mismatches
 from ..metrics.scores import as_records
-from ..sweep.store import Manifest
+from ..sweep.store import DEVELOPMENT, Manifest
 from . import tables
 from .answer import Answer, answer
 from .disputes import Dispute, disputes
+from .drawing import Plot
 from .findings import Findings, texts_of
-from .plots import Plot, plots
+from .judgements import judgement_tables
+from .plots import plots, quality_plot
 from .search_errors import search_errors
 from .tables import Table
 
@@ -38,23 +40,26 @@ class Content(NamedTuple):
     answer: Answer | None = None
 
 
-def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content:
+def searches_content(folder: Path, sweep: Manifest, task: str | None, margin: float) -> Content:
     findings = Findings(folder, sweep)
     cells, disputed = list(findings.by_name.values()), disputes(findings)
     for warning in mismatches(sweep.metrics, texts_of(cells[0].results), cells[0].references):
         logger.warning(warning)
     suspects = {found.cell.name: sweep.suspects(found.results) for found in cells}
+    tuning_tables, tuning_plots = _tuning(folder / DEVELOPMENT, margin) if sweep.tuned else ([], [])
     return Content(
         findings.titles,
         tables.LEGEND,
         [
             *tables.unfinished(findings.missing),
             *tables.score_tables(findings, task),
+            *tuning_tables,
+            *judgement_tables(folder, sweep, task),
             tables.suspects({found.cell.name: found.results for found in cells}, suspects),
             *search_errors(findings, folder),
             *tables.rank_split(findings, task),
         ],
-        list(plots(findings)),
+        [*plots(findings, margin), *tuning_plots],
         "Where the searches disagree most",
         _BARS if disputed else "The compared cells agree on every line.",
         disputed,
@@ -68,5 +73,15 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None) -> Content
             }
             for f in cells
         ],
-        answer(findings),
+        answer(findings, margin),
     )
+
+
+def _tuning(folder: Path, margin: float) -> tuple[list[Table], list[Plot]]:
+    """All the cells that --tune-on chose among, as they were scored then."""
+    if (sweep := tables.development_sweep(folder)) is None:
+        return [], []
+    findings = Findings(folder, sweep)
+    plot = quality_plot(findings, margin)
+    plot = plot._replace(name="tuning", heading=f"{plot.heading} on the development set")
+    return [tables.of_development(table, sweep) for table in tables.score_tables(findings, None)], [plot]

@@ -4,30 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from ..backports import zip
 from ..errors import InputError
-from ..metrics import Scores
-from ..metrics.likelihood import TOP_SIZES
 from ..metrics.scores import as_records
 from ..sweep import penalty_paper
-from ..sweep.cell_folder import CellFolder, Result
+from ..sweep.cell_folder import CellFolder
 from ..sweep.grid import even_sample
-from ..sweep.store import Cell, Manifest
+from ..sweep.store import DEVELOPMENT, Manifest
 from . import tables
 from .content import Content
+from .continuation_plots import HEADINGS, Row, ablations_plot, quality_plot, top_mass_plot
 from .disputes import CellText, Dispute
-from .plots import Plot, figure_of, svg_of
+from .judgements import judgement_tables
 from .published import published_methods
 from .tables import Entry, Table
 
-_HEADINGS = {
-    penalty_paper.METHODS: "Methods",
-    "alpha": "Ablation: alpha",
-    "window": "Ablation: the window",
-    "eos": "Ablation: the EOS penalty",
-}
 _CUSTOM = "Your settings"  # All of a user's own grids share this table, so that their cells can be compared.
 _LEGEND = (
     "Diversity is the product of the shares of distinct word 2-, 3- and 4-grams. Coherence is the scorer's mean "
@@ -39,13 +31,8 @@ _LEGEND = (
 _EXAMPLES = 3
 
 
-class Row(NamedTuple):
-    cell: Cell
-    scores: Scores
-    results: list[Result]
-
-
-def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Content:
+def _read_cells(folder: Path, sweep: Manifest) -> tuple[dict[str, Row], dict[str, str]]:
+    """Those that are finished, and why the others are not."""
     finished, missing = {}, {}
     for cell in sweep.cells:
         own = CellFolder(folder / cell.folder)
@@ -55,11 +42,22 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
             missing[cell.name] = own.error or "not finished"
     if not finished:
         raise InputError(f"the sweep in {folder} has no finished cell yet")
+    return finished, missing
+
+
+def _by_table(sweep: Manifest, finished: dict[str, Row]) -> dict[str, dict[str, Row]]:
+    """Each table's rows, by their labels."""
     by_table: dict[str, dict[str, Row]] = {}
     for title, names in sweep.tables.items():
         labels = penalty_paper.TABLES.get(title, names)
         if rows := {label: finished[name] for label, name in zip(labels, names, strict=True) if name in finished}:
-            by_table.setdefault(title if title in _HEADINGS else _CUSTOM, {}).update(rows)
+            by_table.setdefault(title if title in HEADINGS else _CUSTOM, {}).update(rows)
+    return by_table
+
+
+def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Content:
+    finished, missing = _read_cells(folder, sweep)
+    by_table = _by_table(sweep, finished)
     first, scores = next(iter(by_table.values())), next(iter(finished.values())).scores
     suspects = {name: sweep.suspects(row.results) for name, row in finished.items()}
     return Content(
@@ -68,9 +66,15 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
         [
             *tables.unfinished(missing),
             *(t for title, rows in by_table.items() for t in _tables(sweep, title, rows, task)),
+            *(_tuning(folder / DEVELOPMENT) if sweep.tuned else ()),
+            *judgement_tables(folder, sweep, task),
             tables.suspects({name: row.results for name, row in finished.items()}, suspects),
         ],
-        [*_top_mass(first), *_ablations(by_table)],
+        [
+            *quality_plot(sweep, {**first, **by_table.get(penalty_paper.TOP_50, {})}),
+            *top_mass_plot(first),
+            *ablations_plot(by_table),
+        ],
         "Some continuations",
         "An even sample of the prompts.",
         _examples(sweep, first),
@@ -86,9 +90,10 @@ def _tables(sweep: Manifest, title: str, rows: dict[str, Row], task: str | None)
     titles = list(next(iter(rows.values())).scores)
     published = published_methods(task, title)
     rates = [name for name in titles if name.startswith("SR-")]
-    parts = {_HEADINGS.get(title, title): [name for name in titles if name not in rates]}
+    parts = {HEADINGS.get(title, title): [name for name in titles if name not in rates]}
     if title not in penalty_paper.ABLATIONS:
-        parts["Self-reinforcement" if title in _HEADINGS else f"Self-reinforcement: {title}"] = rates
+        of_table = "" if title == penalty_paper.METHODS else f": {HEADINGS.get(title, title)}"
+        parts[f"Self-reinforcement{of_table}"] = rates
     for heading, columns in parts.items():
         lines = []
         for label, row in rows.items():
@@ -99,42 +104,14 @@ def _tables(sweep: Manifest, title: str, rows: dict[str, Row], task: str | None)
                 line[f"paper's {name}"] = "" if paper is None else f"{paper:.{digits}f}"
             lines.append(line)
         if columns:
-            yield tables.table_of(heading, tables.tuning_note(sweep, titles[0]), lines)
+            yield tables.table_of(heading, tables.tuning_note(sweep), lines)
 
 
-def _top_mass(rows: dict[str, Row]) -> Iterator[Plot]:
-    if not next(iter(rows.values())).scores.curves:
-        return
-    figure = figure_of(10, 3.6)
-    for axes, k in zip(figure.subplots(1, 2, sharey=True), (TOP_SIZES[0], TOP_SIZES[-1]), strict=True):
-        for label, row in rows.items():
-            curve, is_ours = row.scores.curves[f"top-{k} mass"], row.cell.settings["search"] == "penalty"
-            axes.plot(range(1, len(curve) + 1), curve, linewidth=2 if is_ours else 1, label=label)
-        axes.set(xlabel="token of the continuation", title=f"the {k} likeliest tokens", ylim=(0, 1.02))
-        axes.grid(color="#eeeeee")
-    figure.axes[0].set_ylabel("probability mass")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    caption = "The unpenalized model's, averaged over the texts that reach each token. It climbs as a text loops."
-    yield Plot("mass", "Top-k mass along the text", caption, svg_of(figure))
-
-
-def _ablations(by_table: dict[str, dict[str, Row]]) -> Iterator[Plot]:
-    drawn = {title: by_table[title] for title in penalty_paper.ABLATIONS if title in by_table}
-    first = next((row for rows in drawn.values() for row in rows.values()), None)
-    names = [name for name in ("diversity", "MAUVE", "greedy ratio", "length") if first and name in first.scores]
-    if first is None or not names:
-        return
-    figure = figure_of(1.5 + 3 * len(drawn), 3.2)
-    for axes, (title, rows) in zip(
-        figure.subplots(1, len(drawn), sharey=True, squeeze=False)[0], drawn.items(), strict=True
-    ):
-        for name in names:
-            axes.plot(list(rows), [row.scores[name] for row in rows.values()], marker="o", markersize=4, label=name)
-        axes.set_title(_HEADINGS[title], fontsize=10)
-        axes.grid(color="#eeeeee")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    caption = f"Penalty decoding on {len(first.results):,} prompts, with one setting changed at a time."
-    yield Plot("ablations", "Ablations", caption, svg_of(figure))
+def _tuning(folder: Path) -> Iterator[Table]:
+    """All the cells that --tune-on chose among."""
+    if (sweep := tables.development_sweep(folder)) is not None:
+        for title, rows in _by_table(sweep, _read_cells(folder, sweep)[0]).items():
+            yield tables.of_development(next(_tables(sweep, title, rows, None)), sweep)
 
 
 def _examples(sweep: Manifest, rows: dict[str, Row]) -> list[Dispute]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 from ..backports import zip
 from ..errors import InputError
 from ..metrics import Scores
-from ..metrics.scores import each_of
+from ..metrics.scores import direction, each_of
+from ..metrics.significance import interval, resampled
 from ..metrics.writing_systems import words
 from ..sweep.cell_folder import CellFolder, Result, rows_of
 from ..sweep.store import Cell, Manifest
@@ -43,6 +45,13 @@ class Finding:
     def gain(self) -> float:
         """In the first metric, with the sign that makes higher better."""
         return self.scores.merit - self.baseline_scores.merit
+
+    @cached_property
+    def gain_interval(self) -> tuple[float, float]:
+        """Of 95%, by paired bootstrap."""
+        metric = next(iter(self.scores))
+        ours, theirs = (resampled(scores, len(self.results))[metric] for scores in (self.scores, self.baseline_scores))
+        return interval(direction(metric) * (ours - theirs))
 
     @property
     def cost(self) -> float:

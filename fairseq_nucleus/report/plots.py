@@ -2,117 +2,122 @@
 
 from __future__ import annotations
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import cycle
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 from ..backports import zip
-from ..extras import import_extra
 from ..metrics.scores import direction
-from ..sweep.grid import BASELINE_BEAM
-from ..sweep.store import Manifest
+from ..sweep.grid import BASELINE_BEAM, name_of
+from .drawing import GRID_COLOUR, Label, Plot, add_labels, difference_axis, figure_of, looks_of, ratio_axis, svg_of
 from .findings import Finding, Findings
 from .tables import HEADINGS
 
-# From the palette of Okabe and Ito, which stays distinct under colour blindness.
-_COLOURS = ("#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_MARKERS = "s^oDvP<X"
-_PANELS_ACROSS = 3
-STYLE = {"svg.hashsalt": "report", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_PANELS_ACROSS = 2
+_BEAM = f"beam {BASELINE_BEAM}"
+_LABELS = " A mark's label is its p, or else its beam."
 
 Measure = Callable[[Finding], float]
 
 
-class Plot(NamedTuple):
-    name: str
-    heading: str
-    caption: str
-    svg: str
+def plots(findings: Findings, margin: float) -> Iterator[Plot]:
+    yield quality_plot(findings, margin)
+    width, cells = ("live prefixes at a step", lambda found: found.width), findings.by_name.values()
+    length = _Panels(findings, width, (f"words over {_BEAM}'s", lambda found: found.relative_length))
+    length.add_level(1)
+    caption = (
+        f"Against {_BEAM} on the same lines. A fall shows a search finding short outputs that the model overrates."
+    )
+    yield Plot("length", "Length against width", caption + _LABELS + _sample(findings), length.svg())
+    if any(found.empty_share for found in cells):
+        empty = _Panels(findings, width, ("empty outputs, %", lambda found: 100 * found.empty_share))
+        caption = "Outputs without any text. They need --min-len 0, or a token that prints as nothing."
+        yield Plot("empty", "Empty outputs against width", caption + _LABELS + _sample(findings), empty.svg())
+    provable = [found for found in cells if "search_p" in found.cell.settings and found.exact_share is not None]
+    if any(found.exact_share for found in provable):
+        caption = "The share of p-exact's results that no wider search of the same tree could beat." + _sample(findings)
+        yield Plot("exact", "Provably exact results against p", caption, _exactness(findings, provable))
 
 
-def plots(findings: Findings) -> Iterator[Plot]:
+def quality_plot(findings: Findings, margin: float) -> Plot:
+    metric = findings.titles[0]
+    title = f"{metric} minus {_BEAM}'s" if direction(metric) > 0 else f"{_BEAM}'s {metric} minus the cell's"
+    panels = _Panels(findings, (f"decoder rows over {_BEAM}'s", lambda found: found.cost), (title, lambda f: f.gain))
+    for axes, cells in panels.cells.items():
+        for found in cells:
+            colour = panels.looks[found.search]["color"]
+            axes.vlines(found.cost, *found.gain_interval, color=colour, linewidth=1.2, alpha=0.35, zorder=1)
+    panels.add_level(0)
+    panels.add_level(-margin, linestyle="--")
+    caption = (
+        f"Each mark is a cell, against {_BEAM} on the same lines, with its 95% interval. Up and to the left is "
+        f"better. The dashed line is a loss of {margin:g}."
+    )
+    if difference_axis(next(iter(panels.cells))):
+        caption += " The vertical scale is logarithmic beyond 2."
+    return Plot("quality", "Quality against cost", caption + _LABELS + _sample(findings), panels.svg())
+
+
+def _sample(findings: Findings) -> str:
     sizes = sorted({len(found.results) for found in findings.by_name.values()})
-    sample = f" Filled marks are on {sizes[-1]:,} lines" + (f", hollow ones on {sizes[0]:,}." if sizes[1:] else ".")
-    metric, beam = findings.titles[0], f"beam {BASELINE_BEAM}"
-    width = "live prefixes at a step", lambda found: found.width
-    yield Plot(
-        "quality",
-        "Quality against cost",
-        f"Each mark is a cell, against {beam} on the same lines. Up and to the left is better. The vertical scale "
-        "is logarithmic beyond 2." + sample,
-        _panels(
-            findings,
-            (f"decoder rows over {beam}'s", lambda found: found.cost),
-            (
-                f"{metric} minus {beam}'s" if direction(metric) > 0 else f"{beam}'s {metric} minus the cell's",
-                lambda found: found.gain,
-            ),
-            level=0,
-        ),
-    )
-    yield Plot(
-        "length",
-        "Length against width",
-        f"Against {beam} on the same lines. A fall shows a search finding short outputs that the model overrates."
-        + sample,
-        _panels(findings, width, (f"words over {beam}'s", lambda found: found.relative_length), level=1),
-    )
-    yield Plot(
-        "empty",
-        "Empty outputs against width",
-        "Outputs without any text. They need --min-len 0, or a token that prints as nothing." + sample,
-        _panels(findings, width, ("empty outputs, %", lambda found: 100 * found.empty_share)),
-    )
-    with_p = (found for found in findings.by_name.values() if "search_p" in found.cell.settings)
-    if provable := [found for found in with_p if found.exact_share is not None]:
-        caption = "The share of p-exact's results that no wider search of the same tree could beat."
-        yield Plot("exact", "Provably exact results against p", caption + sample, _exactness(findings, provable))
+    if len(sizes) == 1:
+        return f" All are on {sizes[0]:,} lines."
+    return f" Filled marks are on {sizes[-1]:,} lines, and hollow ones on as few as {sizes[0]:,}."
 
 
-def looks_of(sweep: Manifest) -> dict[str, dict[str, str]]:
-    """Each search's colour and marker, by the order of the cells. The baseline's comes first, and is grey."""
-    searches = dict.fromkeys(cell.settings["search"] for cell in sweep.cells)
-    looks = zip(searches, cycle(_COLOURS), cycle(_MARKERS))
-    return {search: {"color": colour, "marker": marker} for search, colour, marker in looks}
+class _Panels:
+    """One for each of the papers' tables. A user's own grids share one, or two if only some cells are reranked."""
 
+    def __init__(self, findings: Findings, x: tuple[str, Measure], y: tuple[str, Measure]) -> None:
+        groups: dict[str, dict[str, Finding]] = defaultdict(dict)
+        for title in findings.sweep.tables:
+            for found in findings.table(title):
+                own = "Your cells, not reranked" if found.cell.settings.get("unnormalized") else "Your cells, reranked"
+                groups[HEADINGS.get(title, own)][found.cell.name] = found
+        across = max(1, min(len(groups), _PANELS_ACROSS))
+        down = max(1, -(-len(groups) // across))
+        self._figure, self.looks = figure_of(1.5 + 5 * across, 4.4 * down), looks_of(findings.sweep)
+        grid = list(self._figure.subplots(down, across, sharey=True, squeeze=False).flat)
+        self.cells = {axes: list(cells.values()) for axes, cells in zip(grid, groups.values(), strict=False)}
+        self._labels: dict[Any, list[Label]] = defaultdict(list)
+        for axes in grid[max(1, len(groups)) :]:
+            axes.set_visible(False)
+        for (axes, cells), heading in zip(self.cells.items(), groups, strict=True):
+            for search in dict.fromkeys(found.search for found in cells):
+                self._draw(axes, findings, [found for found in cells if found.search == search], x[1], y[1])
+            ratio_axis(axes)
+            axes.set_title(heading, fontsize=10)
+            axes.set_xlabel(x[0])
+            axes.grid(color=GRID_COLOUR)
+            axes.set_axisbelow(True)
+        for axes in grid[::across]:
+            axes.set_ylabel(y[0])
+        entries = {name: line for axes in grid for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+        self._figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
 
-def figure_of(width: float, height: float) -> Any:
-    return import_extra("matplotlib.figure", "the report").Figure((width, height), layout="constrained")
+    def _draw(self, axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: Measure) -> None:
+        """The cells of one search. A line joins those that differ only in their p, or else in their beam."""
+        look, along = self.looks[cells[0].search], "search_p" if "search_p" in cells[0].cell.settings else "beam"
+        settings = [found.cell.settings for found in cells]
+        varied = {name for one in settings for name in one if any(other.get(name) != one[name] for other in settings)}
+        curves = defaultdict(list)
+        for found in sorted(cells, key=lambda found: found.cell.settings[along]):
+            others = {name: value for name, value in found.cell.settings.items() if name in varied - {along}}
+            rest = name_of({"search": "", **others})
+            curves[rest].append(found)
+            text = f"{found.cell.settings[along]:g}" + rest.replace(" beam=", " cap=")
+            self._labels[axes].append(Label(text, x(found), y(found), look["color"]))
+        for curve in curves.values():
+            _curve(axes, findings, curve, x, y, label=cells[0].search, **look)
 
+    def add_level(self, level: float, **style: Any) -> None:
+        for axes in self.cells:
+            axes.axhline(level, color="#999999", linewidth=0.8, zorder=1, **style)
 
-def _panels(findings: Findings, x: tuple[str, Measure], y: tuple[str, Measure], level: float | None = None) -> str:
-    """One for each table."""
-    tables = {title: cells for title in findings.sweep.tables if (cells := findings.table(title))}
-    looks = looks_of(findings.sweep)
-    across = max(1, min(len(tables), _PANELS_ACROSS))
-    down = max(1, -(-len(tables) // across))
-    figure = figure_of(max(5.0, 3.3 * across), 3.2 * down)
-    grid = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
-    for axes in grid[len(tables) :]:
-        axes.set_visible(False)
-    for axes, (title, cells) in zip(grid, tables.items(), strict=False):
-        for search in dict.fromkeys(found.search for found in cells):
-            own = sorted((found for found in cells if found.search == search), key=x[1])
-            _curve(axes, findings, own, x[1], y[1], label=search, **looks[search])
-        if level is not None:
-            axes.axhline(level, color="#bbbbbb", linewidth=0.8, zorder=0)
-        axes.set_title(HEADINGS.get(title) or title.replace(" ", "\n"), fontsize=10, parse_math=False)
-        axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.set_xlabel(x[0])
-        axes.grid(color="#eeeeee")
-        axes.legend(frameon=False)
-    if level == 0:  # so that a collapse does not flatten all else
-        grid[0].set_yscale("symlog", linthresh=2, linscale=1.5, base=2)
-        grid[0].yaxis.set_major_formatter("{x:g}")
-        grid[0].autoscale_view()
-    elif level is None:
-        top = max(1, grid[0].get_ylim()[1])
-        grid[0].set_ylim(-0.04 * top, top)
-    grid[0].set_ylabel(y[0])
-    return svg_of(figure)
+    def svg(self) -> str:
+        for axes, labels in self._labels.items():
+            add_labels(axes, labels)
+        return svg_of(self._figure)
 
 
 def _exactness(findings: Findings, provable: list[Finding]) -> str:
@@ -127,8 +132,8 @@ def _exactness(findings: Findings, provable: list[Finding]) -> str:
     for place, (cap, cells) in enumerate(sorted(by_cap.items())):
         style = {"label": f"cap {cap}", "color": f"C{place}", "marker": "o"}
         _curve(axes, findings, cells, mass, lambda found: 100 * (found.exact_share or 0), **style)
-    axes.set(xlabel="p", ylabel="provably exact, %", ylim=(-4, 104))
-    axes.grid(color="#eeeeee")
+    axes.set(xlabel="p", ylabel="provably exact, %", xlim=(0, 1.02), ylim=(-4, 104))
+    axes.grid(color=GRID_COLOUR)
     axes.legend(frameon=False)
     return svg_of(figure)
 
@@ -138,9 +143,3 @@ def _curve(axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: M
     fewer = [found for found in cells if not findings.is_whole(found)]
     hollow = {**style, "label": None, "linestyle": "", "markerfacecolor": "white"}
     axes.plot([x(found) for found in fewer], [y(found) for found in fewer], markersize=4.5, **hollow)
-
-
-def svg_of(figure: Any) -> str:
-    text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return text.getvalue()

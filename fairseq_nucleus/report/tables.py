@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..backports import zip
@@ -11,9 +13,11 @@ from ..metrics.significance import RESAMPLES
 from ..metrics.suspects import KINDS
 from ..sweep.cell_folder import Result, seconds_of, signature_of
 from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES, PAPERS_P
-from ..sweep.store import Manifest
+from ..sweep.store import MANIFEST, Manifest
 from .findings import Finding, Findings, texts_of
 from .published import RANK_SPLIT, published_scores
+
+logger = logging.getLogger("fairseq_nucleus")
 
 NEAR = 0.2
 SIGNIFICANT = 0.05
@@ -113,15 +117,28 @@ def _behaviour(found: Finding) -> dict[str, Entry | str]:
 def _note(findings: Findings, title: str, cells: list[Finding]) -> str:
     if title in PAPER_TABLES:
         return f"The cap is {max(found.cell.settings['beam'] for found in cells)}."
-    return tuning_note(findings.sweep, findings.titles[0])
+    return tuning_note(findings.sweep)
 
 
-def tuning_note(sweep: Manifest, metric: str) -> str:
+def tuning_note(sweep: Manifest) -> str:
     return " ".join(
-        f"Of {choice['among']} cells of {search}, the best on {choice['lines']:,} lines of {choice['data']} had "
-        f"{choice['scores'][metric]:.1f} {metric} there."
+        f"Of {choice['among']} cells of {search}, the best on {choice['lines']:,} lines of {choice['data']} was "
+        f"{choice['cell']}, with {score:.1f} {metric} there."
         for search, choice in sweep.tuned.items()
+        for metric, score in list(choice["scores"].items())[:1]
     )
+
+
+def development_sweep(folder: Path) -> Manifest | None:
+    if (folder / MANIFEST).exists():
+        return Manifest.read(folder)
+    logger.warning(f"{folder} is gone, so the report lacks the cells that lost in --tune-on")
+    return None
+
+
+def of_development(table: Table, sweep: Manifest) -> Table:
+    note = f"--tune-on chose among these cells, on {sweep.data}. {table.note}".strip()
+    return table._replace(heading=f"On the development set: {table.heading}", note=note)
 
 
 def rank_split(findings: Findings, task: str | None) -> Iterator[Table]:

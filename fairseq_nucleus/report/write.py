@@ -18,7 +18,7 @@ from ..sweep.store import Manifest
 from .answer import Answer
 from .content import searches_content
 from .continuations import continuations_content
-from .plots import STYLE, Plot, looks_of
+from .drawing import STYLE, Plot, looks_of
 from .published import TASKS, WEBTEXT
 from .tables import Entry, Table
 
@@ -28,12 +28,17 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
 _MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
 
 
-def write_report(sweep: Path, manifest: Manifest, destination: Path, task: str | None, note: str) -> Answer | None:
-    """`task` names the published figures to show."""
+def write_report(
+    sweep: Path, manifest: Manifest, destination: Path, task: str | None, note: str, margin: float
+) -> Answer | None:
+    """`task` names the published figures to show. `margin` is the largest loss that the answer accepts."""
     if task is not None and manifest.continues != (task == WEBTEXT):
         raise SettingsError(f"--published {task} is for another kind of model than this sweep's")
     with import_extra("matplotlib", "the report").rc_context(STYLE):
-        content = (continuations_content if manifest.continues else searches_content)(sweep, manifest, task)
+        if manifest.continues:
+            content = continuations_content(sweep, manifest, task)
+        else:
+            content = searches_content(sweep, manifest, task, margin)
     title = f"{manifest.model} on {manifest.data}"
     sentences = [f"{len(manifest.examples):,} of {manifest.lines:,} lines.", note]
     if task is not None:

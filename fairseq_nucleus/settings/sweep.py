@@ -85,3 +85,12 @@ class SweepSettings(Settings):
     @classmethod
     def sections(cls, title: str = "") -> Iterator[tuple[str, Setting]]:
         return (section for section in super().sections(title) if section[1].name not in NOT_IN_A_SWEEP)
+
+
+@dataclass(frozen=True)
+class ReportSettings(Settings):
+    title = "the answer"
+
+    margin: Annotated[
+        float, Option("recommend a cell only if its interval rules out a loss of more points than this", at_least=0)
+    ] = 0.5

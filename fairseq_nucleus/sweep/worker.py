@@ -13,9 +13,9 @@ from ..checkpoints.model_folder import ModelFolder
 from ..conventions import Conventions
 from ..errors import InputError, NucleusError
 from ..files.digests import stamps
+from ..files.progress_bar import progress_bar
 from ..jobs import Job
 from ..pipeline.loading import LoadedModel
-from ..pipeline.progress import progress_bar
 from ..pipeline.rescoring import Rescorer, Target
 from ..pipeline.sources import SourceLine
 from ..pipeline.user_dir import import_user_dir

@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from mauve import compute_mauve
 from mauve.utils import featurize_tokens_from_model
 
 from fairseq_nucleus.backports import zip
@@ -57,6 +58,17 @@ def test_mauve_cuts_each_pair_to_the_shorter_and_tells_texts_apart(gpt2):
     english = [pair[0] for pair in PAIRS]
     assert distribution.mauve(english, english, model)["MAUVE"] == pytest.approx(100)
     assert distribution.mauve(["z" * 99] * len(english), english, model)["MAUVE"] < 20
+
+
+def test_mauves_spread_is_over_the_librarys_seeds(gpt2):
+    model = hugging_face_model(str(gpt2.origin), True)
+    texts, humans = ([pair[side] for pair in PAIRS[:40]] for side in (1, 0))
+    ours, theirs = distribution.features(texts, humans, model)
+    each = [100 * compute_mauve(p_features=theirs, q_features=ours, seed=seed).mauve for seed in (25, 26, 27)]
+    assert distribution.mauve(texts, humans, model) == {"MAUVE": pytest.approx(each[0])}
+    spread = distribution.mauve(texts, humans, model, seeds=3)
+    assert spread == pytest.approx({"MAUVE": np.mean(each), "MAUVE sd": np.std(each, ddof=1)})
+    assert spread["MAUVE sd"] > 0
 
 
 def test_score_reads_what_decode_wrote_with_its_leading_spaces(gpt2, tmp_path):

@@ -2,12 +2,15 @@
 
 import json
 import random
+import re
+from types import SimpleNamespace
 
 import pytest
 import sacrebleu
 
 from fairseq_nucleus import decode, rescore
 from fairseq_nucleus.backports import zip
+from fairseq_nucleus.report.answer import answer
 from tests.report.test_report import section
 from tests.support import tiny
 from tests.support.commands import nucleus
@@ -45,13 +48,71 @@ def test_it_leads_with_the_cheapest_sound_cell_and_flags_that_run(swept, hesitan
     assert costs[WORSE] < costs[CHEAP] < 1
     assert record["answer"]["cell"] == CHEAP
     assert markdown.split("\n\n")[1].startswith(
-        f"**The cheapest cell that is not significantly worse than beam 5 is {CHEAP}."
+        f"**The cheapest cell that is shown to lose no more than 0.5 BLEU against beam 5 is {CHEAP}."
     )
+    assert report(swept, "--margin 101")[1]["answer"]["cell"] == WORSE
     assert "(95% interval " in record["answer"]["text"]
     assert "--quiet" not in record["answer"]["flags"]
     copied = nucleus("decode", hesitant, record["answer"]["flags"], "-i", swept / "source", "-o", swept / "copied")
     assert (copied.status, (swept / "copied").read_text().splitlines()) == (0, outputs(swept / "sweep")[CHEAP])
     assert [row["TER"].startswith("**") for row in section(markdown, "beam=1")] == [True, False]
+
+
+def answer_among(*cells, metric="BLEU"):
+    """Each cell is its cost, its gain, and that one's interval, on 200 lines."""
+    by_name = {
+        str(cost): SimpleNamespace(
+            cell=SimpleNamespace(name=str(cost), settings={}),
+            cost=cost,
+            gain=gain,
+            gain_interval=bounds,
+            is_baseline=False,
+            results=range(200),
+        )
+        for cost, gain, *bounds in cells
+    }
+    sweep = SimpleNamespace(examples=range(200), metrics=SimpleNamespace(names=[metric.lower()]), flags={})
+    return answer(SimpleNamespace(titles=[metric], sweep=sweep, by_name=by_name, is_whole=bool), 0.5)
+
+
+def test_a_loss_that_is_merely_not_significant_is_not_recommended():
+    nearly_greedy, sound, wide = (0.2, -0.3, -1.1, 0.5), (0.4, -0.1, -0.45, 0.2), (0.3, 0.0, -0.75, 0.75)
+    assert answer_among(nearly_greedy, sound, wide).cell == "0.4"
+    unsettled = answer_among(nearly_greedy, wide, (1.5, 2, 1, 3))
+    # Its interval has to narrow by 0.75 / 0.5, which takes 2.25 times the lines.
+    assert unsettled[1:] == (None, "", "0.3", 500)
+    assert "(95% interval -0.75 to +0.75), for 30% of the decoder rows" in unsettled.text
+    assert "about 500 lines would confirm it" in unsettled.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "ending"),
+    [
+        ((0.2, -1.0, -2.0, 0.0), "about 800 lines would show that it loses more than 0.5 BLEU."),
+        ((0.2, -0.5, -1.0, 0.0), "too near that margin for any test set to settle it."),
+        ((0.2, -2.0, -3.0, -1.0), "every cell that costs less loses more than 0.5 BLEU, on 200 lines."),
+        ((1.2, 2.0, 1.0, 3.0), "no cell costs less, on 200 lines."),
+    ],
+)
+def test_the_other_answers(cell, ending):
+    found = answer_among(cell)
+    assert (found.cell, found.text.endswith(ending)) == (None, True)
+
+
+def test_a_higher_ter_is_a_loss(swept):
+    _, record = report(swept, "--metrics ter --margin 100")
+    (worse,) = (cell["figures"][0]["score"] for cell in record["cells"] if cell["cell"] == WORSE)
+    difference, low, high = map(float, re.findall(r"[+-]\d+\.\d\d", record["answer"]["text"]))
+    assert 0 < low < difference < high < 100
+    assert difference <= worse
+    assert report(swept, "--metrics ter")[1]["answer"]["cell"] == CHEAP
+
+
+def test_the_plots_have_labels_and_round_ticks_and_none_is_all_zeros(swept):
+    assert re.findall(r"\]\((\w+)\.svg\)", report(swept)[0]) == ["quality", "length"]
+    texts = re.findall(r"<!-- (.*) -->", (swept / "sweep/report/quality.svg").read_text("utf-8"))
+    assert {"1 max-new-tokens=2", "0.5", "\N{MINUS SIGN}20"} <= set(texts)
+    assert not [text for text in texts if re.search(r"\.\d{3}|mathdefault", text)]
 
 
 def test_a_sweep_and_its_report_take_several_references_and_sacrebleus_options(swept):

@@ -6,6 +6,7 @@ import pytest
 from fairseq_nucleus.pipeline.language_model import FolderModel
 from tests.support.commands import ROOT, markdown_table, nucleus, run
 from tests.support.hugging_face import PAIRS
+from tests.support.judges import chat_server
 from tests.support.prompts import PROMPTS, continued, tokenizer_of
 from tests.support.sweeps import outputs, summary
 
@@ -23,7 +24,9 @@ def test_the_script_gives_the_papers_tables(gpt2, server, documents, tmp_path):
     (server.folder / "webtext.jsonl").write_text(json.dumps({"text": "x" * 159}) + "\n" + documents.read_text())
     models = "--model", gpt2.folder, "--scorer", gpt2.origin, "--mauve-model", gpt2.origin
     flags = f"--data {server.address}/webtext.jsonl --ablation-limit 3 --max-new-tokens 8 --min-len 2 --work", tmp_path
-    result = run(ROOT / "scripts/webtext.sh", *models, *flags, env={"PYTHON": sys.executable})
+    with chat_server() as judge:
+        judging = f"--judge served --judge-limit=2 --base-url {judge.address} --mauve-seeds 2"
+        result = run(ROOT / "scripts/webtext.sh", *models, judging, *flags, env={"PYTHON": sys.executable})
     assert result.status == 0, result.text[-2000:]
     assert "more than once" not in result.text  # the script's own defaults give way
     assert "of 5 documents, removed 1 with under 160 tokens" in result.text
@@ -40,7 +43,11 @@ def test_the_script_gives_the_papers_tables(gpt2, server, documents, tmp_path):
     assert tables["Self-reinforcement"]["penalty decoding"]["paper's SR-4"] == "0.8"
     assert list(tables["Ablation: the window"]) == ["0", "10", "50", "100", "all"]
     assert (tables["Ablation: alpha"]["1.5"]["prompts"], methods["penalty decoding"]["prompts"]) == ("3", "4")
-    assert {"mass.svg", "ablations.svg"} < {path.name for path in (tmp_path / "sweep/report").iterdir()}
+    top_50 = tables["The samplers after a top-k of 50, as in the authors' code"]["top-p 0.95, top-k 50"]
+    assert (top_50["paper's coherence"], top_50["prompts"], "MAUVE sd" in top_50) == ("-2.13", "4", True)
+    judged = tables["penalty decoding, judged by served"]["top-k 5"]
+    assert (judged["ties"], judged["paper's model"], "paper's people" in result.text) == ("2", "44.3", True)
+    assert {"quality.svg", "mass.svg", "ablations.svg"} < {path.name for path in (tmp_path / "sweep/report").iterdir()}
 
 
 def test_scores_are_kept_and_a_new_seed_redoes_only_the_samples(gpt2, tmp_path, monkeypatch):
@@ -60,7 +67,7 @@ def test_scores_are_kept_and_a_new_seed_redoes_only_the_samples(gpt2, tmp_path, 
         ("--metrics mauve", "--source needs --reference"),
         ("--metrics coherence --scorer ./absent", "cannot load ./absent"),
         ("--prompt-tokens 2", "line 2 has 1 tokens: none follows"),
-        ("--grid plain", "any of methods, alpha, window, eos"),
+        ("--grid plain", "any of methods, top50, alpha, window, eos"),
         ("--grid methods --ablation-limit 2", "--ablation-limit 2 needs --grid alpha"),
     ):
         assert message in nucleus(*command, flags).refusal()

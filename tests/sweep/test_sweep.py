@@ -10,6 +10,7 @@ import fairseq_nucleus
 from fairseq_nucleus.pipeline.pipeline import Pipeline
 from fairseq_nucleus.sweep.cell_folder import CellFolder
 from fairseq_nucleus.sweep.grid import even_sample
+from tests.report.test_report import section
 from tests.support import tiny
 from tests.support.commands import generate, markdown_table, nucleus
 from tests.support.sweeps import cell_folders, outputs, summary, traces
@@ -143,10 +144,13 @@ def test_tuning_chooses_on_the_development_set(sweep, download, toy, tmp_path):
     assert float(table["beam beam=5"]["BLEU"]) > float(table["beam beam=5 max-len-b=4"]["BLEU"])
     assert [len(lines) for lines in outputs(tmp_path / "out/dev").values()] == [16] * 5
     assert nucleus("report", tmp_path / "out").status == 0
-    assert (
-        "Of 2 cells of beam, the best on 16 lines of valid.en had 100.0 BLEU"
-        in (tmp_path / "out/report/report.md").read_text()
-    )
+    markdown = (tmp_path / "out/report/report.md").read_text()
+    assert "Of 2 cells of beam, the best on 16 lines of valid.en was beam beam=5 max-len-b=4, with 100.0" in markdown
+    lost = {row["cell"]: row for row in section(markdown, "On the development set")}["beam beam=5 max-len-b=9"]
+    assert lost["BLEU"] == f"{summary(tmp_path / 'out/dev', lost['cell'])['scores']['BLEU']:.1f}" != "100.0"
+    assert "(tuning.svg)" in markdown
+    shutil.rmtree(tmp_path / "out/dev")
+    assert "lacks the cells that lost" in nucleus("report", tmp_path / "out").text
 
 
 def test_an_ensemble_on_a_data_bin_equals_fairseq_generate(trained, toy, tmp_path):

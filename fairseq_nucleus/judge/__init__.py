@@ -1,0 +1,1 @@
+"""Pairwise comparison of systems' outputs, by a model or by people."""
