@@ -9,6 +9,7 @@ from typing import Any, Dict, Protocol
 from .errors import SettingsError
 
 BOS, PAD, EOS = 0, 1, 2  # in every fairseq dictionary
+SPECIAL_SYMBOLS = 4  # Those three and <unk> come before all text.
 _ATTRIBUTE = "nucleus_tokens"
 UNNAMED_LANGUAGES = ("source", "target")  # in the file names of a model that names none
 

@@ -12,13 +12,11 @@ from torch import Tensor
 from transformers import LogitsProcessor
 
 from .. import devices
-from ..conventions import PAD
+from ..conventions import PAD, SPECIAL_SYMBOLS
 from ..errors import SettingsError
 from ..rows import Rows
 from ..search import Frontier, Penalty
 from ..settings.penalty import Space
-
-_SPECIAL_SYMBOLS = 4  # The engine keeps the first ids for these.
 
 
 class PenaltyProcessor(LogitsProcessor):
@@ -44,7 +42,7 @@ class PenaltyProcessor(LogitsProcessor):
     ) -> None:
         self.penalty = Penalty(alpha, window, target_len, space, skips_prompt)
         ends = [eos_token_id] if isinstance(eos_token_id, int) else eos_token_id
-        self._ends, self._spared = (tuple(token + _SPECIAL_SYMBOLS for token in each) for each in (ends, spared))
+        self._ends, self._spared = (tuple(token + SPECIAL_SYMBOLS for token in each) for each in (ends, spared))
         self._prompt_length = prompt_length or 0
         if (prompt_length is not None) != (target_len is not None or skips_prompt):
             raise SettingsError("prompt_length goes with target_len or skips_prompt, and each of those needs it")
@@ -56,9 +54,9 @@ class PenaltyProcessor(LogitsProcessor):
         total, device = scores.float().logsumexp(1), scores.device
         frontier = Frontier(
             rows=Rows.one_each(np.arange(len(scores)), device),
-            lprobs=F.pad(scores - total[:, None], (_SPECIAL_SYMBOLS, 0), value=-math.inf),
+            lprobs=F.pad(scores - total[:, None], (SPECIAL_SYMBOLS, 0), value=-math.inf),
             scores=torch.zeros_like(total),
-            tokens=F.pad(input_ids + _SPECIAL_SYMBOLS, (1, 0), value=PAD),
+            tokens=F.pad(input_ids + SPECIAL_SYMBOLS, (1, 0), value=PAD),
             eos=self._ends[0] if self._ends else PAD,
             other_ends=self._ends[1:],
             logit_offset=total,
@@ -66,4 +64,4 @@ class PenaltyProcessor(LogitsProcessor):
             given=self._prompt_length,
             markers=self._spared,
         )
-        return self.penalty.apply(frontier).lprobs[:, _SPECIAL_SYMBOLS:] + total[:, None]
+        return self.penalty.apply(frontier).lprobs[:, SPECIAL_SYMBOLS:] + total[:, None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,10 @@ from ..checkpoints.hugging_face import Refused, Unreachable, fetch
 from ..errors import InputError
 from .weights import Weights
 
+logger = logging.getLogger("fairseq_nucleus")
+
 ADAPTER_CONFIG = "adapter_config.json"
+_SHARED_TABLE = "shared.weight"  # It is left over if the encoder, the decoder and the output layer have their own.
 
 
 class Pretrained:
@@ -107,6 +111,10 @@ class Pretrained:
         return [self.require(*wholes)]
 
     def refuse_unused_weights(self, unneeded: str) -> None:
-        if names := self._weights.left_over(unneeded):
+        names = self._weights.left_over(unneeded)
+        if _SHARED_TABLE in names:
+            names.remove(_SHARED_TABLE)
+            logger.warning(f"{self.name} stores a {_SHARED_TABLE} that none of its modules reads, so it is left out")
+        if names:
             listing = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
             self.refuse_any({f"it stores {listing}, for which its config has no place": True})

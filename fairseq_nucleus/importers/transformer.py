@@ -26,7 +26,7 @@ DEFAULTS = {
     **{"d_model": 1024, "max_position_embeddings": 1024},
     **{f"{stack}_{name}": size for stack in _STACKS for name, size in _SIZES.items()},
 }
-_UNNEEDED = r"shared\.weight|(en|de)coder\.(version|embed_positions\._float_tensor)"
+_UNNEEDED = r"(en|de)coder\.(version|embed_positions\._float_tensor)"
 # A tied table is stored once, under any of its names.
 _TABLES = {
     "encoder": ("encoder.embed_tokens", "shared", "decoder.embed_tokens", "decoder.output_projection"),

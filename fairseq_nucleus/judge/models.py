@@ -54,9 +54,13 @@ class LocalJudge:
         def ask(question: str) -> str:
             try:
                 sources = setup.sources(setup.encoder(), question)
+            except InputError:  # Its advice is to truncate, which would cut an output off.
+                limit = setup.folder.conventions.max_source_tokens
+                raise QuestionError(f"the question is longer than the judge's limit of {limit:,} tokens") from None
+            try:
                 with Job(pipeline, sources) as job:
                     return job.wait_for(sources)[0]["text"]
-            except (InputError, DecodingError) as error:
+            except DecodingError as error:
                 raise QuestionError(str(error)) from None
 
         return ask

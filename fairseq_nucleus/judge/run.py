@@ -39,7 +39,7 @@ def by_model(
             logger.warning(f"{len(invalid):,} of {len(answers):,} answers are no verdict, such as {invalid[0][:80]!r}")
         outcomes = {question: question.outcome(answer or "") for question, answer in answers.items()}
         name = str(settings.judge) + (f", asked by {Path(settings.judge_prompt).name}" if settings.judge_prompt else "")
-        result = Result([judgement_of(name, comparisons, verdicts_of(outcomes))])
+        result = Result([judgement_of(name, comparisons, verdicts_of(outcomes), is_rater=False)])
         folder.add_result(result, judge.identity, template.text, list(outputs.systems))
     causes = []
     for question, text in asked.items():
@@ -69,7 +69,8 @@ def by_people(paths: tuple[str, ...], folder: JudgeFolder) -> Result:
     if len(raters) > 1:
         agreement = agreement_of(list(raters.values()), key.comparisons)
         raters[ALL_RATERS] = pooled(list(raters.values()))
-    result = Result([judgement_of(name, key.comparisons, own) for name, own in raters.items()], True, agreement)
+    judgements = [judgement_of(name, key.comparisons, own, is_rater=True) for name, own in raters.items()]
+    result = Result(judgements, by_people=True, agreement=agreement)
     with folder.writing():
         folder.add_result(result, key.name)
     return result

@@ -70,6 +70,7 @@ def read_sheets(paths: Sequence[str], folder: JudgeFolder) -> tuple[Key, list[Ou
 def _verdicts(path: str) -> dict[tuple[str, int], str]:
     """By the two parts of each row's id."""
     ids, answers = (TextFile(path, _ANY_CODE_PAGE, field_flag="a sheet's field", column=name) for name in (ID, VERDICT))
+    ids.encoding_remedy = "save it as CSV in UTF-8"
     if not ids.can_reread:
         raise InputError(f"{ids.name} cannot be read twice: save it as a file")
     verdicts = {}
@@ -82,7 +83,7 @@ def _verdicts(path: str) -> dict[tuple[str, int], str]:
         if (parts[1], int(parts[2])) in verdicts:
             raise InputError(f"{place} repeats the id {row}: give each rater's sheet as a file of its own")
         if answer and verdict_of(answer) is None:
-            raise InputError(f"{place} has the verdict {answer[:40]!r}: write A, B or tie, or leave it blank")
+            raise InputError(f"{place} has the verdict {answer[:40]!r}: write A, B or tie in ASCII, or leave it blank")
         verdicts[parts[1], int(parts[2])] = answer
     if not any(verdicts.values()):
         raise InputError(f"{path} has no verdicts: write A, B or tie in the column {VERDICT!r}")

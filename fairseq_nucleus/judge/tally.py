@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
@@ -16,7 +16,7 @@ from .questions import LOSS, TIE, WIN, Question
 
 _Z = 1.959964  # for 95%
 
-Outcomes = Mapping[Question, Optional[int]]  # None is an answer that is invalid or missing.
+Outcomes = Dict[Question, Optional[int]]  # None is an answer that is invalid or missing.
 
 
 class Verdict(NamedTuple):
@@ -105,14 +105,17 @@ def pooled(raters: Sequence[Verdicts]) -> Verdicts:
     return verdicts
 
 
-def judgement_of(judge: str, comparisons: Sequence[Comparison], verdicts: Verdicts) -> Judgement:
+def judgement_of(judge: str, comparisons: Sequence[Comparison], verdicts: Verdicts, is_rater: bool) -> Judgement:
+    """A rater may fill in only a part of a sheet, and so has not missed the control pairs in the rest."""
     tallies = []
     for number, (system, rival, pairs) in enumerate(comparisons):
-        own = [Verdict(TIE) if pair.is_equal else verdicts[number, place] for place, pair in enumerate(pairs)]
-        counts = Counter(verdict.outcome for verdict in own)
+        own = {pair: Verdict(TIE) if pair.is_equal else verdicts[number, place] for place, pair in enumerate(pairs)}
+        if is_rater and number == len(comparisons) - 1:
+            own = {pair: verdict for pair, verdict in own.items() if verdict.outcome is not None}
+        counts = Counter(verdict.outcome for verdict in own.values())
         outcomes = counts[WIN], counts[LOSS], counts[TIE], counts[None]
-        orders = sum(verdict.both_orders for verdict in own), sum(verdict.changed for verdict in own)
-        tallies.append(Tally(system, rival, [pair.id for pair in pairs], digest(pairs), *outcomes, *orders))
+        orders = sum(one.both_orders for one in own.values()), sum(one.changed for one in own.values())
+        tallies.append(Tally(system, rival, [pair.id for pair in own], digest(list(own)), *outcomes, *orders))
     return Judgement(judge, tallies[:-1], tallies[-1])
 
 

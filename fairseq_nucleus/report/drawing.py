@@ -20,6 +20,7 @@ _MARKERS = "s^oDvP<X"
 _ROUND = (1, 2, 5)  # times a power of ten
 _LINEAR_UP_TO = 2  # points of a difference
 _LABEL_DISTANCES = (5, 13, 23, 35, 49)  # in points, from its mark
+_LABEL_GROUND = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.3}
 _LABEL_SIDES = ((1, 1), (1, -1), (-1, 1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1))
 
 
@@ -99,7 +100,7 @@ def add_labels(axes: Any, labels: Sequence[Label]) -> None:
     taken = [box_of([centre, centre]).padded(4) for centre in centres]
     for label in (label for label in labels if label.text):
         style = {"textcoords": "offset points", "fontsize": 7, "color": label.colour, "parse_math": False}
-        note = axes.annotate(label.text, (label.x, label.y), (0, 0), in_layout=False, **style)
+        note = axes.annotate(label.text, (label.x, label.y), (0, 0), bbox=_LABEL_GROUND, in_layout=False, **style)
         tried = []
         for distance, place in _places():
             note.set(**place)

@@ -75,7 +75,9 @@ def _figures(tally: Tally) -> dict[str, Entry | str]:
 def _of_controls(judgement: Judgement) -> str:
     name, controls = judgement.judge, judgement.controls
     if not controls.ids:
-        return f"No text is long enough for a control pair, so nothing shows that {name} can judge."
+        return (
+            f"{name} judged no control pair, which takes a text of several words, so nothing shows that it can judge."
+        )
     found = f"{name} preferred a text to its shuffled words in {controls.wins} of {len(controls.ids)} control pairs"
     if judgement.can_judge:
         return f"{found}."

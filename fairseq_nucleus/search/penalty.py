@@ -10,13 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..conventions import PAD
+from ..conventions import PAD, SPECIAL_SYMBOLS
 from ..errors import SettingsError
 from ..rules.mask import LEAST_SHARE_LEFT, weaken
 from ..settings.penalty import PAPERS_ALPHA, Alpha, PenaltySettings
 from .frontier import Frontier, is_any
-
-_SPECIAL_SYMBOLS = 4
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ def _allowed_mean(frontier: Frontier) -> Tensor:
 
     if not frontier.patient:
         return dense(frontier.lprobs)
-    specials, others = frontier.lprobs[:, :_SPECIAL_SYMBOLS], frontier.lprobs[:, _SPECIAL_SYMBOLS:]
+    specials, others = frontier.lprobs[:, :SPECIAL_SYMBOLS], frontier.lprobs[:, SPECIAL_SYMBOLS:]
     mean = (specials.nan_to_num(neginf=0).sum(1) + others.sum(1)) / (specials.isfinite().sum(1) + others.shape[1])
     if (rows := frontier.to_widen(mean.isinf())) is not None:
         mean[rows] = dense(frontier.lprobs[rows])

@@ -67,6 +67,17 @@ def test_a_tied_table_may_be_stored_under_any_of_its_names(t5, tmp_path, name):
     assert scores(copy_with(t5.origin, tmp_path, rename)) == scores(t5.folder)
 
 
+def test_a_shared_table_that_no_module_reads_is_named(t5, tmp_path):
+    def untie(weights):
+        for name in ("encoder.embed_tokens", "decoder.embed_tokens", "lm_head"):
+            weights[f"{name}.weight"] = weights["shared.weight"].clone()
+        weights["shared.weight"] *= 2
+
+    printed = nucleus("import", copy_with(t5.origin, tmp_path, untie), tmp_path / "model")
+    assert ("shared.weight" in printed.text, "shared.weight" in t5.printed.text) == (True, False)
+    assert scores(tmp_path / "model") == scores(t5.folder)
+
+
 @pytest.mark.parametrize(
     ("family", "name"),
     [

@@ -91,6 +91,13 @@ def test_raters_are_pooled_by_pair_with_their_agreement(sheet):
     assert f"agree in 88.9% of cases. Krippendorff's alpha is {alpha:.2f}." in printed
 
 
+def test_a_rater_who_stops_early_has_not_failed_the_remaining_controls(sheet):
+    save("part.csv", [row for row in filled() if row["Prompt"].split()[2] in "012345"])
+    (judgement,) = read_back("part.csv")["judgements"]
+    assert (counts(judgement), judgement["can_judge"]) == ([6, 0, 2, 4, 0], True)
+    assert judgement["controls"]["ids"] == list(range(6))
+
+
 def test_a_rater_who_does_not_read_is_exposed(sheet):
     save("lazy.csv", filled(lambda a, b: "B"))
     printed = nucleus("judge --out out --filled lazy.csv")

@@ -44,7 +44,10 @@ def test_a_random_model_cannot_judge_and_is_not_loaded_again(files, t5, monkeypa
         assert nucleus(*command).table() == first.table()
     Path("theirs").write_text(Path("theirs").read_text("utf-8").replace("東京 4", "long " * 3000), "utf-8")
     refused = nucleus(*command)
-    assert (refused.status, refused.last_line.strip().startswith("line 5, theirs: ")) == (3, True)
+    assert (refused.status, refused.last_line.strip().startswith("line 5, theirs: the question is longer than")) == (
+        3,
+        True,
+    )
 
 
 def test_the_report_shows_the_papers_pairs_while_they_are_the_sweeps(gpt2, server, tmp_path):

@@ -15,8 +15,7 @@ from ..vocabulary import BOS, PAD, Numbering
 
 DEFAULTS = {"d_model": 512, "d_kv": 64, "d_ff": 2048, "num_layers": 6, "num_heads": 8}
 _TABLES = ("encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
-# The shared table is left over only if each of those has its own.
-_UNNEEDED = r"shared\.weight|.*EncDecAttention\.relative_attention_bias\.weight"
+_UNNEEDED = r".*EncDecAttention\.relative_attention_bias\.weight"
 _ATTENTION = {"query": "q", "key": "k", "value": "v", "output": "o"}
 
 
