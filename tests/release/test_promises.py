@@ -139,6 +139,7 @@ def test_a_trace_has_its_fields_and_values():
 def test_its_sweep_reports_whole():
     assert nucleus("report sweep").status == 0
     before = Path("report.md").read_text().replace(SACREBLEU, f"version:{sacrebleu.__version__}")
+    before = re.sub(r"(?m)^(!\[.*)\n\n.*", r"\1", before)  # A plot's caption describes today's drawing.
     assert set(before.splitlines()) <= set(Path("sweep/report/report.md").read_text().splitlines())
 
 
