@@ -20,7 +20,7 @@ _FIELD = re.compile(r"\{(\w+)\}")
 _THOUGHTS = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
 # It matches a whole line's words, so that "A good story ..." is no vote for A.
 _VERDICT = re.compile(
-    r"(?:(?:final )?(?:answer|verdict) |the (?:answer|better \w+) is )?"
+    r"(?:(?:final )?(?:answer|verdict) |the (?:answer|(?:better|best) \w+|\w+ that is better) is |the )?"
     r"(?:continuation |output |summary |text |translation )?(a|b|tie)(?: is better)?"
 )
 

@@ -147,6 +147,8 @@ def test_a_question_of_ones_own(files, server):
         *[(text, "a") for text in (" A", "a.", "**A**", "Continuation A is better.", "A\n\nB has a loop, unlike A.")],
         *[(text, "b") for text in ("The better continuation is B.", "<think>\nA\n</think>\nB", "Well.\nAnswer: B")],
         ("TIE", "tie"),
+        ('The continuation that is better is continuation A:\n\n"There are', "a"),
+        ("The person's continuation is better.", None),
         *[
             (text, None)
             for text in ("A cat sat.", "A or B", "A\nB", "A, B or tie", "B is worse", "<think>\nA", "Not A")
