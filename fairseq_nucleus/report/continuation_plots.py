@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..backports import zip
 from ..metrics import Scores
@@ -11,7 +11,7 @@ from ..metrics.likelihood import TOP_SIZES
 from ..sweep import penalty_paper
 from ..sweep.cell_folder import Result, rows_of
 from ..sweep.store import Cell, Manifest
-from .drawing import GRID_COLOUR, Label, Plot, add_labels, figure_of, looks_of, ratio_axis, svg_of
+from .drawing import GRID_COLOUR, Plot, figure_of, looks_of, svg_of
 
 HEADINGS = {
     penalty_paper.METHODS: "Methods",
@@ -29,28 +29,29 @@ class Row(NamedTuple):
 
 
 def quality_plot(sweep: Manifest, rows: dict[str, Row]) -> Iterator[Plot]:
+    """Most methods cost the same, and would hide each other in a scatter plot. So each gets a line."""
     names = [name for name in ("MAUVE", "diversity") if any(row.scores.get(name) for row in rows.values())]
     if not names:
         return
-    figure, looks = figure_of(1 + 5.2 * len(names), 4.4), looks_of(sweep)
-    labels: dict[Any, list[Label]] = {}
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        for label, row in rows.items():
-            look, score, cost = looks[row.cell.settings["search"]], row.scores[name], _cost(row)
-            spread = row.scores.get(f"{name} sd", 0)
+    figure, looks = figure_of(4.5 + 3.2 * len(names), 0.9 + 0.26 * len(rows)), looks_of(sweep)
+    *panels, costs = figure.subplots(1, len(names) + 1, sharey=True, width_ratios=[*(3 for _ in names), 2])
+    for place, row in enumerate(rows.values()):
+        look = looks[row.cell.settings["search"]]
+        costs.barh(place, _cost(row), height=0.5, color=look["color"])
+        for axes, name in zip(panels, names, strict=True):
+            score, spread = row.scores[name], row.scores.get(f"{name} sd", 0)
             bounds = row.scores.intervals.get(name, (score - spread, score + spread))
-            axes.vlines(cost, *bounds, color=look["color"], linewidth=1.2, alpha=0.35)
-            axes.plot(cost, score, markersize=4.5, **look)
-            labels.setdefault(axes, []).append(Label(label, cost, score, look["color"]))
-        ratio_axis(axes)
-        axes.set(xlabel="decoder rows for each token written", ylabel=name, ylim=(-3, 112), yticks=range(0, 101, 20))
+            axes.hlines(place, *bounds, color=look["color"], linewidth=1.2, alpha=0.5)
+            axes.plot(score, place, markersize=4.5, **look)
+            axes.set(xlabel=name, xlim=(0, 103))
+    costs.set(xlabel="decoder rows for a token", ylim=(len(rows) - 0.5, -0.5))
+    panels[0].set_yticks(range(len(rows)), list(rows), parse_math=False)
+    for axes in figure.axes:
         axes.grid(color=GRID_COLOUR)
         axes.set_axisbelow(True)
-    for axes, own in labels.items():
-        add_labels(axes, own)
     caption = (
-        "Up and to the left is better. A bar is MAUVE's standard deviation under --mauve-seeds, or diversity's 95% "
-        "interval under --confidence."
+        "The line through a mark is MAUVE's standard deviation under --mauve-seeds, or diversity's 95% interval "
+        "under --confidence."
     )
     yield Plot("quality", "Quality against cost", caption, svg_of(figure))
 
