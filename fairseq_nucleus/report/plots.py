@@ -21,6 +21,8 @@ Measure = Callable[[Finding], float]
 
 
 def plots(findings: Findings, margin: float) -> Iterator[Plot]:
+    if not any(map(findings.table, findings.sweep.tables)):  # Only a baseline is finished.
+        return
     yield quality_plot(findings, margin)
     width, cells = ("live prefixes at a step", lambda found: found.width), findings.by_name.values()
     length = _Panels(findings, width, (f"words over {_BEAM}'s", lambda found: found.relative_length))
@@ -74,13 +76,13 @@ class _Panels:
             for found in findings.table(title):
                 own = "Your cells, not reranked" if found.cell.settings.get("unnormalized") else "Your cells, reranked"
                 groups[HEADINGS.get(title, own)][found.cell.name] = found
-        across = max(1, min(len(groups), _PANELS_ACROSS))
-        down = max(1, -(-len(groups) // across))
+        across = min(len(groups), _PANELS_ACROSS)
+        down = -(-len(groups) // across)
         self._figure, self.looks = figure_of(1.5 + 5 * across, 4.4 * down), looks_of(findings.sweep)
         grid = list(self._figure.subplots(down, across, sharey=True, squeeze=False).flat)
         self.cells = {axes: list(cells.values()) for axes, cells in zip(grid, groups.values(), strict=False)}
         self._labels: dict[Any, list[Label]] = defaultdict(list)
-        for axes in grid[max(1, len(groups)) :]:
+        for axes in grid[len(groups) :]:
             axes.set_visible(False)
         for (axes, cells), heading in zip(self.cells.items(), groups, strict=True):
             for search in dict.fromkeys(found.search for found in cells):

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,7 @@ from fairseq_nucleus.report.answer import answer
 from tests.report.test_report import section
 from tests.support import tiny
 from tests.support.commands import nucleus
-from tests.support.sweeps import outputs, summary, traces
+from tests.support.sweeps import cell_folders, outputs, summary, traces
 
 _draw = random.Random(1)
 SOURCES = [" ".join(_draw.choices(list(tiny.NUMBERS), k=_draw.randint(4, 6))) for _ in range(120)]
@@ -97,6 +98,15 @@ def test_a_loss_that_is_merely_not_significant_is_not_recommended():
 def test_the_other_answers(cell, ending):
     found = answer_among(cell)
     assert (found.cell, found.text.endswith(ending)) == (None, True)
+
+
+def test_a_sweep_that_has_finished_only_its_baseline_gets_a_report(swept, tmp_path):
+    folder = shutil.copytree(swept / "sweep", tmp_path / "sweep")
+    for name in (CHEAP, WORSE):
+        shutil.rmtree(cell_folders(folder)[name])
+    markdown, record = report(tmp_path)
+    assert {row["cell"] for row in section(markdown, "Cells without a result")} == {CHEAP, WORSE}
+    assert ([cell["cell"] for cell in record["cells"]], record["answer"]) == (["beam beam=5"], None)
 
 
 def test_a_higher_ter_is_a_loss(swept):
