@@ -5,29 +5,28 @@
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 extras=(experiments)
+# The script's own flags. Each takes a value, and sets the variable of its name.
+own_flags=(--work --model --data)
 # Flags of `judge`, which runs between the sweep and its report if there are any.
 judge_flags=()
 
-# read_flags ARGUMENT... sets work, model and data. The other flags are the sweep's.
+# read_flags ARGUMENT... reads own_flags. The other flags are the sweep's.
 read_flags() {
   local argument given=' '
   for argument in "$@"; do show_help_if_asked "$argument"; done
   work=$ROOT/runs/$(basename "$0" .sh) model='' data='' sweep_flags=()
   while [[ $# -gt 0 ]]; do
-    case $1 in
-      --work=* | --model=* | --data=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
-      --work | --model | --data)
-        [[ -n ${2:-} && $2 != --* ]] || fail "$1 needs a value"
-        [[ $given != *" $1 "* ]] || echo "WARNING: $1 is given more than once: only $2 is used" >&2
-        given+="$1 "
-        printf -v "${1#--}" %s "$2"
-        shift 2
-        ;;
-      *)
-        sweep_flags+=("$1")
-        shift
-        ;;
-    esac
+    if [[ " ${own_flags[*]} " != *" ${1%%=*} "* ]]; then
+      sweep_flags+=("$1")
+      shift
+      continue
+    fi
+    [[ $1 != *=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
+    [[ -n ${2:-} && $2 != --* ]] || fail "$1 needs a value"
+    [[ $given != *" $1 "* ]] || echo "WARNING: $1 is given more than once: only $2 is used" >&2
+    given+="$1 " argument=${1#--}
+    printf -v "${argument//-/_}" %s "$2"
+    shift 2
   done
   use_python "${extras[@]}"
 }

@@ -12,25 +12,15 @@ set -euo pipefail
 # shellcheck source=scripts/task.sh
 source "$(dirname "${BASH_SOURCE[0]}")/task.sh"
 extras+=(mauve)
-others=() judge_limit=200 judge='' base_url='' stray=''
-while [[ $# -gt 0 ]]; do
-  case $1 in
-    --judge=* | --judge-limit=* | --base-url=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
-    --judge | --judge-limit | --base-url)
-      [[ -n ${2:-} && $2 != --* ]] || fail "$1 needs a value"
-      name=${1#--} stray=$1
-      printf -v "${name//-/_}" %s "$2"
-      shift 2
-      ;;
-    *)
-      others+=("$1")
-      shift
-      ;;
-  esac
-done
-read_flags ${others[@]+"${others[@]}"}
-[[ -n $judge || -z $stray ]] || fail "$stray needs --judge"
-[[ -z $judge ]] || judge_flags=(--judge "$judge" --limit "$judge_limit" ${base_url:+--base-url "$base_url"})
+own_flags+=(--judge --judge-limit --base-url)
+judge='' judge_limit='' base_url=''
+read_flags "$@"
+if [[ -n $judge ]]; then
+  judge_flags=(--judge "$judge" --limit "${judge_limit:-200}" ${base_url:+--base-url "$base_url"})
+else
+  [[ -z $judge_limit ]] || fail "--judge-limit needs --judge"
+  [[ -z $base_url ]] || fail "--base-url needs --judge"
+fi
 
 fetch_model openai-community/gpt2-xl
 prepare_text webtext

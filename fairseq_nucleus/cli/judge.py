@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import SettingsError, UnfinishedError
 from ..report.published import WEBTEXT
-from ..settings.flags import add_flags
+from ..settings.flags import add_flags, given
 from ..settings.judge import JudgeSettings
 from ..settings.option import exclude, need
 from ..settings.text import ReadingSettings, role_flags
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         template = Template(settings.judge_prompt, ReadingSettings.pick(vars(args)).encoding)
         if "prompt" not in template.fields:
-            need("{prompt} in --judge-prompt", _given(args, "prompt"))
+            need("{prompt} in --judge-prompt", given(args, "prompt"))
         result, refusals = judging.by_model(_outputs(args, settings), template, settings, folder)
         _print(result, args)
         if refusals:
@@ -71,29 +71,24 @@ def run(args: argparse.Namespace) -> None:
             )
 
 
-def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    values = {name: getattr(args, name) for name in names}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items() if value}
-
-
 def _check_flags(args: argparse.Namespace, settings: JudgeSettings) -> None:
     if args.sweep:
-        exclude("sweep", _given(args, "out", *_OF_FILES))
+        exclude("sweep", given(args, "out", *_OF_FILES))
     elif not args.out:
         raise SettingsError("give --sweep FOLDER, or else --out FOLDER for the answers and keys")
     else:
-        need("--sweep", _given(args, "cells", "published"))
+        need("--sweep", given(args, "cells", "published"))
     for role in (role for role in _ROLES if not getattr(args, role)):
-        need(f"--{role}", _given(args, f"{role}_field", f"{role}_column"))
+        need(f"--{role}", given(args, f"{role}_field", f"{role}_column"))
     if not (args.input or settings.judge_prompt):
-        need("-i or --judge-prompt", _given(args, "encoding"))
+        need("-i or --judge-prompt", given(args, "encoding"))
     if settings.sheet:
-        exclude("sheet", _given(args, "format", "published"))
+        exclude("sheet", given(args, "format", "published"))
     if args.format == "json":
-        need("--format text", _given(args, "published"))
+        need("--format text", given(args, "published"))
     flag, names = ("--cells", args.cells) if args.sweep else ("-i", args.input or [])
     if settings.filled:
-        exclude("filled", _given(args, "cells", *_OF_FILES))
+        exclude("filled", given(args, "cells", *_OF_FILES))
     elif names is not None and not 1 < len(names) == len(set(names)):
         raise SettingsError(f"{flag} needs two or more different systems: the first is compared with the others")
 

@@ -13,7 +13,7 @@ from ..files.text import TextFile
 from ..metrics import Metrics
 from ..metrics.overlap import tokenizer_for
 from ..report.published import TASKS
-from ..settings.flags import add_flags
+from ..settings.flags import add_flags, given
 from ..settings.option import need
 from ..settings.sweep import ReportSettings
 from ..settings.text import role_flags
@@ -57,8 +57,7 @@ def run(args: argparse.Namespace) -> None:
         refuse_overwriting(out.glob("report.*"), args.reference)
         _replace_references(manifest, args)
     else:
-        names = ("reference_field", "reference_column", "encoding")
-        need("--reference", {name: value for name in names if (value := getattr(args, name))})
+        need("--reference", given(args, "reference_field", "reference_column", "encoding"))
     answer = write_report(args.sweep, manifest, out, args.published, args.note, settings.margin)
     if answer is not None:
         print(answer.text + (f"\n  {answer.flags}" if answer.flags else ""))

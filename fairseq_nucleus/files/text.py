@@ -30,7 +30,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 STANDARD_STREAM = "-"
 _UNDECODABLE = "\udcff"  # a lone surrogate, which no decoder gives
-_BYTE_ORDER_MARK = "\ufeff"
+BYTE_ORDER_MARK = "\ufeff"
 _HEAD_LINES = 1000  # that show how a table is written
 _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
@@ -145,7 +145,7 @@ class TextFile:
         lines = self._lines()
         if self.column is not None:
             head = list(islice(lines, _HEAD_LINES if self.can_reread else 1))
-            head[:1] = [removeprefix(line, _BYTE_ORDER_MARK) for line in head[:1]]
+            head[:1] = [removeprefix(line, BYTE_ORDER_MARK) for line in head[:1]]
             self._table = Table(self.name, self.column, self._column_flag, head)
             lines = self._table.rows(chain(head, lines))
         line_number, (shard, shards), whole = 1, self.shard, hashlib.sha256()
@@ -179,7 +179,7 @@ class TextFile:
                 head = stream.peek(4)
                 refuse_other_kinds(head, self.name)
                 marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
-                self._found_encoding, self._opening = marked or self.encoding, _BYTE_ORDER_MARK * bool(marked)
+                self._found_encoding, self._opening = marked or self.encoding, BYTE_ORDER_MARK * bool(marked)
                 with io.TextIOWrapper(stream, self._found_encoding, "fairseq_nucleus.mark", newline="\n") as text:
                     for count, line in enumerate(self._ended_by_newlines(_bounded_lines(text))):
                         if self.can_reread and not count % 64:
@@ -265,7 +265,7 @@ def _bounded_lines(text: Any) -> Iterator[str]:
 
 def _bare(line: str) -> str:
     """Files that were joined with `cat` have byte order marks at the start of later lines too."""
-    return removesuffix(removesuffix(removeprefix(line, _BYTE_ORDER_MARK), "\n"), "\r")
+    return removesuffix(removesuffix(removeprefix(line, BYTE_ORDER_MARK), "\n"), "\r")
 
 
 def _has_returns(line: str) -> bool:

@@ -77,7 +77,7 @@ def convert(pretrained: Pretrained) -> Converted:
 def described(pretrained: Pretrained, converted: Converted) -> dict[str, Any]:
     decoding, not_honoured = decoding_settings(pretrained, converted)
     tasks = {prefix: flags for prefix, stored in converted.tasks.items() if (flags := task_settings(stored))}
-    return {"decoding": decoding, "not_honoured": not_honoured, "prefixes": converted.prefixes, "tasks": tasks}
+    return {"decoding": decoding, "not_honoured": not_honoured, "prefixes": list(converted.tasks), "tasks": tasks}
 
 
 def _write_files(vocabulary: Vocabulary, folder: Path) -> TokenizerSpec:

@@ -24,7 +24,6 @@ class Converted:
     absent: tuple[int, ...] = ()  # beside the special symbols that the target lacks
     reads_start: bool = True
     source_bos: bool = False
-    prefixes: list[str] = field(default_factory=list)
     unneeded: str = ""  # a pattern for the stored tensors that transformers does not use either
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # transformers' generation settings, by prefix
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..backports import zip
 from ..errors import InputError, WriteError
 from ..files.output_file import encoded, visible, write_lines
-from ..files.text import TextFile
+from ..files.text import BYTE_ORDER_MARK, TextFile
 from .folder import JudgeFolder, Key
 from .questions import verdict_of
 from .tally import Outcomes
@@ -22,7 +22,6 @@ logger = logging.getLogger("fairseq_nucleus")
 ID, VERDICT = "id", "better (A/B/tie)"
 _COLUMNS = {"prompt": "Prompt", "reference": "Reference", "a": "A", "b": "B"}
 _ROW_ID = re.compile(r"(s[0-9a-f]{8})-([1-9]\d*)")
-_BYTE_ORDER_MARK = "\ufeff"  # Without it, Excel does not read UTF-8.
 # Only the ids and verdicts are read, which are ASCII. So any code page in which a spreadsheet saves will do.
 _ANY_CODE_PAGE = "latin-1"
 
@@ -36,7 +35,7 @@ def write_sheet(path: Path, key: Key, folder: JudgeFolder) -> Path:
     writer.writerow([ID, *columns.values(), VERDICT])
     for number, row in enumerate(rows, 1):
         writer.writerow([f"{name}-{number}", *(_cell(title, row[field]) for field, title in columns.items()), ""])
-    lines = [_BYTE_ORDER_MARK + text.getvalue()[:-1]]
+    lines = [BYTE_ORDER_MARK + text.getvalue()[:-1]]  # Without the mark, Excel does not read UTF-8.
     if path.is_file() and path.read_bytes() != encoded(lines):
         raise WriteError(f"{path} exists, and may have been filled in: name another file")
     place = folder.add_key(key)

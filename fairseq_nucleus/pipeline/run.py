@@ -45,7 +45,8 @@ def run(
     names = [os.fspath(name) for name in (output, trace_file) if name is not None]
     if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in names}) < len(names):
         raise SettingsError(f"--search-trace must be another file than the output, got {names[0]!r}")
-    refuse_overwriting(names, [input if isinstance(lines, TextFile) else None, *setup.protected])
+    if names:
+        refuse_overwriting(names, [input if isinstance(lines, TextFile) else None, *setup.protected])
     if output is None:
         need("an output file", sharing.explicit())
     with ExitStack() as stack:

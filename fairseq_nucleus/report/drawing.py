@@ -98,7 +98,7 @@ def add_labels(axes: Any, labels: Sequence[Label]) -> None:
     renderer = axes.figure.canvas.get_renderer()
     centres = [axes.transData.transform((label.x, label.y)) for label in labels]
     taken = [box_of([centre, centre]).padded(4) for centre in centres]
-    for label in (label for label in labels if label.text):
+    for label in labels:
         style = {"textcoords": "offset points", "fontsize": 7, "color": label.colour, "parse_math": False}
         note = axes.annotate(label.text, (label.x, label.y), (0, 0), bbox=_LABEL_GROUND, in_layout=False, **style)
         tried = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,6 +27,7 @@ class Finding:
     scores: Scores
     baseline_scores: Scores
     p_values: dict[str, float]
+    gain_interval: tuple[float, float] = (0, 0)  # of 95%, by paired bootstrap
 
     @property
     def search(self) -> str:
@@ -45,13 +45,6 @@ class Finding:
     def gain(self) -> float:
         """In the first metric, with the sign that makes higher better."""
         return self.scores.merit - self.baseline_scores.merit
-
-    @cached_property
-    def gain_interval(self) -> tuple[float, float]:
-        """Of 95%, by paired bootstrap."""
-        metric = next(iter(self.scores))
-        ours, theirs = (resampled(scores, len(self.results))[metric] for scores in (self.scores, self.baseline_scores))
-        return interval(direction(metric) * (ours - theirs))
 
     @property
     def cost(self) -> float:
@@ -110,9 +103,13 @@ class Findings:
             references = sweep.references_of(ids)
             baseline_scores = metrics.score(texts_of(baseline), references)
             p_values = metrics.p_values(texts_of(baseline), list(map(texts_of, systems)), references)
+            metric = next(iter(baseline_scores))
+            baseline_draws = resampled(baseline_scores, len(ids))[metric]
             for cell, results, p in zip(cells, systems, p_values, strict=True):
                 scores = metrics.score(texts_of(results), references)
-                self.by_name[cell.name] = Finding(cell, results, baseline, references, scores, baseline_scores, p)
+                bounds = interval(direction(metric) * (resampled(scores, len(ids))[metric] - baseline_draws))
+                found = Finding(cell, results, baseline, references, scores, baseline_scores, p, bounds)
+                self.by_name[cell.name] = found
         if not self.by_name:
             raise InputError(f"the sweep in {folder} has no finished cell yet")
         self.titles = list(next(iter(self.by_name.values())).scores)

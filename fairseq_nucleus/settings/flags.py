@@ -52,6 +52,12 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[tuple[str, Set
             ) from None
 
 
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of these flags that have a value, as `need` and `exclude` take them."""
+    values = {name: getattr(args, name) for name in names}
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items() if value}
+
+
 def help_of(setting: Setting) -> str:
     notes = [setting.rule] if setting.choices or setting.option.range else []
     has_default = not any(setting.default is empty for empty in (None, False, REQUIRED)) and setting.default not in (

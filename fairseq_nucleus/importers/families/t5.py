@@ -74,7 +74,7 @@ def convert(pretrained: Pretrained, sentinels: int = 100) -> Converted:
         "norm_eps": config.get("layer_norm_epsilon", 1e-6),
     }
     tasks = {task["prefix"]: task for task in (config.get("task_specific_params") or {}).values() if task.get("prefix")}
-    return Converted(settings, weights, numbering, numbering, prefixes=list(tasks), unneeded=_UNNEEDED, tasks=tasks)
+    return Converted(settings, weights, numbering, numbering, unneeded=_UNNEEDED, tasks=tasks)
 
 
 def _names(stack: str, layers: int, gated: bool) -> dict[str, str]:
