@@ -20,7 +20,7 @@ trap 'rm -rf "$work"' EXIT
 
 # Each part runs even if an earlier one fails, so that one visit to the GPU shows every fault.
 status=0
-"$PYTHON" -m pytest -q -m gpu tests/runner/test_accelerator.py || status=1
+"$PYTHON" -m pytest -q tests/gpu tests/runner/test_accelerator.py --ignore tests/gpu/test_simulated.py || status=1
 "$PYTHON" -m fairseq_nucleus check --sentences 64 || status=1
 "$PYTHON" -m fairseq_nucleus check --sentences 64 --fp16 || status=1
 "$PYTHON" -m nucleus_scripts.benchmark --made-up-lines 1000 --random-transformer 30 --random-shape 1024,16,6,32000,30 \

@@ -57,6 +57,11 @@ class OnDevice(torch.Tensor):
         return f"OnDevice({self.host_values!r})"
 
 
+def work_done():
+    """A number that grows whenever the device computes."""
+    return counts["operators"]
+
+
 def is_there(value):
     return isinstance(value, OnDevice)
 

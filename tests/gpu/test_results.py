@@ -9,11 +9,13 @@ from fairseq.models import BaseFairseqModel
 
 from fairseq_nucleus import BeamSearch, NucleusGenerator, decode
 from fairseq_nucleus.backports import zip
+from fairseq_nucleus.runner.kv_cache import KVCache
 from fairseq_nucleus.settings.registry import searches
 from fairseq_nucleus.version import USER_DIR
 from tests.support import tiny
 from tests.support.commands import call, nucleus
 from tests.support.families import BUILDERS, ENGLISH, save_family
+from tests.support.llamas import KINDS
 from tests.support.sweeps import outputs
 from tests.support.tables import assert_same, random_sources, sample_of
 
@@ -31,11 +33,11 @@ SEARCHES = [
 
 def assert_as_on_the_cpu(gpu, folder, **settings):
     settings = {"max_new_tokens": 5, "search_max_rows": 10, "output_format": "jsonl", "quiet": True, **settings}
-    before = gpu.counts["operators"]
+    before = gpu.work_done()
     here = decode(folder, LINES, cpu=True, **settings)
-    assert gpu.counts["operators"] == before
+    assert gpu.work_done() == before
     there = decode(folder, LINES, **settings)
-    assert gpu.counts["operators"] > before
+    assert gpu.work_done() > before
     for ours, expected in zip(there, here, strict=True):
         assert (ours["text"], ours["score"]) == (expected["text"], pytest.approx(expected["score"], abs=1e-3))
         assert ours["nbest"][0].get("alignment") == expected["nbest"][0].get("alignment")
@@ -54,16 +56,21 @@ def test_every_family(gpu, name, tmp_path):
     assert_as_on_the_cpu(gpu, tmp_path / "origin", search="dynamic-beam", print_alignment=True, **languages)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_llama(llamas, gpu, kind):
+    assert_as_on_the_cpu(gpu, llamas(kind).folder, search="dynamic-beam", chat=True, min_len=8, max_new_tokens=8)
+
+
 @pytest.mark.parametrize("search", ["beam", "dynamic-beam", "contrastive"])
 def test_rows_that_share_one_copy_of_their_past(t5, gpt2, gpu, search, monkeypatch):
+    shared, plan = [], KVCache._line_for_each_request
+    monkeypatch.setattr(KVCache, "_line_for_each_request", lambda *args: shared.append(plan(*args)) or shared[-1])
     for model in (t5, gpt2):
-        masks = []
         for least in (math.inf, 0):
             monkeypatch.setattr("fairseq_nucleus.runner.kv_cache._SMALL_COPY_BYTES", least)
-            before = gpu.operators["scatter_"]
+            shared.clear()
             assert_as_on_the_cpu(gpu, model.folder, search=search, min_len=10, max_new_tokens=10)
-            masks.append(gpu.operators["scatter_"] - before)
-        assert masks[0] < masks[1]
+            assert any(shared) == (least == 0)
 
 
 def test_control_over_the_output(bart, gpu, tmp_path):
@@ -96,11 +103,11 @@ def test_every_command(t5, gpu, tmp_path):
     (source := tmp_path / "source").write_text("\n".join(LINES))
     expected = decode(t5.folder, LINES, max_len_b=5, cpu=True)
     prepared = nucleus("prepare", t5.folder, "--source", source, "--dest", tmp_path / "bin")
-    before, flags = gpu.counts["operators"], "--search beam --max-len-b 5 --batch-size 2"
+    before, flags = gpu.work_done(), "--search beam --max-len-b 5 --batch-size 2"
     command = shlex.join(shlex.split(prepared.last_line)[1:])
     printed = call("fairseq_cli.generate", "cli_main", command, flags, "--num-workers 0")
     assert [texts[0] for texts in printed.texts("D").values()] == expected
-    assert gpu.counts["operators"] > before
+    assert gpu.work_done() > before
     model = t5.folder, "--path", t5.folder / "model.pt", "--bpe nucleus --buffer-size 4 --user-dir", USER_DIR
     printed = call("fairseq_cli.interactive", "cli_main", *model, flags, "--input", source)
     assert [texts[0] for texts in printed.texts("D").values()] == expected
@@ -111,7 +118,7 @@ def test_every_command(t5, gpu, tmp_path):
     assert nucleus("sweep", t5.folder, *files, "--grid search=beam --max-len-b 5").status == 0
     assert outputs(tmp_path / "sweep")["beam beam=5"] == expected
     checked = nucleus("check", t5.folder, "--sentences 2")
-    assert (checked.status, "simulated" in checked.text) == (0, True), checked.text
+    assert (checked.status, f" {gpu.DEVICE.type} (" in checked.text) == (0, True), checked.text
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])

@@ -1,7 +1,6 @@
-"""CUDA graphs: that the simulated ones fail where real ones would, and that ours give the plain results."""
+"""CUDA graphs: they give the plain results, or are given up."""
 
 import pytest
-import torch
 
 from fairseq_nucleus import BeamSearch, DynamicBeamSearch, NucleusGenerator, TextDecoder
 from fairseq_nucleus.generator import Call
@@ -12,15 +11,6 @@ from tests.support.families import ENGLISH
 from tests.support.tables import assert_same, random_sources, sample_of
 
 
-def capture(function):
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(torch.cuda.graph_pool_handle(), "thread_local")
-    try:
-        return graph, function()
-    finally:
-        graph.capture_end()
-
-
 def run(toy, device, search=BeamSearch, **settings):
     """Sources grow from batch to batch, so that their cache moves while graphs exist."""
     model = tiny.build(toy.data, tiny.TRANSFORMER)[0].to(device)
@@ -28,27 +18,6 @@ def run(toy, device, search=BeamSearch, **settings):
     batches = [random_sources(seed, 8, size=24, longest=longest) for seed, longest in enumerate((3, 12, 30))]
     generator = NucleusGenerator([model], words, search(words), **settings)
     return [hypotheses for batch in generator.stream(Call(sample_of(one)) for one in batches) for hypotheses in batch]
-
-
-def test_a_replay_reads_the_captured_addresses_with_the_captured_host_values(gpu):
-    state = {"x": torch.ones(2, device=gpu.DEVICE), "factor": 2}
-    total, first = torch.zeros(2, device=gpu.DEVICE), state["x"]
-    graph, y = capture(lambda: total.add_(state["x"]) * state["factor"])
-    assert (total.tolist(), y.isnan().tolist()) == ([0, 0], [True, True])
-    first.fill_(3)
-    state.update(x=first * 100, factor=100)
-    graph.replay()
-    assert (total.tolist(), y.tolist()) == ([3, 3], [6, 6])
-    del first
-    with pytest.raises(AssertionError, match="has been freed"):
-        graph.replay()
-
-
-@pytest.mark.parametrize("transfer", [lambda x: x.sum().item(), lambda x: torch.ones(1).to(x, non_blocking=True)])
-def test_a_capture_refuses_transfers(gpu, transfer):
-    x = torch.ones(2, device=gpu.DEVICE)
-    with pytest.raises(RuntimeError, match="while the stream is capturing"):
-        capture(lambda: transfer(x))
 
 
 @pytest.mark.parametrize("search", [BeamSearch, DynamicBeamSearch])
