@@ -26,19 +26,17 @@ from ..text.overrides import giving_way
 from ..text.pipeline import Pipeline
 from ..text.placeholders import restore
 from ..text.records import joined_text
+from ..text.rescoring import Rescored, Rescorer, SourceAndTarget, Target, target_ids
 from ..text.sources import SourceLine
 from ..text.text_defaults import with_switches
 from ..text.unknown_words import unknown_parts
 from .quiet import quietly
-from .rescoring import Rescored, Rescorer, SourceAndTarget, Target
 from .run import FileName
 
 logger = logging.getLogger("fairseq_nucleus")
 
 _WINDOW = 256
 _NAMED_LINES = 5
-
-_UNASSIGNED = "\U0010fffd"  # No vocabulary has this character.
 
 
 def rescore(
@@ -163,7 +161,6 @@ class PairEncoder:
         raw = DecodeSettings.read({**giving_way(pipeline.asked.explicit(), {"raw": True}), "raw": True})
         self._as_decode, self.whole_lines = pipeline.encoder(), Pipeline.of(pipeline.model, raw, True).encoder()
         self._model, self._force_bos = pipeline.conventions, pipeline.settings.searching.generator.force_bos
-        self._has_unknown = self._model.target.tokens_of(_UNASSIGNED)[-1:] == [self._model.target.dictionary.unk()]
 
     def __call__(self, source: Line, texts: list[str], result: Any) -> list[Tokenized]:
         """`result` is the JSON object that holds the `texts`, which `decode` may have written."""
@@ -218,7 +215,7 @@ class PairEncoder:
 
     def _of_text(self, line: SourceLine, text: str) -> Tokenized:
         side, unknown = self._model.target, self._model.target.dictionary.unk_string()
-        ids = self._model.output_ids(text.replace(unknown, _UNASSIGNED) if self._has_unknown else text)
+        ids = target_ids(self._model, text)
         lacks_some = ids.count(side.dictionary.unk()) > text.count(unknown)
         lacking = unknown_parts(side, text.replace(unknown, " ")) if lacks_some else []
         return Tokenized([(line.tokens, Target.of(self._model, ids, self._force_bos))], lacking)

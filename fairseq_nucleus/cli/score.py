@@ -147,9 +147,9 @@ def _continuations(args: argparse.Namespace, prompts: list[str], outputs: list[l
 
     model = None
     if args.model is not None:
-        from ..api.rescoring import Rescorer
         from ..model import Model
         from ..settings.decode import DecodeSettings
+        from ..text.rescoring import Rescorer
 
         model = Rescorer(Model(args.model, DecodeSettings.read({"cpu": args.cpu})), args.model)
     return [Continuations(prompts, texts, model, cpu=args.cpu) for texts in outputs]

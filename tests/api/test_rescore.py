@@ -7,6 +7,9 @@ import torch
 
 from fairseq_nucleus import NucleusError, decode, rescore
 from fairseq_nucleus.backports import zip
+from fairseq_nucleus.model import Model
+from fairseq_nucleus.settings.decode import DecodeSettings
+from fairseq_nucleus.text.rescoring import Rescorer, Target
 from tests.support import tiny
 from tests.support.commands import generate, nucleus
 from tests.support.families import ENGLISH, save_family
@@ -151,3 +154,22 @@ def test_quiet_logs_warnings_only(t5, caplog):
         rescore(t5.folder, ["the"], ["Ω"], truncate=True, quiet=quiet)
         assert "vocabulary lacks" in caplog.text
         assert ("truncated 0 of 1" in caplog.text) == (not quiet)
+
+
+@pytest.mark.parametrize("name", ["t5", "gpt2", "lstm"])
+def test_a_source_is_read_once_for_all_of_its_targets(request, name, toy, tmp_path, monkeypatch, either_device):
+    """The targets of different sources alternate in length, so that a runner's sorting would mix them."""
+    if name == "lstm":
+        folder, settings = shutil.copytree(toy.data, tmp_path / "model"), {"bpe": "none"}
+        settings["path"] = tiny.checkpoint(folder / "lstm.pt", toy.data, tiny.OTHER_ARCHITECTURES[name])
+    else:
+        folder, settings = request.getfixturevalue(name).folder, {}
+    pairs = [(s, " un" * n) for n in (3, 1, 6, 0, 3) for s in ("one two three four five", "six seven", "ten ten")]
+    model = Model(folder, DecodeSettings.read(settings))
+    rescorer, words = Rescorer(model), model.conventions
+    pairs = [(words.source.encode(s), Target.of(words, words.output_ids(t), False)) for s, t in pairs]
+    alone, started, start = [rescorer([pair])[0].lprobs for pair in pairs], [], rescorer._runner.start
+    monkeypatch.setattr(rescorer._runner, "start", lambda sources: started.extend(sources) or start(sources))
+    for found, expected in zip(rescorer(pairs), alone, strict=True):
+        assert found.lprobs == pytest.approx(expected, abs=1e-4)
+    assert len(started) == 3

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fairseq_nucleus.api.rescoring import Rescorer
+from fairseq_nucleus.text.rescoring import Rescorer
 from tests.support.commands import ROOT, markdown_table, nucleus, run
 from tests.support.hugging_face import PAIRS
 from tests.support.judges import chat_server
