@@ -29,9 +29,12 @@ def build_search(models: Any, tgt_dict: Any, settings: SearchSettings) -> tuple[
         keywords["penalty"] = Penalty(**asdict(settings.penalty))
     if chosen.kind.draws:
         keywords["seed"] = settings.seed
+    top_k = {"top_k": values[TOP_K]} if TOP_K in values else {}
+    truncations = {**top_k, **sampler.keywords(values)} if sampler else {}
+    if sampler and chosen.takes_sampler:
+        keywords["sampler"] = sampler.kind(tgt_dict, **truncations, seed=settings.seed)
     search = chosen.kind(tgt_dict, **keywords)
-    if sampler is not None:
-        truncations = {**({"top_k": values[TOP_K]} if TOP_K in values else {}), **sampler.keywords(values)}
+    if sampler and not chosen.takes_sampler:
         search = sampler.kind(tgt_dict, **truncations, penalty=search.penalty, seed=settings.seed)
     alpha = chosen.settings.get("repetition_penalty")
     if alpha and not settings.explicit(alpha.name) and any(hasattr(model, "encoder") for model in models):

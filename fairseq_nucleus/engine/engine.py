@@ -16,6 +16,7 @@ from .. import devices
 from ..errors import DecodingError, NucleusError, is_interrupt, is_out_of_memory
 from ..runner.interface import Runner
 from . import beam
+from .filling import needs_filling
 from .guide import needs_guidance
 from .request import Request
 from .results import conclude
@@ -141,7 +142,7 @@ class Engine:
     def _end_pass(self, request: Request) -> bool:
         """Returns whether the request has ended. If not, it is in the queue for another pass."""
         try:
-            if request.error is None and (beam.end_pass(request) or needs_guidance(request)):
+            if request.error is None and (beam.end_pass(request) or needs_guidance(request) or needs_filling(request)):
                 self.scheduler.requeue(request)
                 return False
             if request.error is None:

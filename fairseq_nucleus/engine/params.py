@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -86,6 +87,7 @@ class SearchParams:
 
         # When a request stops. docs/searches.md gives the reasons.
         self.nbest = settings.nbest if search.agreement is None else self.cap  # the hypotheses to keep until then
+        self.fills_nbest = search.fills_nbest and self.nbest > 1 and not settings.no_fill_nbest
         self.length_power = 0.0 if settings.unnormalized else settings.len_penalty
         self.stops_on_count = not (search.stops_on_score and settings.unnormalized)
         rules_raise = any(getattr(rule, "raises_scores", False) for rule in self.rules)
@@ -166,6 +168,16 @@ class SearchParams:
             source_text=source_text,
         )
 
+    @cached_property
+    def unpruned(self) -> SearchParams:
+        """For the pass that fills a short n-best list: beam search, as narrow as the list and any groups allow."""
+        other = copy.copy(self)
+        other.search = BeamSearch(self.tgt_dict, penalty=self.search.penalty, eos=self.search.eos)
+        other.cap = self.cap if self.settings.diverse_beam_groups else self.nbest
+        other.select, other.widths = Selection(other.search, self.select.diversity), Widths(other.cap, False)
+        other.caps, other.can_prove = [other.cap], False
+        return other
+
     def initial_states(self) -> list[Any]:
         """A request starts with one empty prefix for each. Diverse groups have their numbers as their states."""
         groups = self.settings.diverse_beam_groups
@@ -198,6 +210,7 @@ class SearchParams:
     def signature(self) -> str:
         dtype = removeprefix(str(devices.weight_of(self.models[0]).dtype), "torch.")
         labels = {"rules": ",".join(map(name_of, self.rules)) or None, **self._labels}
+        labels["filled"] = self.fills_nbest or None
         return signature(self.search, self.settings, self.cap, labels, "int8" if self.settings.int8 else dtype)
 
     def _choose_cap(self) -> int:

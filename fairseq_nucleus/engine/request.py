@@ -68,7 +68,7 @@ class Request:
     most_together: float = field(init=False)  # A failed step halves how many requests may run beside this one.
     most_steps: int = field(init=False)  # in any pass
 
-    # The current pass. p-exact search makes several, and so does an output that fails its requirements.
+    # The current pass. p-exact search makes several. So do unmet requirements, and a short n-best list.
     guide: Guide | None = field(init=False)
     caps: list[int] = field(init=False)  # its own, then those of the passes that may follow
     floor: float = field(init=False)  # Prefixes that score less are dropped.
@@ -77,6 +77,7 @@ class Request:
     best_cut: float = field(init=False)  # the best score that the cap has cut, once the pass is over
 
     # The result so far.
+    before_filling: Request | None = field(init=False, default=None)  # a copy, while a pass fills its n-best list
     hypotheses: list[Hypothesis] = field(init=False)  # the best first
     rows: int = field(init=False)
     best_missed: float = field(init=False)  # No sequence that the passes have missed scores more.
@@ -89,6 +90,7 @@ class Request:
 
     def clear(self) -> None:
         """Forget all that has been decoded."""
+        self.params, self.before_filling = (self.before_filling or self).params, None
         self.most_together, self.most_steps, self.caps, self.floor = math.inf, 0, self.params.caps, -math.inf
         self.hypotheses, self.rows, self.best_missed, self.trace, self.error = [], 0, math.inf, None, None
         self.guide, self.unmet = None, []
@@ -120,7 +122,7 @@ class Request:
 
     def settled_tokens(self, beam: list[Prefix]) -> tuple[int, ...]:
         """What the best hypothesis will begin with, whatever happens in the remaining steps."""
-        if len(self.caps) > 1 or self.requirements:  # A later pass may find anything.
+        if len(self.caps) > 1 or self.requirements or self.before_filling:  # Another pass may have the best.
             return ()
         rivals = [prefix.output[self.params.tags :] for prefix in beam]
         rivals += [hypothesis.tokens for hypothesis in (*self.found, *self.hypotheses)]

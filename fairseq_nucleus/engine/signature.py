@@ -9,9 +9,9 @@ from ..settings.generator import GeneratorSettings
 from ..settings.option import Changes
 from ..version import __version__
 
-# These have a form of their own below. Alignments change no text.
+# These have a form of their own below. Alignments change no text, and a list that may be filled shows as "filled".
 _SHOWN_OTHERWISE = ("beam", "nbest", "unnormalized", "lenpen", "min_len", "max_len_a", "max_len_b", "int8")
-_NOT_SHOWN = ("print_alignment",)
+_NOT_SHOWN = ("print_alignment", "no_fill_nbest")
 
 
 def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, labels: dict[str, Any], precision: str) -> str:

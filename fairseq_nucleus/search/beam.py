@@ -55,6 +55,7 @@ class BeamSearch(Search):
     prefixes_are_independent = False  # No prefix affects another's extensions, so hopeless ones may be dropped.
     draws = False  # Its results depend on the keyword `seed`.
     shares_rows = False  # Its prefixes may be equal, and then share a decoder row.
+    fills_nbest = False  # Where it finds fewer than --nbest hypotheses, those of beam search follow its own.
     cheap_up_to_p = 0.0  # Up to this --search-p it is cheap at any cap, so a sweep does not count it as wide.
     cap_setting: str | None = None  # The setting that takes the place of --beam. Its value is `self.samples`.
 

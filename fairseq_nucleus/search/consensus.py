@@ -13,6 +13,7 @@ from ..settings.builtin import NucleusMass
 from ..settings.generator import GeneratorSettings
 from ..settings.limits import MAX_SAMPLES
 from ..settings.option import Option
+from .frontier import Candidates, Frontier
 from .registration import register_search
 from .sampling import SamplingSearch
 
@@ -24,6 +25,7 @@ class ConsensusSearch(SamplingSearch):
     Cost: one decoder row for each distinct unfinished prefix. It runs in `NucleusGenerator` only.
 
     Args:
+        sampler: another way to draw them, such as `EpsilonSampling`, with its own seed. `p` then has no effect.
         seed, common: as for `SamplingSearch`.
     """
 
@@ -42,12 +44,22 @@ class ConsensusSearch(SamplingSearch):
             str, Option("how agreement is measured: words, chrf, or your own MODULE:FUNCTION")
         ] = "words",
         seed: int | None = None,
+        sampler: SamplingSearch | None = None,
         **common: Any,
     ) -> None:
         super().__init__(tgt_dict, seed=seed, **common)
         self.samples, self.top_p = samples, p
         self._utility = utility_named(utility)
         self.reads_source = self._utility.reads_source
+        self._sampler = sampler
+        if sampler is not None:
+            self.mixes_steps, self.reads_tokens = sampler.mixes_steps, sampler.reads_tokens
+
+    def choose(self, frontier: Frontier, cap: int) -> Candidates:
+        return super().choose(frontier, cap) if self._sampler is None else self._sampler.choose(frontier, cap)
+
+    def signature(self) -> dict[str, Any]:
+        return super().signature() if self._sampler is None else {"p": None, **self._sampler.signature()}
 
     @classmethod
     def check_settings(cls, settings: GeneratorSettings) -> None:

@@ -26,6 +26,7 @@ class DynamicBeamSearch(BeamSearch):
     """
 
     stops_on_score = True
+    fills_nbest = True
     cheap_up_to_p = 0.6
     mixes_steps, reads_tokens, ranks_on_host = True, False, True
     takes_diversity = True

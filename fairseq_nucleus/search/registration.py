@@ -16,7 +16,11 @@ from ..settings.registry import KEYWORD_PREFIX, REGISTRY, Registration, Sampling
 
 Kind = TypeVar("Kind", bound=type)
 
-_COMMON = ("penalty", "prompt_len", "eos")  # these come from the run, as does the seed of a search that draws
+_COMMON = (
+    "penalty",
+    "prompt_len",
+    "eos",
+)  # these come from the run, as do the seed and the sampler of a search that draws
 
 
 def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callable[[Kind], Kind]:
@@ -40,12 +44,14 @@ def register_search(name: str, *, sampling: SamplingRole = "refused") -> Callabl
         for base in reversed(constructors):
             # A sampler's own truncation takes the place of the one that it inherits.
             if base is kind or not any(base is sampler.kind for sampler in searches("only").values()):
-                common = (*_COMMON, "seed") if getattr(base, "draws", False) else _COMMON
+                common = (*_COMMON, "seed", "sampler") if getattr(base, "draws", False) else _COMMON
                 settings.update(keyword_settings(base, KEYWORD_PREFIX, common))
         for setting in settings.values():
             refuse_clash("search", name, setting, REGISTRY)
         keywords = {keyword for base in constructors for keyword in inspect.signature(base.__init__).parameters}
-        REGISTRY[name] = Registration(name, kind, settings, sampling, "penalty" in keywords, "top_k" in keywords)
+        REGISTRY[name] = Registration(
+            name, kind, settings, sampling, *(one in keywords for one in ("penalty", "top_k", "sampler"))
+        )
         if sampling != "only":
             kind.name = name
         kind.__init__ = _checking_and_noting(kind.__init__, settings)

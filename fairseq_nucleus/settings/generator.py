@@ -47,6 +47,9 @@ class GeneratorSettings(Settings):
         fairseqs("the beam's size: the most live prefixes of a sentence", at_least=1, flag="--beam", limit=MAX_BEAM),
     ] = 5
     nbest: Annotated[int, fairseqs("how many hypotheses to give", at_least=1, limit=MAX_BEAM)] = 1
+    no_fill_nbest: Annotated[
+        bool, Option("where dynamic beam search finds fewer than --nbest, do not add beam search's hypotheses")
+    ] = False
     max_len_a: Annotated[float, fairseqs("the length limit is a x the source's length + b", at_least=0)] = 0
     max_len_b: Annotated[int, fairseqs("the b of --max-len-a")] = 200
     min_len: Annotated[int, fairseqs("the fewest output tokens", at_least=0)] = 1

@@ -22,6 +22,7 @@ class Registration:
     sampling: SamplingRole
     takes_penalty: bool  # as the keyword `penalty`
     takes_top_k: bool = False  # as the keyword `top_k`
+    takes_sampler: bool = False  # as the keyword `sampler`. It then draws with the one whose flag is given.
 
     @property
     def required(self) -> set[str]:

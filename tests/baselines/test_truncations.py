@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from fairseq_nucleus.baselines import EtaSampling, MirostatSampling, TypicalSampling
+from fairseq_nucleus.baselines import EpsilonSampling, EtaSampling, MirostatSampling, TypicalSampling
 from fairseq_nucleus.rows import Rows
 from fairseq_nucleus.search import Frontier, SamplingSearch
 from tests.support.commands import generate
@@ -30,6 +30,7 @@ def frontier_of(seed, scores=None, step=0):
     [
         (TypicalSampling, transformers.TypicalLogitsWarper, (0.2, 0.9, 0.99)),
         (EtaSampling, transformers.EtaLogitsWarper, (0.0006, 0.02, 0.9)),
+        (EpsilonSampling, transformers.EpsilonLogitsWarper, (0.0006, 0.02, 0.9)),
     ],
 )
 def test_the_same_tokens_as_in_transformers(ours, theirs, values):
@@ -46,6 +47,7 @@ def test_the_same_tokens_as_in_transformers(ours, theirs, values):
         (SamplingSearch, "top_p", transformers.TopPLogitsWarper, 0.8),
         (TypicalSampling, "mass", transformers.TypicalLogitsWarper, 0.8),
         (EtaSampling, "epsilon", transformers.EtaLogitsWarper, 0.02),
+        (EpsilonSampling, "epsilon", transformers.EpsilonLogitsWarper, 0.02),
     ],
 )
 def test_top_k_comes_first_as_in_transformers(ours, keyword, theirs, value):
@@ -94,6 +96,7 @@ def test_mirostat_reaches_its_surprise(tau):
     [
         ("--search beam --sampling --sampling-typical 0.9", "|typical:0.9|"),
         ("--search beam --sampling --sampling-eta 0.01", "|eta:0.01|"),
+        ("--search beam --sampling --sampling-epsilon 0.02", "search:sampling|epsilon:0.02|"),
         ("--search beam --sampling --sampling-typical 0.9 --sampling-topk 4", "|top-k:4|typical:0.9|"),
         ("--search beam --sampling --sampling-topp 0.9 --sampling-topk 4", "|top-k:4|top-p:0.9|"),
         ("--search penalty --sampling --sampling-mirostat 3", "|mirostat:3.0|"),
@@ -114,6 +117,7 @@ def test_the_flags_reach_the_search(trained, flags, signature):
         ("--search beam --beam 1 --sampling --sampling-eta 0.1 --sampling-topp 1", "at most one truncation flag"),
         ("--search beam --beam 1 --sampling --sampling-mirostat 0", "--sampling-mirostat must be above 0"),
         ("--search beam --contrastive-alpha 0.5", "needs --search contrastive"),
+        ("--search beam --nbest 2 --no-fill-nbest", "--no-fill-nbest needs --search dynamic-beam, with --nbest"),
         ("--search contrastive --nbest 2", "gives one hypothesis"),
         ("--search contrastive --beam 1 --sampling", "--sampling needs --search beam or penalty"),
         ("--search contrastive --retain-dropout", "one model, on the fast path"),

@@ -26,7 +26,7 @@ SEARCHES = [
     {"search": "p-exact", "beam": 8, "unnormalized": True, "repetition_penalty": 1.2, "penalty_target_len": 3},
     *(
         {"sampling": True, "beam": 2, f"sampling_{name}": value}
-        for name, value in {"topk": 5, "topp": 0.9, "typical": 0.8, "eta": 0.01, "mirostat": 3}.items()
+        for name, value in {"topk": 5, "topp": 0.9, "typical": 0.8, "eta": 0.01, "epsilon": 0.02, "mirostat": 3}.items()
     ),
 ]
 

@@ -68,7 +68,7 @@ def test_the_proof_is_counted_before_the_score(trained, tmp_path):
 
 
 def test_one_warning_counts_short_lists(trained):
-    result = generate(*trained, "--search dynamic-beam --search-p 0.01 --nbest 3 --batch-size 4")
+    result = generate(*trained, "--search dynamic-beam --search-p 0.01 --nbest 3 --no-fill-nbest --batch-size 4")
     assert {len(texts) for texts in result.texts().values()} == {1}
     assert re.findall(r"\d+ of \d+ sentences have fewer than --nbest 3", result.text) == [
         "13 of 13 sentences have fewer than --nbest 3"

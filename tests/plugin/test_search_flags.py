@@ -80,11 +80,25 @@ def test_dynamic_beam_gives_several_distinct_hypotheses_with_groups(hesitant):
     lines, settings = ["one two three", "four five six seven"], {"search": "dynamic-beam", "search_p": 0.2, "nbest": 4}
     alone, grouped = (
         decode(hesitant, lines, **settings, beam=4, output_format="jsonl", **more)
-        for more in ({}, {"diverse_beam_groups": 4, "diverse_beam_strength": 8.0})
+        for more in (
+            {"no_fill_nbest": True},
+            {"diverse_beam_groups": 4, "no_fill_nbest": True, "diverse_beam_strength": 8.0},
+        )
     )
     for one, several in zip(alone, grouped, strict=True):
         texts = [entry["text"] for entry in several["nbest"]]
         assert (len(one["nbest"]), len(set(texts)), len(texts), texts[0]) == (1, 4, 4, one["text"])
+
+
+def test_what_fills_dynamic_beams_list_meets_the_terms_and_bans(hesitant, tmp_path):
+    (tmp_path / "terms.csv").write_text("one,dix\n")
+    (tmp_path / "bans.txt").write_text("deux\n")
+    settings = {"search": "dynamic-beam", "search_p": 0.2, "nbest": 4, "max_len_b": 12, "output_format": "jsonl"}
+    settings.update(glossary=tmp_path / "terms.csv", ban=tmp_path / "bans.txt")
+    (own,), (filled,) = (decode(hesitant, ["one two"], **settings, no_fill_nbest=off) for off in (True, False))
+    assert len(own["nbest"]) < len(filled["nbest"]) == 4
+    assert filled["nbest"][: len(own["nbest"])] == own["nbest"]
+    assert all("dix" in words and "deux" not in words for words in (one["text"].split() for one in filled["nbest"]))
 
 
 def places(tokens, constraints):

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from fairseq_nucleus import BeamSearch, DynamicBeamSearch, Penalty, PExactSearch
+from fairseq_nucleus.backports import zip
 from tests.support.reference import Reference
-from tests.support.tables import EOS, PAD, STATES, TableModel, assert_same, decode, random_sources
+from tests.support.tables import EOS, PAD, STATES, TableModel, assert_same, decode, random_sources, tokens_of
 
 
 def search_for(name, words, p, renormalize, penalty):
@@ -23,11 +24,14 @@ def compare(model, sources, name, p=0.6, renormalize=True, penalty=None, prefixe
     found = decode(model, sources, search, padded, **settings)
     for i, source in enumerate(sources):
         prefix = prefixes[i] if prefixes else ()
-        expected, widths = Reference(model, source, name, p, renormalize, penalty, prefix, **settings).run()
+        reference = Reference(model, source, name, p, renormalize, penalty, prefix, **settings)
+        (expected, widths), more_widths = reference.run(), []
+        if name == "dynamic-beam" and len(expected) < reference.nbest:
+            expected, more_widths = reference.filled(expected)
         assert_same([found[i]], [expected])
         trace = found[i][0]["trace"]
         assert trace["max_rank"] == expected[0]["max_rank"]
-        assert trace["rows"] <= sum(widths)
+        assert trace["rows"] <= sum(widths + more_widths)
         if name != "p-exact" or settings.get("normalize_scores", True):
             assert trace["widths"] == widths[: len(trace["widths"])]
 
@@ -77,3 +81,19 @@ def test_ties_go_to_the_better_prefix_then_the_lower_token(name, size):
     table = torch.zeros(STATES, size)
     table[:, EOS] = -1
     compare(TableModel(table), [[4, EOS]], name, p=0.1, beam_size=4, nbest=4, max_len_b=3)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_dynamic_beam_fills_its_list_and_keeps_its_best(seed):
+    pick = random.Random(seed).choice
+    model, sources = TableModel.random(seed, 30, spread=pick([2, 5]), eos_bias=pick([0, 3])), random_sources(seed)
+    search = search_for("dynamic-beam", model.words, pick([0.1, 0.6]), True, pick([None, (1.3,)]))
+    settings = {"beam_size": pick([5, 10]), "normalize_scores": pick([True, False]), "max_len_b": 6}
+    settings.update(pick([{}, {}, {"diversity_rate": 1.0}, {"no_repeat_ngram_size": 1}]))
+    best, own, filled = (
+        decode(model, sources, search, **settings, **more)
+        for more in ({}, {"nbest": 5, "no_fill_nbest": True}, {"nbest": 5})
+    )
+    assert_same([hypotheses[:1] for hypotheses in filled], best)
+    assert_same([hypotheses[: len(first)] for hypotheses, first in zip(filled, own, strict=True)], own)
+    assert [len(set(map(tuple, hypotheses))) for hypotheses in tokens_of(filled)] == [5] * len(sources)

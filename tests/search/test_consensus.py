@@ -60,6 +60,24 @@ def test_it_ranks_the_samplers_own_samples_by_agreement_in_fewer_rows(hesitant, 
     assert sum(record["trace"]["rows"] for record in found) < sum(record["trace"]["rows"] for record in drawn)
 
 
+@pytest.mark.parametrize(
+    "truncation",
+    [{"sampling_epsilon": 0.02}, {"sampling_topk": 3}, {"sampling_mirostat": 3, "sampling_topk": 9, "sampling": True}],
+    ids=str,
+)
+def test_it_draws_with_any_sampler(hesitant, lines, truncation):
+    common = {"temperature": 3, "max_len_b": 8, "repetition_penalty": 1.2, "nbest": 6, "output_format": "jsonl"}
+    drawn = decode(hesitant, lines[:4], **{"sampling": True, **truncation}, **common)
+    found = decode(hesitant, lines[:4], search="consensus", search_samples=6, **truncation, **common)
+    texts = [[{entry["text"] for entry in record["nbest"]} for record in records] for records in (found, drawn)]
+    assert texts[0] == texts[1]
+
+
+def test_the_signature_names_the_sampler_in_place_of_p(trained):
+    result = generate(*trained, "--search consensus --search-samples 2 --sampling-epsilon 0.02 --max-len-b 3")
+    assert "search:consensus|samples:2|utility:words|epsilon:0.02|nbest:1|" in result.text
+
+
 def test_it_follows_the_seed_and_not_the_batch(hesitant, lines):
     together = decode(hesitant, lines, **SETTINGS)
     assert decode(hesitant, lines, **SETTINGS, batch_size=2, buffer_size=5, search_max_rows=10) == together
@@ -139,6 +157,9 @@ def test_the_manuals_utility_with_an_embedding_model(hesitant, tmp_path, monkeyp
     [
         ({"search_utility": "bleu"}, "must be words, chrf or MODULE:FUNCTION"),
         ({"search_utility": "nowhere:f"}, "cannot load --search-utility nowhere:f"),
+        ({"search_p": 0.5, "sampling_epsilon": 0.02}, "--search-p does not go with --sampling-epsilon 0.02"),
+        ({"sampling_eta": 0.1, "sampling_epsilon": 0.02}, "at most one truncation flag"),
+        ({"search_scores": "original"}, "needs --search p-exact"),
         ({"search_samples": 1}, "at least 2"),
         ({"search_samples": 5000}, "limit of 4,096"),
         ({"nbest": 17, "output_format": "jsonl"}, "--nbest"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -90,6 +90,12 @@ class Reference:
         kept = nucleus(ranked, self.p)
         shift = log_sum(x[0] for x in ranked) - log_sum(x[0] for x in kept) if self.renormalize else 0
         return [(lprob + shift, token) for lprob, token in kept]
+
+    def filled(self, own):
+        """Dynamic beam's list goes on with what a beam of `nbest` finds without pruning."""
+        known = [one["tokens"].tolist() for one in own]
+        more, widths = replace(self, p=1, beam_size=self.nbest).run()
+        return [*own, *(one for one in more if one["tokens"].tolist() not in known)][: self.nbest], widths
 
     def run(self):
         """The n best hypotheses, and the width at each step."""

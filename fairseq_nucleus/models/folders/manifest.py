@@ -14,9 +14,14 @@ from ...languages import Languages
 from .prompts import ChatFormat
 from .subwords import TokenizerSpec
 
-_TRUNCATIONS = {"top_p": "sampling_topp", "typical_p": "sampling_typical", "eta_cutoff": "sampling_eta"}
+_TRUNCATIONS = {
+    "top_p": "sampling_topp",
+    "typical_p": "sampling_typical",
+    "eta_cutoff": "sampling_eta",
+    "epsilon_cutoff": "sampling_epsilon",
+}
 _DEFAULT_TOP_K = 50  # transformers'
-OF_SAMPLING = (*_TRUNCATIONS, "min_p", "top_h", "epsilon_cutoff")
+OF_SAMPLING = (*_TRUNCATIONS, "min_p", "top_h")
 # These change what transformers writes. It ignores a name that it does not know, and its others decide only speed
 # and what is returned.
 _OF_ANY_SEARCH = (
