@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..backports import Annotated, zip
+from ..backports import Annotated
 from ..metrics.utilities import utility_named
 from ..settings.builtin import NucleusMass
 from ..settings.generator import GeneratorSettings
@@ -66,11 +64,4 @@ class ConsensusSearch(SamplingSearch):
         """Unlike plain sampling, it may return fewer outputs than it draws."""
 
     def agreement(self, texts: Sequence[str], source: str = "") -> list[float]:
-        """A text that was drawn twice counts twice, and is measured once."""
-        drawn = Counter(texts)
-        means = {}
-        for text, utilities in zip(drawn, self._utility(list(drawn), source), strict=True):
-            weights = (times - (other == text) for other, times in drawn.items())
-            total = math.fsum(weight * utility for weight, utility in zip(weights, utilities, strict=True))
-            means[text] = total / (len(texts) - 1)
-        return [means[text] for text in texts]
+        return self._utility.agreement(texts, source)
