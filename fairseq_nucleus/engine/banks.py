@@ -14,6 +14,7 @@ from .request import Request
 
 _OFFERS = 2  # for each bank and step
 _MARGIN = 1.0  # nats by which a prefix may trail one that has at least as many terms, or a finished output
+_MOST_COUNTS = 6  # The live prefixes have at most this many different numbers of terms.
 # These hold in a pass that follows the free output.
 _MOST_PER_TERM = 10.0  # nats by which a prefix may trail it, for each term
 _LEAST_SHARE = 0.8  # of its length. A model that a term has derailed often ends early.
@@ -28,7 +29,12 @@ class Opening(NamedTuple):
 
 def advance_banks(request: Request, guide: Guide, chosen: list[Prefix], openings: list[Opening]) -> list[Prefix]:
     """The next beam. An output may end once it has every wanted term, and the pass once no prefix is near one."""
-    params, taken = request.params, {(candidate.parent, candidate.token) for candidate in chosen}
+    params, leaders = request.params, {bank_of(one): one for one in sorted(chosen, key=lambda one: one.score)}
+    # A token that the search has chosen needs no offer, unless the beam may have no room for it.
+    has_room = len(leaders) < params.cap or params.nbest > 1
+    taken = {
+        (one.parent, one.token) for one in chosen if has_room or leaders[bank_of(one)] is one or guide.is_on_path(one)
+    }
     openings = [opening for opening in openings if (opening.candidate.parent, opening.candidate.token) not in taken]
     for opening in [opening for opening in openings if guide.is_on_path(opening.candidate)]:
         openings.remove(opening)
@@ -41,7 +47,8 @@ def advance_banks(request: Request, guide: Guide, chosen: list[Prefix], openings
     candidates = [candidate for candidate in candidates if _is_near_the_path(guide, candidate, params.ends)]
     candidates.sort(key=lambda candidate: (candidate is not on_path, -candidate.score))
     _finish(request, guide, [candidate for candidate in candidates if candidate.token in params.ends])
-    banks = _pruned(request, [candidate for candidate in candidates if candidate.token not in params.ends])
+    live = [candidate for candidate in candidates if candidate.token not in params.ends]
+    banks = _pruned(request, _in_step(guide, live, on_path))
     if not (banks or request.found) and guide.last_resort is not None and guide.path is None:
         beam.finish(request, guide.last_resort)
     # The banks take turns: each one's best, then each one's second best, and so on.
@@ -90,6 +97,13 @@ def _finish(request: Request, guide: Guide, ending: list[Prefix]) -> None:
             request.note(candidate, "vetoed, since a term is missing")
     resorts = ending if guide.last_resort is None else [*ending, guide.last_resort]
     guide.last_resort = max(resorts, key=lambda end: (len(end.progress.met), end.score), default=None)
+
+
+def _in_step(guide: Guide, live: list[Prefix], on_path: Prefix | None) -> list[Prefix]:
+    """Those that are neither far ahead with their terms nor far behind, so that more terms add no rows."""
+    due = guide.terms_due(live[0].length) if live else 0
+    counts = sorted({bank_of(candidate)[0] for candidate in live}, key=lambda count: abs(count - due))[:_MOST_COUNTS]
+    return [candidate for candidate in live if candidate is on_path or bank_of(candidate)[0] in counts]
 
 
 def _pruned(request: Request, live: list[Prefix]) -> list[list[Prefix]]:

@@ -7,15 +7,29 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..errors import DecodingError
+from ..metrics.phrases import Text
 from ..prefix import Prefix
 from ..rules import Allow
 from ..rules.requirements import Requirements, RequirementsMet, Tokens
 from .request import Hypothesis, Request
 
+_MARGIN = 8  # characters by which a text may shrink once an escape or a character's bytes are whole
+_MOST_OFFERED = 6  # of the terms that a prefix lacks, in their order
+_CAUTIOUS_PASSES = 2  # These trust the model with the terms that it has not missed.
+
+
+class Settled(NamedTuple):
+    """The beginning of a prefix that is not read again, since no further token can change what it has."""
+
+    tokens: int = 0
+    characters: int = 0
+    met: frozenset[int] = frozenset()
+
 
 class TermProgress(NamedTuple):
     """What a guided pass knows of a prefix."""
 
+    settled: Settled = Settled()
     met: frozenset[int] = frozenset()  # of the wanted terms
     rests: tuple[Tokens, ...] = ()  # It has begun a term, and must go on in one of these ways.
     depth: int = 0  # how many tokens of that term it has
@@ -60,11 +74,17 @@ class Guide:
             term: [tokens for tokens in self.requirements.required[term].spellings if not self._is_banned(tokens)]
             for term in wanted
         }
+        self._offered = frozenset(term for term in wanted if self._spellings[term])
         self._reach = 2 + max((len(tokens) for forms in self._spellings.values() for tokens in forms), default=0)
+        self._unsettled = _MARGIN + max(self.requirements.most_characters, request.stops.longest)  # characters
 
     def __call__(self, prefix: Prefix) -> Allow | None:
         rests = progress_of(prefix).rests
         return Allow([rest[0] for rest in rests]) if rests else None
+
+    def terms_due(self, steps: int) -> float:
+        """How many a prefix would have by now, if they were spread evenly over the free output."""
+        return len(self.wanted) * steps / len(self.earlier[0].hypothesis.tokens)
 
     def is_on_path(self, prefix: Prefix) -> bool:
         path = self.path
@@ -78,36 +98,54 @@ class Guide:
         request, before = self._request, progress_of(candidate.parent)
         rests = tuple(rest[1:] for rest in rests or before.rests if rest[0] == candidate.token)
         if rests and all(rests):  # Its text is read once the term is whole.
-            candidate.progress = TermProgress(before.met, rests, before.depth + 1)
+            candidate.progress = TermProgress(before.settled, before.met, rests, before.depth + 1)
             return
-        tokens = candidate.output[request.params.tags :]
+        settled = before.settled
+        tokens = candidate.output[request.params.tags + settled.tokens :]
+        uncut = request.params.text_of_tokens(tokens)
+        text = request.stops.cut(uncut, settled.characters)
         is_whole = candidate.token in request.params.ends or candidate.length >= request.limit
-        verdict = self.requirements.judge(tokens, text := request.text_of(tokens), is_whole)
+        verdict = self.requirements.judge(tokens, text, is_whole, settled.met)
         is_forced_on = candidate.length < len(request.forced)
-        if verdict.is_pending and not (is_forced_on or self._can_go_on(tokens, text)):
-            verdict = self.requirements.judge(tokens, text, True)
-        candidate.progress = TermProgress(verdict.met & self.wanted, (), 0, verdict.fault, verdict.is_pending)
+        if verdict.is_pending and not (is_forced_on or self._can_go_on(candidate, tokens, text)):
+            verdict = self.requirements.judge(tokens, text, True, settled.met)
+        elif text == uncut and not (is_whole or verdict.fault):
+            settled = self._settle_half(settled, tokens, text, verdict)
+        met = verdict.met & self.wanted
+        candidate.progress = TermProgress(settled, met, (), 0, verdict.fault, verdict.is_pending)
 
-    def _can_go_on(self, tokens: Tokens, text: str) -> bool:
+    def _settle_half(self, settled: Settled, tokens: Tokens, text: str, verdict: RequirementsMet) -> Settled:
+        """Settle the first half of the unsettled tokens, if the second can hold any phrase and none spans both."""
+        half, text_of = len(tokens) // 2, self._request.params.text_of_tokens
+        if len(text) < 3 * self._unsettled or half <= self.requirements.most_tokens:
+            return settled
+        rest = text_of(tokens[half:])
+        if Text.of(rest).size < self._unsettled:
+            return settled
+        met = self.requirements.judge(tokens[:half], text_of(tokens[:half]), True, settled.met).met
+        if self.requirements.judge(tokens[half:], rest, False, met) != verdict:
+            return settled
+        return Settled(settled.tokens + half, settled.characters + len(text) - len(rest), met)
+
+    def _can_go_on(self, candidate: Prefix, tokens: Tokens, text: str) -> bool:
         """Whether the last word may get longer. The tokens may have ended it with a space that the text hides."""
         params = self._request.params
         if text.endswith("\N{REPLACEMENT CHARACTER}"):  # The character may prove to be no letter, which is a dead end.
             return params.branches
         # Without rivals, a word that the model is known to mean would only get a meaningless ending.
-        is_chosen = params.tags + len(tokens) > len(self._request.forced)
+        is_chosen = candidate.length > len(self._request.forced)
         is_meant = is_chosen and not params.branches and self._meant & self.requirements.banned_in(text)
         if is_meant or params.joining_token is None:
             return False
         return not self.requirements.judge(tokens, params.text_of_tokens([*tokens, params.joining_token]), False).fault
 
     def ways_on(self, prefix: Prefix) -> Iterator[tuple[int, Tokens]]:
-        """Each term that it lacks, with the tokens that are left of one of its spellings."""
+        """The next terms that it lacks, each with the tokens that are left of one of its spellings."""
         progress, output = progress_of(prefix), prefix.output
-        lacking = [] if progress.rests or progress.is_pending else sorted(self.wanted - progress.met)
+        lacking = frozenset() if progress.rests or progress.is_pending else self._offered - progress.met
         if self.requirements.in_order:
-            waiting = [term for term in lacking if term in self.requirements.constraints][1:]
-            lacking = [term for term in lacking if term not in waiting]
-        for term in lacking:
+            lacking = lacking.difference(sorted(lacking.intersection(self.requirements.constraints))[1:])
+        for term in sorted(lacking)[:_MOST_OFFERED]:
             for spelling in self._spellings[term]:
                 yield term, spelling
                 # The model may have begun the term by itself.
@@ -115,9 +153,10 @@ class Guide:
 
     def gains(self, prefix: Prefix, term: int, rest: Tokens) -> bool:
         """Whether these tokens meet the term here. They do not if they join the word before them."""
-        params = self._request.params
-        tokens = (*prefix.output, *rest)[params.tags :]
-        return term in self.requirements.judge(tokens, params.text_of_tokens(tokens[-self._reach :]), False).met
+        params, settled = self._request.params, progress_of(prefix).settled
+        tokens = (*prefix.output[params.tags + settled.tokens :], *rest)
+        text = params.text_of_tokens(tokens[-self._reach :])
+        return term in self.requirements.judge(tokens, text, False, settled.met).met
 
     def _is_banned(self, tokens: Tokens) -> bool:
         return bool(self.requirements.judge(tokens, self._request.params.text_of_tokens(tokens), True).fault)
@@ -147,7 +186,7 @@ def needs_guidance(request: Request) -> bool:
 def _wanted_next(
     requirements: Requirements, guide: Guide | None, latest: list[Judged], judged: list[Judged]
 ) -> frozenset[int] | None:
-    """The terms of the next pass, or None if none is needed. The model is trusted with those that it has not missed."""
+    """The terms of the next pass, or None if none is needed."""
     lacking = frozenset().union(*(requirements.possible - verdict.met for _, verdict in latest))
     if requirements.in_order and lacking & set(requirements.constraints):
         lacking |= set(requirements.constraints)
@@ -156,7 +195,7 @@ def _wanted_next(
     if not guide.wanted:  # It was for the bans alone. Unless it came first, the terms have been given up.
         return lacking if lacking and guide.passes == 1 else None
     if lacking - guide.wanted or (guide.path is not None and not latest):
-        return guide.wanted | lacking
+        return guide.wanted | lacking if guide.passes < _CAUTIOUS_PASSES else requirements.possible
     # If the terms were out of reach, the bans must hold all the same.
     return frozenset() if all(verdict.fault for _, verdict in judged) else None
 

@@ -37,6 +37,11 @@ class Text(NamedTuple):
         units = tuple(words_and_marks(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
         return cls(units, tuple(map(str.casefold, units)))
 
+    @property
+    def size(self) -> int:
+        """In characters, without spaces."""
+        return sum(map(len, self.folded))
+
 
 class Match(NamedTuple):
     phrase: str
@@ -54,8 +59,10 @@ class Phrases:
         self._any_case = any_case
         self._phrases: dict[Units, list[tuple[str, Units]]] = {}  # by their folded units
         self._lengths: dict[str, set[int]] = {}  # of the phrases that begin with each unit
+        self.longest = 0  # the greatest `Text.size` among them
         for phrase in phrases:
-            units, folded = Text.of(phrase)
+            units, folded = text = Text.of(phrase)
+            self.longest = max(self.longest, text.size)
             if units:
                 self._phrases.setdefault(folded, []).append((phrase, units))
                 self._lengths.setdefault(folded[0], set()).add(len(units))

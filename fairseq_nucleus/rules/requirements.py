@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Tuple
 
@@ -102,17 +102,23 @@ class Requirements:
         self.required, self._bans, self.in_order = required, bans or _NO_BANS, in_order
         self.possible = frozenset(i for i, one in enumerate(required) if one.spellings)
         self.constraints = [i for i in sorted(self.possible) if not required[i].forms]
+        self._constraints_by_token: dict[int, list[int]] = {}  # by the first of each
+        for index in self.constraints:
+            self._constraints_by_token.setdefault(required[index].spellings[0][0], []).append(index)
         self._owners: dict[str, list[int]] = {}
         for index, one in enumerate(required):
             for form in one.forms:
                 self._owners.setdefault(form, []).append(index)
         self._forms = Phrases(self._owners)
+        self.most_characters = max(self._forms.longest, self._bans.longest)  # of a form or a ban, without spaces
+        self.most_tokens = max((len(required[index].spellings[0]) for index in self.constraints), default=0)
 
-    def judge(self, tokens: Tokens, text: str, is_whole: bool) -> RequirementsMet:
+    def judge(self, tokens: Tokens, text: str, is_whole: bool, before: frozenset[int] = frozenset()) -> RequirementsMet:
+        """The tokens and their text may be the end of an output, whose earlier part has met those `before`."""
         # An unfinished text may end in a part of a character, which is shown as this mark.
         text = text if is_whole else text.rstrip("\N{REPLACEMENT CHARACTER}")
         units, is_open = Text.of(text), not (is_whole or text[-1:].isspace())
-        met, fault, is_pending = self._constraints_in(tokens), "", False
+        met, fault, is_pending = {*before, *self._constraints_in(tokens, before)}, "", False
         for match in self._forms.find(units):
             for index in self._owners[match.phrase]:
                 if index in met and self.required[index].is_unique and not (is_open and may_grow(match, units)):
@@ -128,18 +134,21 @@ class Requirements:
     def banned_in(self, text: str) -> set[str]:
         return {match.phrase for match in self._bans.find(Text.of(text))}
 
-    def _constraints_in(self, tokens: Tokens) -> set[int]:
+    def _constraints_in(self, tokens: Tokens, before: frozenset[int]) -> Iterator[int]:
         """No token serves two of them. Without an order, the longest choose their places first."""
-        met, start = set(), 0
+        if self.in_order:
+            turns = self.constraints[len(before.intersection(self.constraints)) :]
+        else:
+            begun = {index for token in set(tokens) for index in self._constraints_by_token.get(token, ())}
+            turns = sorted(begun - before, key=lambda index: (-len(self.required[index].spellings[0]), index))
+        start = 0
         free: list[int | None] = list(tokens)
-        for index in sorted(
-            self.constraints, key=lambda i: 0 if self.in_order else -len(self.required[i].spellings[0])
-        ):
+        for index in turns:
             wanted = list(self.required[index].spellings[0])
             place = next((at for at in range(start, len(free)) if free[at : at + len(wanted)] == wanted), None)
             if place is not None:
-                met.add(index)
+                yield index
                 free[place : place + len(wanted)] = [None] * len(wanted)
-            if self.in_order:
-                start = len(free) if place is None else place
-        return met
+                start = place if self.in_order else 0
+            elif self.in_order:
+                return

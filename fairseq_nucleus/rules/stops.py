@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ..prefix import Prefix
 from .protocol import End
 
+_MARGIN = 4  # The end of an output may begin within a character, whose bytes then count as up to this many.
+
 
 class Stops(NamedTuple):
     texts: Sequence[str] = ()
@@ -19,8 +21,13 @@ class Stops(NamedTuple):
         meant = (stop.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t") for stop in self.texts)
         return [*self.texts, *meant]
 
-    def cut(self, text: str) -> str:
-        places = (text.find(stop, self.start) for stop in self._readings)
+    @property
+    def longest(self) -> int:
+        return max(map(len, self.texts), default=0)
+
+    def cut(self, text: str, offset: int = 0) -> str:
+        """The text may be the end of an output, with `offset` characters before it."""
+        places = (text.find(stop, max(0, self.start - offset)) for stop in self._readings)
         return text[: min((place for place in places if place >= 0), default=None)]
 
     def settled(self, text: str) -> str:
@@ -43,5 +50,12 @@ class EndsAtStop(NamedTuple):
         return "--stop"
 
     def __call__(self, prefix: Prefix) -> End | None:
-        text = self.text_of(prefix.output)
+        """A stop can only have come with the newest token, so the whole text is read only if its end has one."""
+        output, size = prefix.output, self.stops.longest + 2 * _MARGIN
+        while size < len(output) and len(self.text_of(output[-size:-1])) < self.stops.longest + _MARGIN:
+            size *= 2
+        ending = self.text_of(output[-size:])
+        if self.stops.cut(ending, self.stops.start) == ending:
+            return None
+        text = self.text_of(output)
         return End() if self.stops.cut(text) != text else None
