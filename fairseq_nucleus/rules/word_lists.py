@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from ..files.lines import Line, clean
 from ..files.text import TextFile
 from ..languages import Pair
 from ..metrics.phrases import Glossary, Phrases, Term
+from ..settings.search import ListInMemory
 
 NO_GLOSSARY = Glossary({})
-_KEPT_FILES = 8
+_KEPT_LISTS = 8
 _BETWEEN_ITEMS = re.compile(r"(?<!\d),|,(?!\d)|[;\uff0c\uff1b\u3001\u060c]")  # also in Chinese, Japanese and Arabic
 _NAMED_LANGUAGES = re.compile(r"translate (?:from )?(\w+) (?:in)?to (\w+)", re.IGNORECASE)
 _QUOTED = re.compile(r'("[^"]*")+')
@@ -24,6 +26,8 @@ _QUOTED = re.compile(r'("[^"]*")+')
 
 def load_glossary(path: str | None, languages: Pair = (None, None)) -> Glossary:
     """The run's `languages` choose among columns that are headed by theirs. A file is read again only if it changes."""
+    if isinstance(path, ListInMemory):
+        return _glossary_in_memory(path)
     return NO_GLOSSARY if path is None else _read_glossary(path, languages, *stamps([Path(path).absolute()]).items())
 
 
@@ -38,6 +42,8 @@ def unused_glossary(path: str) -> str:
 
 
 def load_bans(path: str | None) -> Phrases | None:
+    if isinstance(path, ListInMemory):
+        return _bans_in_memory(path)
     return None if path is None else _read_bans(path, *stamps([Path(path).absolute()]).items())
 
 
@@ -54,19 +60,35 @@ def line_terms_of(line: Line, field: str | None) -> dict[str, list[str]]:
     stored, place = line.value_of(field, "--terms-field"), f"{line.place}, key {field!r}"
     if not isinstance(stored, (dict, type(None))):
         raise InputError(f'{place} must be an object such as {{"term": ["form"]}}, got {type(stored).__name__}')
-    terms = {}
-    for term, forms in (stored or {}).items():
-        terms[term] = [clean(form, f"{place}: a form of {term!r}") for form in _as_list(forms)]
-        if not (term.strip() and terms[term] and all(terms[term])):
+    return _forms_by_term((stored or {}).items(), place)
+
+
+def _forms_by_term(entries: Iterable[tuple[Any, Any]], place: str) -> dict[str, list[str]]:
+    """Each entry is a term with one form, or with a list of them."""
+    terms: dict[str, list[str]] = {}
+    for term, forms in entries:
+        each = forms if isinstance(forms, (list, tuple)) else [forms]
+        cleaned = [clean(form, f"{place}: a form of {term!r}") for form in each]
+        if not (clean(term, f"{place}: a term") and cleaned and all(cleaned)):
             raise InputError(f"{place} has an empty term or form: {term!r}: {forms!r}")
+        terms.setdefault(term, []).extend(cleaned)
     return terms
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+@lru_cache(_KEPT_LISTS)
+def _glossary_in_memory(glossary: ListInMemory) -> Glossary:
+    for entry in glossary.entries:
+        if not (isinstance(entry, tuple) and len(entry) == 2):
+            raise InputError(f"a glossary's entry must be a pair of a term and its forms, got {repr(entry)[:80]}")
+    return Glossary(_forms_by_term(glossary.entries, "the glossary"))
 
 
-@lru_cache(_KEPT_FILES)
+@lru_cache(_KEPT_LISTS)
+def _bans_in_memory(bans: ListInMemory) -> Phrases:
+    return Phrases((clean(ban, "each ban") for ban in bans.entries), any_case=True)
+
+
+@lru_cache(_KEPT_LISTS)
 def _read_glossary(path: str, languages: Pair, _stamp: Any) -> Glossary:
     forms = read_glossary(_file(path, "--glossary"), languages)
     if not forms:
@@ -74,7 +96,7 @@ def _read_glossary(path: str, languages: Pair, _stamp: Any) -> Glossary:
     return Glossary(forms)
 
 
-@lru_cache(_KEPT_FILES)
+@lru_cache(_KEPT_LISTS)
 def _read_bans(path: str, _stamp: Any) -> Phrases:
     """A spreadsheet quotes a phrase that has a comma, and may put empty cells after each."""
     lines = {number: line.rstrip(",;\t") or line for number, line in enumerate(_file(path, "--ban"), 1) if line}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Optional, Tuple
 
@@ -14,12 +16,34 @@ from .model import of_inputs
 from .option import FILE, REQUIRED, TEXT, Changes, Option, Setting, Settings, flag, refuse_with, refuse_without, shown
 from .registry import REGISTRY, RULES, Registration, RuleKeywords, SearchKeywords, searches
 
-WORD_LISTS = ("glossary", "ban")  # These settings name a file of words.
+WORD_LISTS = ("glossary", "ban")  # These settings name a file of words, or are a `ListInMemory`.
 MAX_PREFIX_CHARACTERS = 10_000
 MAX_KEEP_REPEATS = 100_000  # the product of a pattern's least counts, such as {3}. Compiling writes each repeat out.
 _TITLE = "control over the output"
 
 TOP_K = "sampling_topk"  # It goes before any other truncation.
+
+
+class ListInMemory(str):
+    """A glossary or a list of bans from Python. Its text stands in for a file's name, and depends on its entries."""
+
+    entries: tuple[Any, ...]  # Each ban, or each term with its forms.
+
+    @classmethod
+    def of(cls, collection: Any) -> ListInMemory:
+        """The entries are copied, so that the caller may go on changing its own."""
+        if isinstance(collection, Mapping):
+            collection = list(collection.items())
+        entries = _frozen(collection)
+        named = cls(f"<list-{hashlib.sha256(repr(entries).encode()).hexdigest()[:12]}>")
+        named.entries = entries
+        return named
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, (set, frozenset)):  # Their order differs from run to run.
+        value = sorted(value, key=repr)
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
 
 @dataclass(frozen=True)
@@ -40,6 +64,17 @@ class RuleSettings(Settings):
         Option("a rule that your --user-dir registers; it may be repeated", metavar="NAME", repeats=True),
     ] = ()
     keywords: RuleKeywords = field(default_factory=RuleKeywords)
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> RuleSettings:
+        values = dict(values)
+        for name in WORD_LISTS:
+            if isinstance(collection := values.get(name), (Mapping, list, tuple, set, frozenset)):
+                values[name] = ListInMemory.of(collection) if collection else None
+        return super().read(values)
+
+    def lists_in_memory(self) -> dict[str, str]:
+        return {name: one for name, one in self.explicit(*WORD_LISTS).items() if isinstance(one, ListInMemory)}
 
     def check(self) -> None:
         keywords = self.keywords.explicit()
