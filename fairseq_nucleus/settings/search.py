@@ -177,12 +177,23 @@ class SearchSettings(Settings):
 
     @property
     def sampler(self) -> Registration | None:
-        """What --sampling puts in the chosen search's place: the one whose flag is given, or that needs none."""
-        if not self.sampling or self.chosen.kind.draws:
+        """What --sampling puts in the chosen search's place: the one whose flag is given, or that needs none.
+
+        A search that `takes_sampler` stays, and draws with it. There a truncation's flag is enough to ask for one.
+        """
+        if self.chosen.takes_sampler:
+            if not self.keywords.values.keys() - self.chosen.settings.keys():
+                return None
+        elif not self.sampling or self.chosen.kind.draws:
             return None
         samplers, flags = searches("only").values(), self.keywords.values.keys() - {TOP_K}
         asked = [sampler for sampler in samplers if sampler.settings.keys() & flags]
         return asked[0] if asked else next(sampler for sampler in samplers if not sampler.required)
+
+    @property
+    def kind(self) -> Any:
+        """The class of the search that runs."""
+        return (self.chosen if self.chosen.takes_sampler else self.sampler or self.chosen).kind
 
     @property
     def draws(self) -> bool:
@@ -211,23 +222,27 @@ class SearchSettings(Settings):
                 refuse_without(
                     f"a search whose constructor takes **common, unlike {chosen.name}", self.penalty.explicit()
                 )
-        if self.sampling and chosen.sampling == "refused" and (self.samples or not chosen.kind.draws):
+        if chosen.takes_sampler and self.sampler:
+            refuse_with("search_p", self.explicit(*self.sampler.settings, TOP_K) if self.explicit("search_p") else {})
+        elif self.sampling and chosen.sampling == "refused" and (self.samples or not chosen.kind.draws):
             raise SettingsError(
                 f"--sampling needs --search {' or '.join(searches('allowed'))}, got --search {chosen.name}"
             )
-        (self.sampler or chosen).kind.check_settings(self.generator)
+        self.kind.check_settings(self.generator)
+        if not (self.kind.fills_nbest and self.generator.nbest > 1):
+            refuse_without("--search dynamic-beam, with --nbest above 1", self.explicit("no_fill_nbest"))
         self.rules.check()
         if self.rules.ban:  # A word that replaces <unk> comes too late for the check.
             refuse_with("ban", self.explicit("replace_unk"))
         self.check_terms(self.rules.explicit("glossary"))
-        if not (self.sampler or chosen).kind.takes_diversity:
+        if not self.kind.takes_diversity:
             refuse_without("--search beam, dynamic-beam or penalty, without --sampling", self.generator.diversity)
         if self.replace_unk is not None and self.generator.print_alignment == "soft":
             raise SettingsError("--replace-unk needs hard alignments, got --print-alignment soft")
 
     def check_terms(self, asking: dict[str, Any]) -> None:
         """Refuse the settings that are `asking` for terms, if the search cannot be steered towards them."""
-        if not (self.sampler or self.chosen).kind.can_branch():
+        if not self.kind.can_branch():
             name = "--sampling" if self.sampling else f"--search {self.search}"
             refuse_without(f"a search that ranks its prefixes as one beam, unlike {name}", asking)
         if self.generator.diverse_beam_groups:
@@ -246,7 +261,8 @@ class SearchSettings(Settings):
         for name in chosen.required - self.explicit().keys():
             raise SettingsError(f"--search {chosen.name} needs {flag(name)}")
         if self.sampler is None:
-            refuse_without(f"--sampling, with --search {' or '.join(searches('allowed'))}", truncations)
+            ways = f"--sampling, with --search {' or '.join(searches('allowed'))}, or else --search consensus"
+            refuse_without(ways, truncations)
         if len(others := [shown(*setting) for setting in truncations.items() if setting[0] != TOP_K]) > 1:
             raise SettingsError(
                 f"--sampling takes at most one truncation flag beside {flag(TOP_K)}, got {' and '.join(others)}"
