@@ -11,11 +11,9 @@ from torch import Tensor
 
 from ..backports import zip
 from ..conventions import PAD
-from ..devices import weight_of
 from ..errors import SettingsError
-from ..runner.choice import restore_weights
-from ..runner.general import GeneralRunner, reorder_encoded
-from ..runner.interface import collate
+from ..runner.interface import Source
+from ..runner.source_attention import models_attention
 from .request import Request
 
 
@@ -24,11 +22,9 @@ def add_alignments(request: Request) -> None:
     params, source, hypotheses = request.params, request.source, request.hypotheses
     if not source.tokens:
         raise SettingsError("--print-alignment and --replace-unk need a text source")
-    special, device = params.tokens, weight_of(params.models[0]).device
-    # The source goes alone and without padding, which an LSTM moves to the other side, misplacing its weights.
-    alone = {**collate([source], device), "src_tokens": torch.tensor([source.tokens]).to(device)}
+    special = params.tokens
     lead = (request.context[0], *request.forced[: params.tags])
-    previous = collate_tokens([torch.tensor(lead + h.tokens[:-1]) for h in hypotheses], PAD).to(device)
+    previous = collate_tokens([torch.tensor(lead + h.tokens[:-1]) for h in hypotheses], PAD)
     # The alignment counts the tokens that the user gave and sees, which tags are not.
     stop = len(source.tokens) - len(special.after_source) + special.drops_source_end
     untagged = slice(len(special.before_source), stop)
@@ -37,40 +33,20 @@ def add_alignments(request: Request) -> None:
     extract = (
         utils.extract_hard_alignment if params.settings.print_alignment == "hard" else utils.extract_soft_alignment
     )
-    each = [_attention(model, alone, previous) for model in params.models]
+    each = [_attention(model, source, previous) for model in params.models]
     for hypothesis, weights in zip(hypotheses, torch.stack(each).mean(0).cpu(), strict=True):
         tokens = torch.tensor(hypothesis.tokens)
         weights = weights[params.tags :][: len(tokens), untagged]
         hypothesis.extras.update(attention=weights.T, alignment=extract(weights, shown, tokens, PAD, special.end))
 
 
-def _attention(model: Any, net_input: dict[str, Any], previous: Tensor) -> Tensor:
-    """[N, target, source] for N targets of one source."""
-    options: dict[str, Any] = {}
-    if getattr(model, "full_context_alignment", False):
-        options = {name: getattr(model, name) for name in ("alignment_layer", "alignment_heads")}
-        options["full_context_alignment"] = True
-    restore_weights(model)
-    with GeneralRunner(model, "").any_number_of_rows():
-        encoded = model.encoder.forward_torchscript(net_input) if hasattr(model, "encoder") else None
-        encoded = reorder_encoded(model, encoded, torch.zeros_like(previous[:, 0]))
-        # Some decoders were told at load time that no attention would be needed.
-        silent = [module for module in model.modules() if not getattr(module, "need_attn", True)]
-        for module in silent:
-            module.need_attn = True
-        try:
-            output = model.decoder.forward(previous, encoder_out=encoded, **options)
-        finally:
-            for module in silent:
-                module.need_attn = False
-    weights = output[1] if len(output) > 1 else None
-    weights = weights.get("attn") if isinstance(weights, dict) else weights
-    weights = weights[0] if isinstance(weights, list) else weights
+def _attention(model: Any, source: Source, previous: Tensor) -> Tensor:
+    weights = models_attention(model, source, previous)
     if weights is None:
         raise SettingsError(
             f"--print-alignment and --replace-unk need source attention, which {type(model).__name__} does not give"
         )
-    return weights.float()
+    return weights
 
 
 def replace_unknowns(

@@ -22,7 +22,7 @@ from .interface import Feed, Footprint, Normalization, Output, Prediction, Sourc
 from .kv_cache import PADDING_SLOT, SCRATCH_SLOT, KVCache
 from .native import kernels
 from .source_cache import SourceCache
-from .transformer import ForwardPlan, Transformer, length_groups, run_models_encoder
+from .transformer import ForwardPlan, Head, Transformer, length_groups, run_models_encoder
 
 _LEAST_BUCKET = 32
 _MOST_TOKENS_A_ROW = 1024  # in one pass. A longer prompt is read in parts, so that no mask is quadratic in its length.
@@ -77,6 +77,7 @@ class _NewTokens(NamedTuple):
 class FastRunner:
     mixes_positions = True
     past: KVCache
+    heads: Sequence[Head] = ()  # whose queries take the place of the hidden states
 
     def __init__(self, model: Any, transformer: Transformer, graphs: bool = True) -> None:
         self.model = weakref.ref(model)  # An idle runner is kept for as long as its model lives, and no longer.
@@ -206,7 +207,7 @@ class FastRunner:
             past=self.past.plan(slots, lengths, counts, tokens_each, size),
             sources=to_sources,
         )
-        forward = partial(self.transformer.forward, past=self.past.tables, sources=self.sources.tables)
+        forward = partial(self.transformer.forward, past=self.past.tables, sources=self.sources.tables, heads=self.heads)
         return self.graphs.run(forward, plan, self.buffers(), uploads) if is_step else forward(uploads.send(plan))
 
     def _predict(self, hidden: Tensor, count: int, tokens: Tokens, scoring: Normalization) -> Prediction:

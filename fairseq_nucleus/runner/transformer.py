@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -90,6 +90,13 @@ def run_models_encoder(encoder: Any, sources: list[Source], device: torch.device
     return Encoded(np.arange(len(states)), real.sum(1).cpu().numpy(), iter([states[real]]))
 
 
+class Head(NamedTuple):
+    """One of the decoder's attention heads."""
+
+    layer: int
+    number: int
+
+
 class ForwardPlan(NamedTuple):
     """All that differs between two forward passes, for N tokens. The host fills it with arrays, and uploads them."""
 
@@ -117,13 +124,21 @@ class Transformer:
         self.token_bytes = sum(2 * one.key_heads * one.head_size for one in self.layers) * self.like.element_size()
         self._biases: dict[tuple[int, int | None], Tensor] = {}
 
-    def forward(self, plan: ForwardPlan, past: list[Tensor], sources: dict[int, Tensor]) -> Tensor:
-        """The last hidden states [N, C]. It writes the plan's slots in `past`, and reads no value on the host."""
+    def forward(
+        self, plan: ForwardPlan, past: list[Tensor], sources: dict[int, Tensor], heads: Sequence[Head] = ()
+    ) -> Tensor:
+        """The last hidden states [N, C]. It writes the plan's slots in `past`, and reads no value on the host.
+
+        With `heads`, it gives their queries of the source instead, as [N, heads, size], and skips the layers above.
+        """
         stack = self.layout.decoder
         attend_past = {window: one.kernel() for window, one in zip(self.windows, plan.past, strict=True)}
         attend_source = None if plan.sources is None else plan.sources.kernel()
+        asked: dict[int, Tensor] = {}  # Each layer's last queries. Only a language model's are of its own past.
 
         def self_attention(layer: int, queries: Tensor, keys_and_values: Tensor) -> Tensor:
+            if heads:
+                asked[layer] = queries
             table, attend = past[layer], attend_past[stack.layers[layer].self_attention.window]
             if padding := table.shape[3] - keys_and_values.shape[3]:
                 keys_and_values = F.pad(keys_and_values, (0, padding))
@@ -131,14 +146,16 @@ class Transformer:
 
         def cross_attention(layer: int, queries: Tensor) -> Tensor:
             assert attend_source is not None
+            if heads:
+                asked[layer] = queries
             return attend_source(queries, sources[layer])
 
         assert stack.embed_at is not None
         x = stack.embed_at(plan.tokens, plan.positions, plan.bound)
         rotation = Rotation.at(plan.positions, stack.rotary_frequencies)
-        for i, layer in enumerate(self.layers):
+        for i, layer in enumerate(self.layers[: max(heads).layer + 1] if heads else self.layers):
             x = layer(x, rotation, partial(self_attention, i), partial(cross_attention, i))
-        return stack.finish(x)
+        return torch.stack([asked[layer][:, head] for layer, head in heads], 1) if heads else stack.finish(x)
 
     def bias_by_offset(self, length: int, window: int | None = None) -> Tensor:
         """[heads or 1, 2 T + 1] what is added to a key's score, for offsets from -T to T, with T >= `length`."""
