@@ -13,7 +13,7 @@ from ..models.folders.model_folder import ModelFolder
 from ..settings.decode import DEFAULT_SEARCH, MAX_TOKENS, DecodeSettings, TextDefaults, TextSearchSettings
 from ..settings.option import flag, refuse_with, refuse_without
 from ..settings.registry import REGISTRY
-from ..settings.search import WORD_LISTS
+from ..settings.search import WORD_LISTS, ListInMemory
 
 RETRY_PENALTY = 1.3
 RETRY_TOKENS_PER_SOURCE_TOKEN = 3
@@ -127,4 +127,5 @@ def with_higher_limit(settings: DecodeSettings) -> DecodeSettings:
 
 def named_files(settings: DecodeSettings) -> dict[str, str]:
     """By their settings, the files that decide the results along with the model's."""
-    return {name: path for name, path in settings.explicit("lm_path", "replace_unk", *WORD_LISTS).items() if path}
+    named = settings.explicit("lm_path", "replace_unk", *WORD_LISTS)
+    return {name: path for name, path in named.items() if path and not isinstance(path, ListInMemory)}

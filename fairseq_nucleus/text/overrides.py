@@ -33,6 +33,9 @@ def giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
     if "search" in overrides:
         dropped |= SearchKeywords.declared().keys() - search.settings.keys() - truncations
         dropped |= {"sampling"} if search.sampling == "refused" else set()
+        dropped |= set() if values.get("sampling") or search.takes_sampler else truncations
+    if search.takes_sampler:  # It draws from its nucleus, or else with a sampler.
+        dropped |= ({"search_p"} if asked & truncations else set()) | (truncations if "search_p" in asked else set())
     if asked & truncations or ("sampling" in dropped and "sampling" not in asked):
         dropped |= truncations
     if "rule" in overrides:

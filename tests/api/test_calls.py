@@ -31,6 +31,8 @@ JSONL = {"output_format": "jsonl", "quiet": True}
         ({"sampling": True, "sampling_topk": 2}, {"search": "consensus"}, {}),
         ({"sampling": True, "sampling_topk": 2}, {"sampling": False}, {}),
         ({"sampling": True, "sampling_topk": 2}, {"sampling_topp": 0.99}, {"sampling": True}),
+        ({"search": "consensus", "search_p": 0.1}, {"sampling_epsilon": 0.001}, {"search": "consensus"}),
+        ({"search": "consensus", "sampling_epsilon": 0.001}, {"search": "beam"}, {}),
         ({"max_len_b": 9}, {"max_new_tokens": 2}, {}),
         ({"max_new_tokens": 2}, {"max_new_tokens": None}, {}),
         ({}, {"print_alignment": "hard", "replace_unk": "", "nbest": 2}, {}),

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...api.rescoring import Target
 from ...conventions import Conventions
 from ...engine.request import Request
 from ...errors import InputError
@@ -16,6 +15,7 @@ from ...rules.requirements import Tokens
 from ...settings.decode import DecodeSettings
 from ...text.decoding import Decoding, Window
 from ...text.pipeline import Pipeline
+from ...text.rescoring import Target
 from ...text.sources import SourceLine
 from .steps import BY_THE_CAP, FINISHED, KEPT, ShownPrefix, Watcher
 
