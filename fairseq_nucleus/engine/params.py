@@ -21,7 +21,7 @@ from ..rules import Rule
 from ..rules.builtin import name_of
 from ..rules.requirements import Requirements
 from ..rules.stops import NO_STOPS, EndsAtStop, Stops
-from ..rules.stored import StoredPenalty, stored_rules
+from ..rules.stored import RulesOfModel
 from ..runner.choice import runner_for
 from ..runner.fast import FastRunner
 from ..runner.interface import Normalization, Runner, Source
@@ -70,14 +70,13 @@ class SearchParams:
         self._labels, self.shrinks_beam = labels or {}, shrinks_beam
         stored = StoredRules() if settings.no_stored_rules else tokens.rules
         with_penalty = settings.keeps_stored_penalty and search.penalty is None
-        self.rules = [*stored_rules(stored, settings.temperature, with_penalty), *rules]
-        self.stored_penalty = next((rule for rule in self.rules if isinstance(rule, StoredPenalty)), None)
+        self.stored, self.rules = RulesOfModel(stored, settings.temperature, with_penalty), list(rules)
         self.vocab_size = len(tgt_dict)  # fairseq-generate adds words while it scores.
         self.tokens = replace(tokens, ends=tokens.ends or (search.eos,))
         self.ends, self.tags = self.tokens.ends, int(tokens.tag is not None)
         self.hidden = {self.ends[0], *tokens.hidden}  # These are no part of an output's text.
         self.cap = self._choose_cap()
-        self.weakens_logits = with_penalty and stored.repetition_penalty != 1 and (self.cap == 1 or search.draws)
+        self.weakens_logits = self.stored.penalty != 1 and (self.cap == 1 or search.draws)
         wants_logits = self.weakens_logits or (search.penalty is not None and search.penalty.space == "logits")
         self.scoring = Normalization(settings.temperature, settings.lm_weight, wants_logits)
         self.select, self.widths = Selection(search, _diversity(settings, tgt_dict)), Widths(self.cap, search.prunes)
@@ -90,7 +89,7 @@ class SearchParams:
         self.fills_nbest = search.fills_nbest and self.nbest > 1 and not settings.no_fill_nbest
         self.length_power = 0.0 if settings.unnormalized else settings.len_penalty
         self.stops_on_count = not (search.stops_on_score and settings.unnormalized)
-        rules_raise = any(getattr(rule, "raises_scores", False) for rule in self.rules)
+        rules_raise = any(getattr(rule, "raises_scores", False) for rule in (self.stored, *self.rules))
         self.scores_fall = settings.unk_penalty >= 0 and settings.lm_weight >= 0 and not rules_raise
         self.can_prove = self.scores_fall and not self.stops_on_count and search.prefixes_are_independent
         scouting = {max(cap, self.nbest) for cap in SCOUTING_CAPS} if self.can_prove else set()
@@ -161,7 +160,7 @@ class SearchParams:
             least=least,
             limit=limit,
             free_end=free_end,
-            rules=[*rules, *own_rules, *(rule for rule in self.rules if rule is not self.stored_penalty)],
+            rules=[*rules, *own_rules, *self.rules],
             seed=id if seed is None else seed,
             requirements=requirements,
             stops=stops,
@@ -209,8 +208,8 @@ class SearchParams:
     @property
     def signature(self) -> str:
         dtype = removeprefix(str(devices.weight_of(self.models[0]).dtype), "torch.")
-        labels = {"rules": ",".join(map(name_of, self.rules)) or None, **self._labels}
-        labels["filled"] = self.fills_nbest or None
+        rules = ",".join([*self.stored.names, *map(name_of, self.rules)])
+        labels = {"rules": rules or None, **self._labels, "filled": self.fills_nbest or None}
         return signature(self.search, self.settings, self.cap, labels, "int8" if self.settings.int8 else dtype)
 
     def _choose_cap(self) -> int:

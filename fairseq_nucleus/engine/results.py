@@ -18,7 +18,7 @@ TRACE_FORMAT = 1
 def conclude(request: Request) -> None:
     params = request.params
     if not request.hypotheses:
-        has_rules = params.rules or any(isinstance(rule, AllowedByFunction) for rule in request.rules)
+        has_rules = params.stored.names or params.rules or any(isinstance(r, AllowedByFunction) for r in request.rules)
         rules = "--min-len" + (", --no-repeat-ngram-size and the rules" if has_rules else " and --no-repeat-ngram-size")
         raise DecodingError(
             f"no hypothesis for {request.name} has any probability: the model rules out a token that "

@@ -61,8 +61,8 @@ class SearchBatch:
             answers.append(forced_tokens(tokens[owners]))
         if size := self.params.settings.no_repeat_ngram_size:
             answers.append(repeated_ngrams(table.rows.tokens, size, ends))
-        if self.params.stored_penalty is not None:
-            answers.append(self.params.stored_penalty.for_rows(table.rows.tokens))
+        if self.params.stored.names:
+            answers += self.params.stored.for_rows(table.rows.tokens, steps[owners])
         return answers
 
     def _frontier_tokens(self) -> np.ndarray:

@@ -21,13 +21,13 @@ class Weaken:
 
 
 class RowsAnswer(NamedTuple):
-    """A rule's answer for many rows: it bans, forces, ends with or weakens `tokens[i]` in `rows[i]`."""
+    """A rule's answer for many rows: it bans, forces, ends with, biases or weakens `tokens[i]` in `rows[i]`."""
 
-    kind: type  # `Ban`, `Force`, `End` or `Weaken`
+    kind: type  # `Ban`, `Force`, `End`, `Bias` or `Weaken`
     rows: np.ndarray
     tokens: np.ndarray
-    reason: str  # for `explain`
-    factor: float = 1.0  # by which it weakens
+    reason: str = ""  # for `explain`
+    amounts: np.ndarray | float = 0  # the nats of each bias, or the factor by which it weakens
 
 
 def length_limits(

@@ -70,7 +70,7 @@ class TokenMask(NamedTuple):
             np.flatnonzero(is_closed),
             np.concatenate([(starts + forced)[is_forced], np.array(allowed, int)]),
             starts[is_free] + end,
-            *_changes(biases, [answer for answer in answers if answer.kind is Weaken], is_forced, vocab_size),
+            *_changes(biases, answers, is_forced, vocab_size),
         )
 
     def change(self, lprobs: Tensor, logit_offset: Tensor | None, uploads: devices.Uploads) -> np.ndarray:
@@ -117,17 +117,21 @@ def _distinct(parts: list[np.ndarray]) -> np.ndarray:
 
 
 def _changes(
-    biases: dict[int, float], weakening: list[RowsAnswer], is_forced: np.ndarray, vocab_size: int
+    biases: dict[int, float], answers: list[RowsAnswer], is_forced: np.ndarray, vocab_size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """A mask's `changed_cells` and `changes`. A forced token keeps the model's log-probability."""
-    biased = np.array(list(biases), int)
-    weakened = [(answer.rows * vocab_size + answer.tokens)[~is_forced[answer.rows]] for answer in weakening]
-    cells = _distinct([biased, *weakened])
-    changes = np.tile(np.array([0, 1], np.float32), (len(cells), 1))
+    biased, changing = np.array(list(biases), int), [answer for answer in answers if answer.kind in (Bias, Weaken)]
+    of_each = [answer.rows * vocab_size + answer.tokens for answer in changing]
+    cells = _distinct([biased, *of_each])
+    changes = np.tile([0.0, 1.0], (len(cells), 1))
     changes[cells.searchsorted(biased), 0] = list(biases.values())
-    for answer, of_answer in zip(weakening, weakened, strict=True):
-        changes[cells.searchsorted(of_answer), 1] = answer.factor
-    return cells, changes
+    for answer, its_cells in zip(changing, of_each, strict=True):
+        if answer.kind is Bias:
+            np.add.at(changes[:, 0], cells.searchsorted(its_cells), answer.amounts)
+        else:
+            changes[cells.searchsorted(its_cells), 1] = answer.amounts
+    is_free = ~is_forced[cells // vocab_size]
+    return cells[is_free], changes[is_free].astype(np.float32)
 
 
 def weaken(lprobs: Tensor, offset: Tensor, factor: Tensor | float) -> Tensor:

@@ -1,81 +1,68 @@
-"""The rules that a model's generation config stores, as transformers applies them."""
+"""The rules that a model's generation config stores, as transformers applies them, for all rows at once."""
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any
+import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from ..conventions import StoredRules
-from ..prefix import Prefix
+from ..errors import SettingsError
+from ..rows import ranges
 from .builtin import NO_TOKEN, RowsAnswer, Weaken
 from .protocol import Ban, Bias
 
-
-def stored_rules(stored: StoredRules, temperature: float, with_penalty: bool) -> list[Any]:
-    rules: list[Any] = []
-    if stored.banned or stored.banned_first:
-        rules.append(StoredBans(stored))
-    if stored.biases:
-        rules.append(StoredBiases(stored, temperature))
-    if stored.repetition_penalty != 1 and with_penalty:
-        rules.append(StoredPenalty(stored))
-    return rules
+_ANY = -2  # It fills up the shorter sequences on the left, and matches every token.
 
 
-class _OfSequences:
-    """It acts on a sequence's last token, wherever the text so far ends in its other tokens."""
+class RulesOfModel:
+    """Those of `stored` that are in force. transformers adds a bias before it applies the `temperature`."""
 
-    def __init__(self, stored: StoredRules, values: dict[tuple[int, ...], float]) -> None:
-        self._stored = stored
-        self._after: dict[tuple[int, ...], dict[int, float]] = {}
-        for sequence, value in values.items():
-            self._after.setdefault(sequence[:-1], {})[sequence[-1]] = value
-        self._lengths = set(map(len, self._after))
+    def __init__(self, stored: StoredRules, temperature: float, with_penalty: bool) -> None:
+        if not all(bias < math.inf for _, bias in stored.biases):
+            raise SettingsError("the model's stored sequence_bias must have numbers: add --no-stored-rules")
+        self._stored, self.penalty = stored, stored.repetition_penalty if with_penalty else 1
+        self._bans = _Sequences(dict.fromkeys(stored.banned, 0))
+        self._biases = _Sequences({sequence: bias / temperature for sequence, bias in stored.biases})
+        self.raises_scores = self.penalty < 1 or any(bias > 0 for _, bias in stored.biases)
+        has = {"Bans": stored.banned or stored.banned_first, "Biases": stored.biases, "Penalty": self.penalty != 1}
+        self.names = [f"Stored{kind}" for kind in has if has[kind]]  # for the signature
 
-    def _matches(self, prefix: Prefix) -> list[dict[int, float]]:
-        context = _context(self._stored, prefix)
-        endings = (context[len(context) - length :] for length in self._lengths if length <= len(context))
-        return [self._after[ending] for ending in endings if ending in self._after]
-
-
-class StoredBans(_OfSequences):
-    reason = "the model's stored bans"
-
-    def __init__(self, stored: StoredRules) -> None:
-        super().__init__(stored, dict.fromkeys(stored.banned, 0.0))
-
-    def __call__(self, prefix: Prefix) -> Ban:
-        first = self._stored.banned_first if prefix.length == self._stored.first_step else ()
-        return Ban({*first}.union(*self._matches(prefix)))
-
-
-class StoredBiases(_OfSequences):
-    def __init__(self, stored: StoredRules, temperature: float) -> None:
-        """transformers adds a bias before it applies the temperature."""
-        super().__init__(stored, {sequence: bias / temperature for sequence, bias in stored.biases})
-        self.raises_scores = any(bias > 0 for _, bias in stored.biases)
-
-    def __call__(self, prefix: Prefix) -> Bias:
-        nats: Counter = Counter()
-        for biases in self._matches(prefix):
-            nats.update(biases)
-        return Bias(nats)
+    def for_rows(self, tokens: np.ndarray, lengths: np.ndarray) -> list[RowsAnswer]:
+        """`tokens` [R, T] has the newest in its last column, and the last `lengths` [R] of them are the output."""
+        # transformers has the original's own start token, or else the prompt, and then the output.
+        tokens, stored, reason = tokens.copy(), self._stored, "the model's stored bans"
+        start = NO_TOKEN if stored.start is None else stored.start
+        tokens[np.arange(len(tokens)), (tokens != NO_TOKEN).argmax(1)] = start
+        rows, first = np.flatnonzero(lengths == stored.first_step), np.array(stored.banned_first, int)
+        answers = [
+            RowsAnswer(Ban, rows.repeat(len(first)), np.tile(first, len(rows)), reason),
+            self._bans.answer(Ban, tokens, reason),
+            self._biases.answer(Bias, tokens),
+        ]
+        if self.penalty != 1:
+            rows, columns = np.nonzero(tokens != NO_TOKEN)
+            answers.append(RowsAnswer(Weaken, rows, tokens[rows, columns], amounts=self.penalty))
+        return answers
 
 
-class StoredPenalty:
-    def __init__(self, stored: StoredRules) -> None:
-        self._stored, self.raises_scores = stored, stored.repetition_penalty < 1
+class _Sequences:
+    """Each has an amount, and acts on its last token wherever the text so far ends in its other tokens."""
 
-    def for_rows(self, tokens: np.ndarray) -> RowsAnswer:
-        """Weakens each token of `_context`, for all the rows of `tokens` [R, T] at once."""
-        tokens, start = tokens.copy(), self._stored.start
-        tokens[np.arange(len(tokens)), (tokens != NO_TOKEN).argmax(1)] = NO_TOKEN if start is None else start
-        rows, columns = np.nonzero(tokens != NO_TOKEN)
-        return RowsAnswer(Weaken, rows, tokens[rows, columns], "the stored penalty", self._stored.repetition_penalty)
+    def __init__(self, amounts: Mapping[tuple[int, ...], float]) -> None:
+        width = max([2, *map(len, amounts)])
+        table = np.array([(_ANY,) * (width - len(tokens)) + tokens for tokens in amounts], int).reshape(-1, width)
+        order = table[:, -2].argsort(kind="stable")  # so that a row's newest token finds the few that it may match
+        self._table, self._amounts = table[order], np.array(list(amounts.values()), float)[order]
 
-
-def _context(stored: StoredRules, prefix: Prefix) -> tuple[int, ...]:
-    """What transformers has so far: the original's own start token, or else the prompt, and then the output."""
-    return prefix.tokens[1:] if stored.start is None else (stored.start, *prefix.tokens[1:])
+    def answer(self, kind: type, tokens: np.ndarray, reason: str = "") -> RowsAnswer:
+        table, count = self._table, len(tokens)
+        newest = np.concatenate([tokens[:, -1], np.full(count, _ANY)])
+        starts, stops = table[:, -2].searchsorted(newest), table[:, -2].searchsorted(newest, "right")
+        rows, sequences = np.tile(np.arange(count), 2).repeat(stops - starts), ranges(starts, stops - starts)
+        for back in range(2, table.shape[1]):
+            wanted = table[sequences, -1 - back]
+            matches = (wanted == _ANY) | (wanted == (tokens[rows, -back] if back <= tokens.shape[1] else NO_TOKEN))
+            rows, sequences = rows[matches], sequences[matches]
+        return RowsAnswer(kind, rows, table[sequences, -1], reason, self._amounts[sequences])

@@ -1,9 +1,15 @@
 """A stored sequence acts as in transformers, also where its beginning is all of the text so far."""
 
+import random
+
+import numpy as np
 import pytest
 import transformers
 
 from fairseq_nucleus import decode
+from fairseq_nucleus.conventions import StoredRules
+from fairseq_nucleus.rules.builtin import NO_TOKEN
+from fairseq_nucleus.rules.stored import RulesOfModel
 from tests.importers.test_stored_rules import storing
 
 
@@ -18,3 +24,21 @@ def test_a_sequence_may_span_the_whole_prompt(gpt2, tmp_path, rule):
     assert expected != free
     folder = storing(gpt2, tmp_path / "model", **stored)
     assert decode(folder, ["tide"], beam=1, max_new_tokens=1, raw=True) == [tokenizer.decode(expected[-1:])]
+
+
+@pytest.mark.parametrize("start", [None, 4])
+@pytest.mark.parametrize("seed", range(5))
+def test_each_row_gets_the_sequences_that_its_text_begins(seed, start):
+    draw = random.Random(seed)
+    texts, sequences = ([tuple(draw.choices((4, 5), k=draw.randint(*k))) for _ in range(20)] for k in ((0, 3), (1, 6)))
+    biases = {sequence: -draw.random() for sequence in sequences}
+    rules = RulesOfModel(StoredRules(biases=tuple(biases.items()), start=start), 2.0, True)
+    tokens = np.array([(NO_TOKEN,) * (3 - len(text)) + (2, *text) for text in texts])
+    (answer,) = (one for one in rules.for_rows(tokens, np.array(list(map(len, texts)))) if len(one.rows))
+    seen = [text if start is None else (start, *text) for text in texts]
+    assert sorted(map(tuple, np.transpose([answer.rows, answer.tokens, answer.amounts]))) == sorted(
+        (row, token, bias / 2)
+        for row, text in enumerate(seen)
+        for (*before, token), bias in biases.items()
+        if not before or list(text[-len(before) :]) == before
+    )
