@@ -53,6 +53,7 @@ class Summary:
     examples: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # by kind: line numbers and details
     # What the results do not show, as `SourceEncoder.notes` lists it. It is JSON, so that workers can hand it on.
     notes: dict[str, Any] = field(default_factory=dict)
+    places: list[str] = field(default_factory=list)  # where each line stands in its file, if it is a document's segment
 
     def add_search(self, trace: dict[str, Any], hypotheses: int) -> None:
         self.counts.update(
@@ -123,13 +124,16 @@ class Summary:
         for kind in filter(self.examples.get, _FINDINGS):
             # What is unknown or lacking differs from line to line, and is what a user must mend.
             has_details = kind in ("unknown", "term", "number", "skipped")
-            places = ", ".join(
-                f"{line:,} ({detail})" if has_details or not place else f"{line:,}"
+            places = ("; " if self.places else ", ").join(
+                f"{self._name(line)} ({detail})" if has_details or not place else self._name(line)
                 for place, (line, detail) in enumerate(self.examples[kind])
             )
-            listing = f"lines {places}" if faults[kind] > 1 else f"line {places}"
+            listing = places if self.places else f"lines {places}" if faults[kind] > 1 else f"line {places}"
             more = " and more" if faults[kind] > _LISTED else ""
             logger.warning(f"{faults[kind]:,} {of_all} {_FINDINGS[kind][0]}: {listing}{more}. {self._remedy(kind)}")
+
+    def _name(self, line: int) -> str:
+        return self.places[line - 1] if self.places else f"{line:,}"
 
     def _remedy(self, kind: str) -> str:
         usual = _FINDINGS[kind][1]
