@@ -1,4 +1,4 @@
-"""Runs workers through submitit, as local processes or a Slurm job array. They share out the work by claims."""
+"""Runs workers through submitit, as local processes or a Slurm job array."""
 
 from __future__ import annotations
 
@@ -7,89 +7,32 @@ import pickle
 import shlex
 import shutil
 import sys
-import threading
 import time
 import uuid
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
-from .. import devices
 from ..backports import zip
-from ..errors import NucleusError, SettingsError, WriteError, writing
+from ..errors import SettingsError, writing
 from ..extras import import_extra
 from ..files.scratch import locked
 from ..settings.decode import DecodeSettings
 from ..settings.jobs import SLURM_JOBS, JobSettings
 from ..settings.option import refuse_with, refuse_without
 from . import slurm
-
-Chunk = TypeVar("Chunk")
+from .work import Work, Worker, WorkerErrors
 
 _NO_TIME_LIMIT_MINUTES = 10**6
 _LONGEST_PAUSE_SECONDS = 30  # between two questions to Slurm
 _SECONDS_TO_END = 30
 _LATE_RESULT_SECONDS = 15  # as in submitit
 _LAUNCH_LOG = "launch.err"
-
-
-class Worker(ABC):
-    """What one process or one Slurm job runs."""
-
-    @abstractmethod
-    def __call__(self) -> Any: ...
-
-    def checkpoint(self) -> Any:
-        """What submitit requeues at a job's time limit. A worker skips finished work by itself."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
-
-
-@dataclass
-class Claims:
-    """How one worker takes chunks that no other of its set has. It needs no locks, which some clusters' disks lack.
-
-    A chunk stays claimed if it fails or its worker is killed, and is then left for the next set of workers.
-    """
-
-    folder: Path
-    worker: int
-
-    @classmethod
-    def for_workers(cls, count: int, logs: Path) -> list[Claims]:
-        folder = logs / f"claims-{uuid.uuid4().hex}"
-        with writing(logs):
-            folder.mkdir(parents=True)
-        return [cls(folder, worker) for worker in range(count)]
-
-    def take(self, chunks: Iterable[Chunk], is_finished: Callable[[int], bool]) -> Iterator[tuple[int, Chunk]]:
-        """Each unfinished chunk that this worker is the first to reach, with its number."""
-        for number, chunk in enumerate(chunks):
-            if not is_finished(number) and self._claim(claim := self.folder / str(number)):
-                if not is_finished(number):  # Another worker may have finished and released it just now.
-                    yield number, chunk
-                if is_finished(number):
-                    claim.unlink()
-
-    def _claim(self, claim: Path) -> bool:
-        """A worker that Slurm has requeued gets its own claim back."""
-        with writing(claim):
-            with suppress(FileExistsError), claim.open("x") as file:
-                file.write(str(self.worker))
-            with suppress(FileNotFoundError):
-                return claim.read_text() == str(self.worker)
-        return False
-
-    def held(self) -> list[int]:
-        """By any worker of the set."""
-        return sorted(int(claim.name) for claim in self.folder.iterdir())
 
 
 class Launcher:
@@ -118,18 +61,22 @@ class Launcher:
         self.has_gpus = bool(self.gpus or gpus)
 
     @contextmanager
-    def started(self, workers: Sequence[Worker], logs: Path) -> Iterator[RunningJobs]:
-        """Starts a job for each worker. On leaving, any that still run are ended."""
+    def started(self, work: Work, logs: Path, count: int) -> Iterator[RunningJobs]:
+        """Starts a job for each of `count` workers. On leaving, any that still run are ended."""
         submitit, settings = import_extra("submitit", "--slurm, --jobs or --devices"), self._settings
+        claims = logs / f"claims-{uuid.uuid4().hex}"
+        workers = [Worker(work, claims, number) for number in range(count)]
         with ExitStack() as ending, ExitStack() as tether:
+            ending.callback(shutil.rmtree, claims, ignore_errors=True)
             with writing(logs):
+                claims.mkdir(parents=True)
                 if settings.slurm:
                     submitted = slurm.submit(submitit, workers, settings.cluster, logs)
                 else:
                     folder = Path(tether.enter_context(TemporaryDirectory(prefix="nucleus-")))
                     tether.enter_context(locked(folder, logs))
                     submitted = _start_here(submitit, workers, self.gpus, folder, logs)
-            running = RunningJobs(submitted, settings.slurm, logs.parent)
+            running = RunningJobs(submitted, settings.slurm, logs.parent, claims)
             ending.callback(running.end)
             if not self._is_quiet:
                 print(
@@ -141,8 +88,8 @@ class Launcher:
 class RunningJobs:
     """Jobs that write their logs and their work below `folder`."""
 
-    def __init__(self, jobs: Sequence[Any], on_slurm: bool, folder: Path) -> None:
-        self._jobs, self._on_slurm, self._folder = jobs, on_slurm, folder
+    def __init__(self, jobs: Sequence[Any], on_slurm: bool, folder: Path, claims: Path) -> None:
+        self._jobs, self._on_slurm, self._folder, self._claims = jobs, on_slurm, folder, claims
         self._start = self._next_question = time.monotonic()
         self._has_ended = False
 
@@ -170,9 +117,18 @@ class RunningJobs:
         for folder, _, _ in os.walk(self._folder):  # A job writes its work before its result.
             _refresh(Path(folder))
 
-    def results(self) -> list[Any]:
+    def results(self) -> list[WorkerErrors]:
         """What the workers that have ended well returned."""
         return [job.result() for job in self._jobs if job.paths.result_pickle.exists() and not _failure(job)]
+
+    def raise_fatal(self) -> None:
+        for errors in self.results():
+            if errors.fatal is not None:
+                raise errors.fatal
+
+    def claimed(self) -> list[int]:
+        """The chunks that a worker has, or had when it failed."""
+        return sorted(int(claim.name) for claim in self._claims.iterdir())
 
     def failures(self) -> list[str]:
         """A line for each job that failed. Ask only when all have ended."""
@@ -220,27 +176,6 @@ def _gpus_named(asked: str) -> list[str]:
     return [names[number].strip() for number in chosen]
 
 
-@dataclass
-class _Tethered(Worker):
-    """Ends as soon as the command lets go of the lock in `folder`, which even kill -9 makes it do."""
-
-    worker: Worker
-    folder: Path
-    needs_gpu: bool
-
-    def __call__(self) -> Any:
-        threading.Thread(target=self._end_with_the_command, daemon=True).start()
-        if self.needs_gpu and devices.choose(cpu=False).type == "cpu":
-            raise NucleusError(f"a worker cannot use GPU {os.environ['CUDA_VISIBLE_DEVICES']}")
-        return self.worker()
-
-    def _end_with_the_command(self) -> None:
-        # The first to get the lock removes the folder, under the others.
-        with suppress(WriteError), locked(self.folder, self.folder, wait=True):
-            shutil.rmtree(self.folder, ignore_errors=True)
-        os._exit(1)
-
-
 def _start_here(submitit: Any, workers: Sequence[Worker], gpus: list[str], tether: Path, logs: Path) -> list[Any]:
     threads, started = max(1, torch.get_num_threads() // len(workers)), []
     # submitit runs a controller beside each worker, which would print a traceback to the terminal at Ctrl-C.
@@ -249,5 +184,5 @@ def _start_here(submitit: Any, workers: Sequence[Worker], gpus: list[str], tethe
         executor = submitit.LocalExecutor(logs)
         setup = f"export OMP_NUM_THREADS={threads} MKL_NUM_THREADS={threads} CUDA_VISIBLE_DEVICES={shlex.quote(gpu)}"
         executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MINUTES, setup=[to_log, setup])
-        started.append(executor.submit(_Tethered(worker, tether, bool(gpu))))
+        started.append(executor.submit(replace(worker, tether=tether, needs_gpu=bool(gpu))))
     return started

@@ -144,15 +144,17 @@ def _take_over(resume_file: Path, store: ChunkStore, settings: DecodeSettings) -
 
 
 @contextmanager
-def saying_how_to_resume(advice: Callable[[], str]) -> Iterator[None]:
-    """Gives the advice after Ctrl-C or a full disk. The `advice` is empty if nothing is saved."""
+def saying_how_to_resume(store: ChunkStore, progress: Callable[[], str] = str) -> Iterator[None]:
+    """Gives that advice after Ctrl-C or a full disk, if anything is saved. `progress` may say how much that is."""
     try:
         yield
-    except WriteError as error:
-        raise WriteError(f"{error}; {text}") if (text := advice()) else error from None
-    except KeyboardInterrupt:
-        if text := advice():
-            logger.warning(text)
+    except (WriteError, KeyboardInterrupt) as error:
+        if store.is_empty():
+            raise
+        advice = "the same command will resume " + (f"after {done}" if (done := progress()) else "from the saved work")
+        if isinstance(error, WriteError):
+            raise WriteError(f"{error}; {advice}") from None
+        logger.warning(advice)
         raise
 
 
@@ -162,25 +164,32 @@ class SavedResults:
     def __init__(self, store: ChunkStore, chunks: Iterable[int], settings: DecodeSettings) -> None:
         self._store, self._saved = store, store.saved(chunks)
         self._next = next(self._saved, None)
+        self._counts_sentences = settings.output.split_sentences
+        self.count = 0  # of the lines that it has gone through, or under --split-sentences of the sentences
         # An earlier release found sentences, terms and placeholders by other rules. So in a run that it began,
         # a source that differs is no sign of another input, and is simply decoded again.
         self._is_strict = settings.by_default.apply or not (settings.controls() or settings.may_split)
 
+    @property
+    def has_more(self) -> bool:
+        return self._next is not None
+
     def recall(self, window: list[SourceLine]) -> dict[int, Record]:
         """The records for these sources, by id. Each call takes later lines than the call before."""
         records: dict[int, Record] = {}
-        if self._next is None or not window:
+        if not (self.has_more and window):
             return records
         sources = {self._store.fingerprint(source): source for source in window}
         last_line = max(sources)[0]
         while (saved := self._next) is not None and saved.line <= last_line:
-            if source := sources.get(saved[:-1]):
+            if source := sources.get(saved[:3]):
                 records[source.id] = saved.record
             elif self._is_strict:
                 raise changed(self._store.output, f"another input (line {saved.line + 1:,} differs)")
+            self.count += self._counts_sentences or not saved.place
             self._next = next(self._saved, None)
         return records
 
     def check_all_recalled(self) -> None:
-        if self._next is not None and self._is_strict:
+        if self.has_more and self._is_strict:
             raise changed(self._store.output, "a longer input")

@@ -1,4 +1,4 @@
-"""The finished work of a run, from which one process or any number of workers go on. docs/corpus.md has the format.
+"""The saved work of a run, a shard or a sweep's cell, from which any process goes on. docs/corpus.md has the format.
 
 The input is cut into chunks of lines. Whoever decodes a batch appends it to a file of its chunk. A worker then replaces
 that file with the finished chunk, which the command can join without tokenizing its lines.
@@ -36,6 +36,7 @@ class SavedSource(NamedTuple):
     place: int  # among its line's sentences
     digest: str  # of the source
     record: Record
+    seconds: float = 0  # its share of its batch's time. A finished chunk does not keep it.
 
 
 @dataclass
@@ -61,10 +62,14 @@ class ChunkStore:
     by_id: bool = False  # Whether sentences are filed under their ids in place of their lines, as format 1 had them.
 
     def fingerprint(self, source: SourceLine) -> tuple[int, int, str]:
-        """The fields of its `SavedSource`, but for the record."""
+        """The first three fields of its `SavedSource`."""
         content = [source.symbols, source.constraints] if any(source.constraints) else source.symbols
         line, place = (source.id, 0) if self.by_id else (source.line_id, source.place)
         return line, place, hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+    def number_of(self, line: int) -> int:
+        """Of the chunk that has this line."""
+        return line // self.shards // self.size
 
     def _finished_file(self, number: int) -> Path:
         return self.path / f"{number}.json.gz"
@@ -92,11 +97,11 @@ class ChunkStore:
     def add(self, sources: Iterable[SavedSource]) -> None:
         by_chunk = defaultdict(list)
         for source in sources:
-            by_chunk[source.line // self.shards // self.size].append(source)
+            by_chunk[self.number_of(source.line)].append(source)
         with writing(self.output):
             self._batches.mkdir(parents=True, exist_ok=True)
             for number, batch in by_chunk.items():
-                body = json.dumps([[*one[:-1], one.record.to_json()] for one in batch]).encode()
+                body = json.dumps([[*one[:3], one.record.to_json(), one.seconds] for one in batch]).encode()
                 with (self._batches / str(number)).open("ab") as file:
                     file.write(b"\n%08x %s" % (zlib.crc32(body), body))  # The newline ends any line that was cut short.
 
@@ -104,13 +109,13 @@ class ChunkStore:
         """What these chunks have, finished or not, in the input's order. Only one chunk is held at a time."""
         for number in numbers:
             rows = (row for batch in intact_lines(self._batches / str(number)) for row in batch)
-            found = {(line, place): (digest, Record.from_json(record)) for line, place, digest, record in rows}
+            found = {(row[0], row[1]): SavedSource(*row)._replace(record=Record.from_json(row[3])) for row in rows}
             if chunk := self.read(number):
                 header, records = chunk
                 searches = (replace(one, source=None, kept=None) for record in records for one in record.searches)
                 for (line, place, digest), record in zip(header.sources, searches, strict=True):
-                    found[line, place] = digest, record
-            yield from (SavedSource(*key, *found[key]) for key in sorted(found))
+                    found[line, place] = SavedSource(line, place, digest, record)
+            yield from (found[key] for key in sorted(found))
 
     def finish(self, number: int, header: ChunkHeader, records: list[Record]) -> None:
         write_lines(

@@ -6,17 +6,17 @@ import copy
 import hashlib
 import logging
 import time
-import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from sys import maxsize
 from typing import Any
 
-from ..errors import InputError, NucleusError, SettingsError, UnfinishedError, cause_in_words
+from ..errors import SettingsError, UnfinishedError
 from ..files.digests import check_stamps, digest
 from ..files.lines import Line
 from ..files.output_file import OutputFile
@@ -27,10 +27,11 @@ from ..settings.option import refuse_without
 from ..text.decoding import Decoding
 from ..text.pipeline import Pipeline
 from ..text.records import Record
-from .launcher import Claims, Launcher, RunningJobs, Worker
+from .launcher import Launcher, RunningJobs
 from .one_process import decode_window
 from .resuming import SavedResults, changed, identity, open_store, saying_how_to_resume
 from .store import LOGS, ChunkHeader, ChunkStore
+from .work import Work
 from .writer import Writer
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -38,8 +39,6 @@ logger = logging.getLogger("fairseq_nucleus")
 _TRIES = 2
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2
 _CAUSES_NAMED = 5
-_HOW_TO_RESUME = "the finished work is kept, and the same command will resume"
-_MOST_FAILURES_IN_A_ROW = 3  # After those, the fault is not in the lines.
 
 
 def decode_by_workers(
@@ -63,7 +62,7 @@ def decode_by_workers(
             store.begin(identity(pipeline, sharing.shard), size)
         elif sharing.chunk_size not in (None, store.size):
             raise changed(file.name, f"--chunk-size {store.size}, not {sharing.chunk_size}")
-        stack.enter_context(saying_how_to_resume(lambda: "" if store.is_empty() else _HOW_TO_RESUME))
+        stack.enter_context(saying_how_to_resume(store))
         supervisor = stack.enter_context(closing(_Supervisor(pipeline, source, store, launcher, lines_saved)))
         for number, entries in enumerate(_chunks_of(source, store.size)):
             header, records = supervisor.wait_for(number)
@@ -82,14 +81,12 @@ def decode_by_workers(
 def _check_batches(pipeline: Pipeline, source: TextFile, store: ChunkStore) -> int:
     """Refuses another input before workers add its results to the store. Returns the lines in unfinished chunks."""
     begun = {number for number in store.numbers() if not store.is_finished(number)}
-    saved, encoder, count = SavedResults(store, sorted(begun), pipeline.settings), pipeline.encoder(), 0
+    saved, encoder = SavedResults(store, sorted(begun), pipeline.settings), pipeline.encoder()
     for number, entries in enumerate(islice(_chunks_of(source, store.size), max(begun, default=-1) + 1)):
         if number in begun:
-            window = [one for line in source.parsed(entries) for one in encoder.sources_of(line)]
-            recalled = saved.recall(window)
-            count += len({one.line_id for one in window if one.id in recalled})
+            saved.recall([one for line in source.parsed(entries) for one in encoder.sources_of(line)])
     saved.check_all_recalled()
-    return count
+    return saved.count
 
 
 class _Supervisor:
@@ -120,9 +117,8 @@ class _Supervisor:
             self._show_progress()
             if (found := self._store.read(number)) is not None:
                 return found
-            for errors in self._jobs.results() if self._jobs else ():
-                if errors.fatal is not None:
-                    raise errors.fatal
+            if self._jobs is not None:
+                self._jobs.raise_fatal()
             if any_runs:
                 time.sleep(pause)
                 pause = min(pause * 1.01, _LONGEST_PAUSE_SECONDS)
@@ -142,15 +138,14 @@ class _Supervisor:
         elif lines_joined or self._lines_saved:
             logger.info(f"resuming after {lines_joined + self._lines_saved:,} lines")
         self._ending_jobs.close()
-        self._claims = Claims.for_workers(self._launcher.count, logs)
         values = {**pipeline.portable_values(), "search_trace": None, "quiet": False}
-        model = pipeline.model.path, values, pipeline.settings.by_default.apply, pipeline.files.stamps
-        workers = [ChunkWorker(*model, self._source, self._store, claims) for claims in self._claims]
-        self._jobs = self._ending_jobs.enter_context(self._launcher.started(workers, logs))
+        open_pipeline = partial(Pipeline.open, pipeline.model.path, values, pipeline.settings.by_default.apply)
+        work = CorpusWork(open_pipeline, pipeline.files.stamps, self._source, self._store)
+        self._jobs = self._ending_jobs.enter_context(self._launcher.started(work, logs, self._launcher.count))
         if self._bar is None:
             self._horizon = first_chunk
-            self._bar = DecodingBar("lines", pipeline.settings.running.quiet, lines_joined)
-            self._bar.skip(lines_joined)
+            self._bar = DecodingBar("lines", pipeline.settings.running.quiet)
+            self._bar.skip(lines_joined, lines_joined)
 
     def _show_progress(self) -> None:
         """Workers take the chunks in order, so only those near the latest can have been finished."""
@@ -175,7 +170,7 @@ class _Supervisor:
         """Why the last set of workers left chunks unfinished."""
         assert self._jobs is not None
         failures = {number: cause for errors in self._jobs.results() for number, cause in errors.by_chunk.items()}
-        held = [number for number in self._claims[0].held() if not self._store.is_finished(number)]
+        held = [number for number in self._jobs.claimed() if not self._store.is_finished(number)]
         named = [f"{self._lines_of(number)}: {failures.get(number, 'their worker ended')}" for number in held]
         return [*named, *self._jobs.failures()] or ["a finished chunk was damaged"]
 
@@ -197,64 +192,47 @@ def _digest_of_cells(source: TextFile, lines: Iterable[Line]) -> str:
 
 
 @dataclass
-class WorkerErrors:
-    fatal: NucleusError | None = None  # It would stop any worker, on any try.
-    by_chunk: dict[int, str] = field(default_factory=dict)
+class CorpusWork(Work):
+    """Its chunks are the `source`'s lines, which it decodes into the `store`."""
 
-
-@dataclass
-class ChunkWorker(Worker):
-    model: Path
-    settings: dict[str, Any]
-    for_text: bool
+    open_pipeline: Callable[[], Pipeline]
     stamps: dict[Path, Any]  # of the files that decide the results, as they were when the command read them
     source: TextFile
     store: ChunkStore
-    claims: Claims
 
-    def __call__(self) -> WorkerErrors:
-        errors = WorkerErrors()
-        try:
-            self._work(errors.by_chunk)
-        except (InputError, SettingsError) as error:
-            errors.fatal = error
-        return errors
+    most_failures_in_a_row = 3  # After those, the fault is not in the lines.
 
-    def _work(self, failures: dict[int, str]) -> None:
-        log = BufferingHandler(maxsize)  # The command repeats these lines, since nobody watches a worker's own log.
-        log.addFilter(lambda line: not line.getMessage().endswith("rows live"))  # Its bar shows the progress.
-        logger.addHandler(log)
+    def begin(self) -> Iterator[list[RawLine]]:
+        # The command repeats these lines, since nobody watches a worker's own log. Its bar shows the progress.
+        self._log = BufferingHandler(maxsize)
+        self._log.addFilter(lambda line: not line.getMessage().endswith("rows live"))
+        logger.addHandler(self._log)
         logger.setLevel(logging.INFO)
-        decoding, in_a_row = Decoding(Pipeline.open(self.model, self.settings, self.for_text).load()), 0
+        self._decoding = Decoding(self.open_pipeline().load())
         check_stamps(self.stamps)
-        for number, entries in self.claims.take(_chunks_of(self.source, self.store.size), self.store.is_finished):
-            try:
-                with decoding:
-                    self._finish(decoding, number, entries, log)
-                in_a_row = 0
-            except (InputError, SettingsError):
-                raise
-            except Exception as error:  # A user's own model or search can raise anything.
-                failures[number], in_a_row = cause_in_words(error) or f"{type(error).__name__}: {error}", in_a_row + 1
-                traceback.print_exc()
-                decoding = Decoding(decoding.pipeline)  # The old one has notes on lines that will be read again.
-                if in_a_row == _MOST_FAILURES_IN_A_ROW:
-                    return
+        return _chunks_of(self.source, self.store.size)
 
-    def _finish(self, decoding: Decoding, number: int, entries: list[RawLine], log: BufferingHandler) -> None:
-        window = decoding.encode(lines := list(self.source.parsed(entries)))
-        recalled = SavedResults(self.store, [number], decoding.pipeline.settings).recall(window.sources)
-        list(decode_window(decoding, window, recalled, self.store))
-        records = decoding.finish(window)
+    def is_finished(self, number: int) -> bool:
+        return self.store.is_finished(number)
+
+    def finish(self, number: int, entries: list[RawLine]) -> None:
+        with self._decoding as decoding:
+            window = decoding.encode(lines := list(self.source.parsed(entries)))
+            recalled = SavedResults(self.store, [number], decoding.pipeline.settings).recall(window.sources)
+            list(decode_window(decoding, window, recalled, self.store))
+            records = decoding.finish(window)
         header = ChunkHeader(
             input=_digest_of_lines(entries),
             lines=len(entries),
             tokens=sum(record.tokens_written for record in records),
             share_read=self.source.share_read,
             notes=window.notes,
-            log=[(line.levelno, line.getMessage()) for line in log.buffer],
+            log=[(line.levelno, line.getMessage()) for line in self._log.buffer],
             cells=_digest_of_cells(self.source, lines),
             sources=[self.store.fingerprint(source) for source in window.sources if not source.is_blank],
         )
         self.store.finish(number, header, records)
-        log.flush()
+        self._log.flush()
+
+    def give_up(self, entries: list[RawLine], cause: str) -> None:
+        self._decoding = Decoding(self._decoding.pipeline)  # The old one has notes on lines that will be read again.

@@ -16,22 +16,24 @@ def progress_bar(quiet: bool | None, **options: Any) -> tqdm:
 
 
 class DecodingBar:
-    """Counts lines or sentences, of which earlier runs have `done` some. The bar moves by any measure of work."""
+    """Counts lines or sentences. The bar moves by any measure of work."""
 
-    def __init__(self, unit: str, quiet: bool, done: int, total: int | None = None) -> None:
-        self.done, self._of_all = done, ("" if total is None else f"/{total:,}") + f" {unit}"
+    def __init__(self, unit: str, quiet: bool, total: int | None = None) -> None:
+        self.done, self._of_all = 0, ("" if total is None else f"/{total:,}") + f" {unit}"
         self._tokens, self._start = 0, time.monotonic()
-        self._bar = progress_bar(quiet, desc=f"{done:,}{self._of_all}", bar_format="{desc}, {elapsed} spent")
+        self._bar = progress_bar(quiet, desc=f"0{self._of_all}", bar_format="{desc}, {elapsed} spent")
 
     def expect(self, work: float) -> None:
         """Sets the work of the whole run, which may be an estimate."""
         if work:
             self._bar.total, self._bar.bar_format = max(work, self._bar.n), _WITH_AN_END
 
-    def skip(self, work: float) -> None:
+    def skip(self, done: int, work: float) -> None:
         """Work that an earlier run did does not count towards the speed."""
-        if not self._bar.disable:
+        self.done += done
+        if work and not self._bar.disable:
             self._bar.n, self._bar.initial = self._bar.n + work, self._bar.initial + work
+            self._bar.set_description_str(f"{self.done:,}{self._of_all}")
 
     def add(self, done: int, work: float, tokens_written: int) -> None:
         self.done, self._tokens = self.done + done, self._tokens + tokens_written

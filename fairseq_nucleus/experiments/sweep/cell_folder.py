@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Dict
 
+from ...corpus.store import ChunkStore
 from ...errors import writing
 from ...files.arrivals import in_groups
 from ...files.digests import digest
 from ...files.line_breaks import json_line, text_line
-from ...files.output_file import encoded, write_lines
+from ...files.output_file import CHUNKS, encoded, write_lines
 from ...files.scratch import SUFFIX
 from ...metrics import Scores
 from .grid import Point
@@ -35,11 +36,16 @@ def _has(record: Result, kinds: dict[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class CellFolder:
-    """Shards are only ever added, so workers never share a file, and a killed one loses a shard at most."""
+    """Shards are only ever added, so workers never write the same one."""
 
     path: Path
     # A shard's name says which lines it has, and it is only ever replaced whole, so each is parsed once.
     _parsed: dict[Path, list[Result]] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def store(self) -> ChunkStore:
+        """It has the batches of the shards that are not finished, until the cell is merged."""
+        return ChunkStore(self.path / CHUNKS, str(self.path))
 
     def results(self) -> dict[int, Result]:
         found: dict[int, Result] = {}
@@ -138,6 +144,7 @@ class CellFolder:
             (self.path / _SUMMARY).unlink(missing_ok=True)
         for name, lines in _merged(results).items():
             write_lines(self.path / name, lines)
+        shutil.rmtree(self.store.path, ignore_errors=True)
         write_lines(self.path / _SUMMARY, [json.dumps(summary, indent=2)])
 
 

@@ -1,4 +1,4 @@
-"""The two ways to decode a shard, which give the same results."""
+"""The two ways to decode a shard. Both give the same results, with a symbol for each step before EOS as `pieces`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import json
 import os
 import re
 import tempfile
-import time
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from ...api.data_bin import write_data_bin
 from ...backports import zip
+from ...corpus.one_process import decode_window
+from ...corpus.store import ChunkStore
 from ...model import Model
 from ...settings.decode import DecodeSettings
 from ...settings.option import as_words
@@ -20,34 +20,28 @@ from ...text.decoding import Decoding, Window
 from ...text.pipeline import Pipeline
 from ...text.sources import SourceLine
 from ..generate_command import read_output, run_python, user_dir_flags
+from .cell_folder import Result
 
 
-class DecodedLine(NamedTuple):
-    text: str
-    symbols: list[str]  # one for each step before EOS
-    trace: dict[str, Any]
-
-
-class DecodedShard(NamedTuple):
-    outputs: dict[int, DecodedLine]
-    seconds: float  # without loading
-    signature: str
-
-
-def in_this_process(model: Model, settings: DecodeSettings, sources: list[SourceLine]) -> DecodedShard:
+def in_this_process(
+    model: Model, settings: DecodeSettings, sources: list[SourceLine], store: ChunkStore
+) -> list[Result]:
+    """Each batch is saved in the cell's `store`, and what an earlier run left there is not decoded again."""
     pipeline, dictionary = Pipeline(model, settings).load(), model.conventions.target.dictionary
-    outputs, start = {}, time.perf_counter()
+    wanted, chunks = set(map(store.fingerprint, sources)), {store.number_of(source.id) for source in sources}
+    saved = [one for one in store.saved(chunks) if one[:3] in wanted]
     with Decoding(pipeline) as decoding:
-        decoding.wait(window := decoding.start(Window(sources)))
-    seconds = time.perf_counter() - start
+        batches = decode_window(decoding, window := Window(sources), {one.line: one.record for one in saved}, store)
+        seconds = sum(one.seconds for one in saved) + sum(seconds for *_, seconds in batches)
+    shared = {"seconds": seconds / len(sources), "signature": pipeline.params.signature}
+    results = []
     for line, record in window.results.items():
-        assert record.trace is not None
         symbols = _tag_step(model) + [dictionary[token] for token in record.nbest[0].token_ids or ()][:-1]
-        outputs[line] = DecodedLine(record.text, symbols, record.trace)
-    return DecodedShard(outputs, seconds, pipeline.params.signature)
+        results.append({"id": line, "text": record.text, "pieces": symbols, "trace": record.trace, **shared})
+    return results
 
 
-def through_generate(model: Model, settings: DecodeSettings, sources: list[SourceLine]) -> DecodedShard:
+def through_generate(model: Model, settings: DecodeSettings, sources: list[SourceLine]) -> list[Result]:
     conventions, start_symbol = model.conventions, model.conventions.target.dictionary.bos_word
     passed_on = [
         *SearchSettings.declared(),
@@ -66,12 +60,14 @@ def through_generate(model: Model, settings: DecodeSettings, sources: list[Sourc
     printed = (done.stdout + done.stderr).decode(errors="replace")
     lines, seconds = read_output(printed)
     steps = {int(place): len(scores.split()) - 1 for place, scores in re.findall(r"(?m)^P-(\d+)\t(.*)", printed)}
-    outputs = {}
+    shared = {"seconds": seconds / len(sources), "signature": re.findall(r"search:.+\|version:\S+", printed)[0]}
+    results = []
     for place, (source, line, record) in enumerate(zip(sources, lines, traces, strict=True)):
         shown = line.split(" ") if line else []
         symbols = _tag_step(model) + [start_symbol] * (steps[place] - len(shown)) + shown  # fairseq prints no <s>.
-        outputs[source.id] = DecodedLine(conventions.text_of(line), symbols, {**record, "id": source.id})
-    return DecodedShard(outputs, seconds, re.findall(r"search:.+\|version:\S+", printed)[0])
+        text, traced = conventions.text_of(line), {**record, "id": source.id}
+        results.append({"id": source.id, "text": text, "pieces": symbols, "trace": traced, **shared})
+    return results
 
 
 def _tag_step(model: Model) -> list[str]:

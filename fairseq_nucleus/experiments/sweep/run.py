@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import logging
-import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-from ...corpus.launcher import Claims, Launcher
+from ...corpus.launcher import Launcher
 from ...corpus.slurm import cancel_earlier_jobs
 from ...corpus.store import LOGS
+from ...corpus.work import Work
 from ...errors import SettingsError, UnfinishedError
+from ...files.progress_bar import progress_bar
 from ...files.scratch import locked
 from ...metrics import Metrics, Scores
 from ...metrics.choice import mismatches
@@ -28,7 +29,7 @@ from .cell_folder import CellFolder, ReferenceFolder, rows_of, seconds_of
 from .examples import Examples, check_data_choice, check_data_flags, is_open_ended, read_examples
 from .manifest import DEVELOPMENT, Cell, Manifest, check_ours
 from .plan import SweepPlan
-from .worker import Shard, SweepWorker, decode_shards, score_cell, score_with_models
+from .worker import ScoringWork, Shard, ShardWork, score_cell
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -146,11 +147,11 @@ class Sweep:
             folder.reopen(cell.ids, (shard.ids for shard in own))
             shards += own
             rows[cell.name] = None if own else self._row(manifest, cell, folder)
-        self._share_out(partial(decode_shards, self._settings, self._plan.files), shards + references, out)
+        self._share_out(partial(ShardWork, self._settings, self._plan.files), shards + references, out)
         unscored, failures = [cell for cell in manifest.cells if rows[cell.name] is None], []
         if self._metrics.of_models:
             cpu = self._settings.decoding.running.cpu
-            self._share_out(partial(score_with_models, self._name, cpu, out, manifest), unscored, out)
+            self._share_out(partial(ScoringWork, self._name, cpu, out, manifest), unscored, out)
         for cell in unscored:
             folder = CellFolder(out / cell.folder)
             rows[cell.name] = self._row(manifest, cell, folder)
@@ -182,22 +183,24 @@ class Sweep:
         shown = {title: scores.shown(title) for title in scores}
         return scores, {"cell": cell.name, "lines": len(results), **shown, **cost, **manifest.suspects(results)}
 
-    def _share_out(self, work: Callable[[Model, Iterable[Any]], None], items: list[Any], out: Path) -> None:
-        """A worker that fails is logged, and the others go on."""
-        count = min(len(items), self._launcher.count)
+    def _share_out(self, work_of: Callable[..., Work], chunks: list[Any], out: Path) -> None:
+        """`work_of` takes the chunks, and a way to open the model. A worker that dies is logged, and the rest go on."""
+        count, settings = min(len(chunks), self._launcher.count), self._settings.decoding
         if count > 1 or (count and self._settings.workers.explicit("slurm", "devices")):
-            open_model = partial(Model, self._model.path, self._settings.decoding, is_earlier_run=self._is_earlier_run)
-            claims = Claims.for_workers(count, out / LOGS)
-            with self._launcher.started(
-                [SweepWorker(open_model, work, items, own) for own in claims], out / LOGS
-            ) as jobs:
+            open_model = partial(Model, self._model.path, settings, is_earlier_run=self._is_earlier_run)
+            with self._launcher.started(work_of(chunks, open_model), out / LOGS, count) as jobs:
                 while jobs.any_runs():
                     time.sleep(0.2)
                 for failure in jobs.failures():
                     logger.warning(failure)
-            shutil.rmtree(claims[0].folder, ignore_errors=True)
+                jobs.raise_fatal()
         elif count:
-            work(self._model, items)
+            work = work_of(chunks, lambda: self._model)
+            with progress_bar(settings.running.quiet, iterable=work.begin(), unit="shard") as bar:
+                for number, chunk in enumerate(bar):
+                    bar.set_description_str(chunk.name, refresh=False)
+                    if not work.is_finished(number):
+                        work.run([(number, chunk)])
 
     def _choose(self, scores: dict[str, Scores], dev: Examples) -> dict[str, dict[str, Any]]:
         """Each search's best cell by the first metric. Of equals, the first in the grid wins."""

@@ -1,19 +1,18 @@
-"""A sweep's work: shards to decode and cells to score, in this process or in workers that claim them in turn."""
+"""A sweep's work: shards to decode and cells to score, in this process or in workers."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...api.rescoring import Rescorer, Target
 from ...backports import cache, zip
-from ...corpus.launcher import Claims, Worker
-from ...errors import InputError, NucleusError
+from ...corpus.work import Work
+from ...errors import InputError, NucleusError, WriteError
 from ...files.digests import stamps
-from ...files.progress_bar import progress_bar
 from ...metrics.reading import Continuations
 from ...model import Model
 from ...settings.decode import DecodeSettings
@@ -30,7 +29,7 @@ _NEVER = -1e30  # JSON has no minus infinity
 
 
 class Shard(NamedTuple):
-    cell: str
+    name: str  # of its cell
     folder: CellFolder
     settings: DecodeSettings
     sources: list[SourceLine]
@@ -41,59 +40,64 @@ class Shard(NamedTuple):
         return [source.id for source in self.sources]
 
 
+class _ChangedModelError(InputError):
+    """A training run may have replaced its best checkpoint."""
+
+
 @dataclass
-class SweepWorker(Worker):
-    """Does its `work` on those of the `items` that it is the first to reach: shards to decode, or cells to score."""
+class ShardWork(Work):
+    """A failed cell is noted in its folder, and its other shards are skipped."""
 
+    sweep: SweepSettings
+    stamps: dict[Path, Any]  # of the model's files, when the cells got their digests
+    shards: list[Shard]
     open_model: Callable[[], Model]
-    work: Callable[[Model, Iterable[Any]], None]
-    items: Sequence[Any]
-    claims: Claims
 
-    def __call__(self) -> None:
-        self.work(self.open_model(), (item for _, item in self.claims.take(self.items, is_finished=lambda _: False)))
+    fatal = (WriteError, _ChangedModelError)
 
+    def begin(self) -> list[Shard]:
+        self._model = self.open_model()
+        if self.sweep.engine != FAIRSEQ_GENERATE:
+            self._model.load(self.shards[0].settings)
+        return self.shards
 
-def decode_shards(sweep: SweepSettings, earlier: dict[Path, Any], model: Model, shards: Iterable[Shard]) -> None:
-    """A failed cell is noted in its folder. Only what would fail every cell is raised.
+    def is_finished(self, number: int) -> bool:
+        shard = self.shards[number]
+        return shard.folder.error is not None or shard.folder.shard(shard.ids).exists()
 
-    The model's files had the `earlier` stamps when the cells got their digests.
-    """
-    with progress_bar(sweep.decoding.running.quiet, iterable=shards, unit="shard") as bar:
-        for shard in bar:
-            bar.set_description_str(shard.cell, refresh=False)
-            if shard.folder.error is not None or shard.folder.shard(shard.ids).exists():
-                continue
-            if sweep.engine != FAIRSEQ_GENERATE:
-                model.load(shard.settings)
-            try:
-                results = _decode(shard, model, sweep) if shard.targets is None else _score_references(shard, model)
-            except Exception as error:  # A user's own model can raise anything.
-                message = str(error) if isinstance(error, NucleusError) else f"{type(error).__name__}: {error}"
-                logger.warning(f"{shard.cell} failed: {message}", exc_info=not isinstance(error, NucleusError))
-                shard.folder.fail(message)
-                continue
-            for path, stamp in stamps(earlier).items():
-                if stamp != earlier[path]:  # A training run may have replaced its best checkpoint.
-                    raise InputError(f"{path} changed during the sweep: run it again, on a copy if it may change again")
-            shard.folder.add(results)
+    def finish(self, number: int, shard: Shard) -> None:
+        self._check_stamps()  # Batches are saved as they come, so this cannot wait for the shard's end.
+        results = self._decode(shard) if shard.targets is None else _score_references(shard, self._model)
+        self._check_stamps()
+        shard.folder.add(results)
 
+    def give_up(self, shard: Shard, cause: str) -> None:
+        logger.warning(f"{shard.name} failed: {cause}")
+        shard.folder.fail(cause)
 
-def _decode(shard: Shard, model: Model, sweep: SweepSettings) -> list[Result]:
-    """A language model's results keep their tokens for the metrics. Others keep pieces, to draw the widths over."""
-    conventions, sources = model.conventions, [source for source in shard.sources if not source.is_blank]
-    key, part_of = "pieces", cache(conventions.text_of)
-    if is_open_ended(conventions, sweep):
-        key, part_of = "tokens", conventions.target.dictionary.index
-    blank: Result = {"text": "", key: [], "trace": None, "seconds": 0, "signature": ""}
-    results: dict[int, Result] = {line: {"id": line, **blank} for line in shard.ids}
-    if sources:
-        decode = engines.through_generate if sweep.engine == FAIRSEQ_GENERATE else engines.in_this_process
-        outputs, seconds, signature = decode(model, shard.settings, sources)
-        for line, (text, symbols, trace) in outputs.items():
-            results[line].update(text=text, trace=trace, seconds=seconds / len(outputs), signature=signature)
-            results[line][key] = list(map(part_of, symbols))
-    return list(results.values())
+    def _check_stamps(self) -> None:
+        for path, stamp in stamps(self.stamps).items():
+            if stamp != self.stamps[path]:
+                raise _ChangedModelError(
+                    f"{path} changed during the sweep: run it again, on a copy if it may change again"
+                )
+
+    def _decode(self, shard: Shard) -> list[Result]:
+        """A language model's results keep their tokens for the metrics. Others keep pieces, to draw the widths over."""
+        model, sources = self._model, [source for source in shard.sources if not source.is_blank]
+        blank: Result = {"text": "", "pieces": [], "trace": None, "seconds": 0, "signature": ""}
+        results = {line: {"id": line, **blank} for line in shard.ids}
+        if sources and self.sweep.engine == FAIRSEQ_GENERATE:
+            results.update((one["id"], one) for one in engines.through_generate(model, shard.settings, sources))
+        elif sources:
+            decoded = engines.in_this_process(model, shard.settings, sources, shard.folder.store)
+            results.update((one["id"], one) for one in decoded)
+        key, part_of = "pieces", cache(model.conventions.text_of)
+        if is_open_ended(model.conventions, self.sweep):
+            key, part_of = "tokens", model.conventions.target.dictionary.index
+        for result in results.values():
+            result[key] = list(map(part_of, result.pop("pieces")))
+        return list(results.values())
 
 
 def _score_references(shard: Shard, model: Model) -> list[Result]:
@@ -114,11 +118,31 @@ def _score_references(shard: Shard, model: Model) -> list[Result]:
     return list(results.values())
 
 
-def score_with_models(name: str, cpu: bool, out: Path, sweep: Manifest, model: Model, cells: Iterable[Cell]) -> None:
-    """`name` is the model's, as the user gave it."""
-    reader = Rescorer(model.unloaded(DecodeSettings.read({"cpu": cpu})), name)  # The metrics read in float32.
-    for cell in cells:
-        score_cell(sweep, cell, CellFolder(out / cell.folder), reader, cpu)
+@dataclass
+class ScoringWork(Work):
+    """Scores cells by the metrics that need a model."""
+
+    name: str  # of the model, as the user gave it
+    cpu: bool
+    out: Path
+    sweep: Manifest
+    cells: list[Cell]
+    open_model: Callable[[], Model]
+
+    def begin(self) -> list[Cell]:
+        in_float32 = self.open_model().unloaded(DecodeSettings.read({"cpu": self.cpu}))
+        self._reader = Rescorer(in_float32, self.name)
+        return self.cells
+
+    def is_finished(self, number: int) -> bool:
+        cell = self.cells[number]
+        return CellFolder(self.out / cell.folder).scores(self.sweep.scoring_key(cell)) is not None
+
+    def finish(self, number: int, cell: Cell) -> None:
+        score_cell(self.sweep, cell, CellFolder(self.out / cell.folder), self._reader, self.cpu)
+
+    def give_up(self, cell: Cell, cause: str) -> None:
+        CellFolder(self.out / cell.folder).fail(cause)
 
 
 def score_cell(

@@ -173,7 +173,7 @@ def submit(tmp_path, monkeypatch):
 
     def started(**flags):
         launcher = Launcher(JobSettings.read({"slurm": True, **flags}), DecodeSettings.read({"quiet": True}))
-        return launcher.started([os.getpid], tmp_path / "work/logs")
+        return launcher.started(os.getpid, tmp_path / "work/logs", 1)
 
     return started
 

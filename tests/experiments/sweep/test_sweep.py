@@ -125,7 +125,7 @@ def test_a_checkpoint_that_changes_during_the_sweep_stops_it(sweep, download, tm
     model, load = shutil.copytree(download, tmp_path / "model"), checkpoint_utils.load_model_ensemble
     monkeypatch.setattr(checkpoint_utils, "load_model_ensemble", lambda *a: (model / "model.pt").touch() or load(*a))
     assert "model.pt changed during the sweep" in sweep(GRID, model=model).refusal()
-    assert not list(tmp_path.glob("out/cells/*/shards/*"))
+    assert not list(tmp_path.glob("out/cells/*/*"))
 
 
 def test_even_samples():
