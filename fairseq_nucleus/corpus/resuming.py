@@ -44,8 +44,9 @@ def identity(pipeline: Pipeline, shard: tuple[int, int], with_inputs: bool = Tru
     if deciding.get("column") == WHOLE_LINE and not deciding["keep_fields"]:  # It reads what no column would.
         deciding["column"] = None
     deciding.update(shard_id=shard[0] if shard[1] > 1 else None, num_shards=shard[1] if shard[1] > 1 else None)
+    lists = settings.searching.rules.lists_in_memory()  # They count as their files would.
     found = {
-        "model": pipeline.files.digest(),
+        "model": " ".join([pipeline.files.digest(), *(f"{name}={one}" for name, one in lists.items())]),
         "code": pipeline.model.code,
         "has_controls": bool(settings.controls()),
         "settings": deciding,

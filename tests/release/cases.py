@@ -52,6 +52,7 @@ DECODES = [
 # Stored work gets none of these: the very command that began it must finish it.
 UPGRADES = {
     "toy --search penalty": "--repetition-penalty 1.5",
+    "toy --search dynamic-beam --search-p 0.9 --lenpen 0.5": "--no-fill-nbest",
     "t5 --search dynamic-beam": "--no-keep-placeholders",
     "t5 --split-sentences": "--no-keep-placeholders",
     "t5 --retry-loops": "--no-keep-placeholders",

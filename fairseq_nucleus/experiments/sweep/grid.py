@@ -104,7 +104,7 @@ def spelled_out(cell: Point, own_beam: int) -> Point:
     """With the defaults that a report needs, in one order, so that equal cells have one name."""
     asked = TextSearchSettings.read({"search": DEFAULT_SEARCH, **cell})
     defaults: Point = {"beam": asked.samples or (1 if asked.draws else own_beam)}
-    if "search_p" in asked.chosen.settings:
+    if "search_p" in asked.chosen.settings and not asked.sampler:
         defaults["search_p"] = asked.defaults()["search_p"]
     values, order = {**defaults, **asked.explicit()}, _ORDER_IN_NAMES.split()
     names = ["search", *sorted(values.keys() - order), *(name for name in order if name in values)]

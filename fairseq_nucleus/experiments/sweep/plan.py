@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from urllib.parse import quote
 
-from ...api.rescoring import Target
 from ...errors import SettingsError
 from ...files.digests import digest, digest_files, stamps
 from ...model import Model
@@ -14,6 +13,7 @@ from ...settings.generator import GeneratorSettings
 from ...settings.option import refuse_without
 from ...settings.sweep import FAIRSEQ_GENERATE, SweepSettings
 from ...text.defaults import named_files, own_defaults, with_defaults
+from ...text.rescoring import Target
 from ...version import __version__
 from ..generate_command import split_by_fairseq
 from . import grid

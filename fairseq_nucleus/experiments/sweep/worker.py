@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...api.rescoring import Rescorer, Target
 from ...backports import cache, zip
 from ...corpus.work import Work
 from ...errors import InputError, NucleusError, WriteError
@@ -17,6 +16,7 @@ from ...metrics.reading import Continuations
 from ...model import Model
 from ...settings.decode import DecodeSettings
 from ...settings.sweep import FAIRSEQ_GENERATE, SweepSettings
+from ...text.rescoring import Rescorer, Target
 from ...text.sources import SourceLine
 from . import engines
 from .cell_folder import CellFolder, Result
