@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
         raise SettingsError("a language model's scores are made by its sweep: run that again with these flags")
     manifest.metrics = metrics
     if args.reference:
-        refuse_overwriting(out.glob("report.*"), args.reference)
+        refuse_overwriting(out.glob("*"), args.reference)
         _replace_references(manifest, args)
     else:
         refuse_without("--reference", used_flags(args, "reference_field", "reference_column", "encoding"))

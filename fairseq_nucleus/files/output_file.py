@@ -26,6 +26,8 @@ _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\
 MANIFEST = "nucleus.json"
 FORMAT = 2
 _REPLACED = "old"
+# No command writes over these files of a model's folder or a data set's, nor over those that its manifest lists.
+_OF_A_FOLDER = (MANIFEST, "*.pt", "dict.txt", "dict.*.txt", "*.bin", "*.idx")
 
 
 def visible(text: str) -> str:
@@ -44,16 +46,25 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def refuse_overwriting(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
-    """Every command asks this before it writes a file. Both are names, of which any may be None or a dash."""
-    statuses = [os.stat(0 if name == STANDARD_STREAM else name) for name in inputs if name and _exists(name)]
+    """Every command asks this before it writes a file. Any name may be None or a dash, and an input's a folder's."""
+    read = {_identity(file) for name in inputs if name for file in _files_of(name) if os.path.exists(file)}
     for name in outputs:
-        is_file = name and name != STANDARD_STREAM and os.path.isfile(name)
-        if is_file and any(os.path.samestat(os.stat(name), status) for status in statuses):
+        if name and name != STANDARD_STREAM and os.path.isfile(name) and _identity(name) in read:
             raise WriteError(f"{name} is an input or a part of the model: name another file to write")
 
 
-def _exists(name: Any) -> bool:
-    return os.path.exists(0 if name == STANDARD_STREAM else name)
+def _files_of(name: Any) -> list[Any]:
+    if name == STANDARD_STREAM:
+        return [0]
+    if not (folder := Path(name)).is_dir():
+        return [name]
+    matching = (file for pattern in _OF_A_FOLDER for file in folder.glob(pattern))
+    return [*matching, *(folder / listed for listed in _listed_files(folder))]
+
+
+def _identity(file: Any) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino
 
 
 @dataclass
@@ -127,6 +138,13 @@ def read_manifest(folder: Path, name: str = MANIFEST, newest: int = FORMAT) -> d
     return manifest
 
 
+def _listed_files(folder: Path) -> list[str]:
+    files = read_manifest(folder).get("files", [])
+    if not (isinstance(files, list) and all(isinstance(name, str) for name in files)):
+        raise DamagedError(f'{folder / MANIFEST} is damaged: its "files" must list names. Name a new folder')
+    return files
+
+
 @contextmanager
 def output_folder(destination: Path, manifest: dict[str, Any]) -> Iterator[Path]:
     """Yield a folder to fill. `manifest` names its "kind", and may be added to until the end."""
@@ -162,11 +180,7 @@ def _check_replaceable(destination: Path, kind: str) -> None:
         return
     if not destination.is_dir() or destination == Path.cwd():
         raise InputError(f"{destination} is a file or the current folder: name a new folder")
-    manifest = read_manifest(destination)
-    files = manifest.get("files", [])
-    if not (isinstance(files, list) and all(isinstance(name, str) for name in files)):
-        raise DamagedError(f'{destination / MANIFEST} is damaged: its "files" must list names. Name a new folder')
-    ours = {MANIFEST, *files} if manifest.get("kind") == kind else set()
+    ours = {MANIFEST, *_listed_files(destination)} if read_manifest(destination).get("kind") == kind else set()
     foreign = sorted(path.name for path in destination.iterdir() if path.name not in ours)
     if foreign:
         raise InputError(f"{destination} holds {foreign[0]}, which this command did not make: name a new folder")
