@@ -92,7 +92,7 @@ class Required(NamedTuple):
 class RequirementsMet(NamedTuple):
     met: frozenset[int]  # indices of the required
     fault: str  # What the output has that it must not, in words. No further token can mend it.
-    is_pending: bool  # It ends in a banned word, so that word must go on.
+    is_pending: bool  # It ends in a banned word or a second stand-in, so that word must go on.
 
 
 class Requirements:
@@ -118,17 +118,20 @@ class Requirements:
         # An unfinished text may end in a part of a character, which is shown as this mark.
         text = text if is_whole else text.rstrip("\N{REPLACEMENT CHARACTER}")
         units, is_open = Text.of(text), not (is_whole or text[-1:].isspace())
-        met, fault, is_pending = {*before, *self._constraints_in(tokens, before)}, "", False
+        met = {*before, *self._constraints_in(tokens, before)}
+        forbidden = []
         for match in self._forms.find(units):
             for index in self._owners[match.phrase]:
-                if index in met and self.required[index].is_unique and not (is_open and may_grow(match, units)):
-                    fault = f"{self.required[index].name!r} would occur twice"
+                if index in met and self.required[index].is_unique:
+                    forbidden.append((match, f"{self.required[index].name!r} would occur twice"))
                 met.add(index)
-        for match in self._bans.find(units):
+        forbidden += [(match, f"{match.phrase!r} is banned") for match in self._bans.find(units)]
+        fault, is_pending = "", False
+        for match, reason in forbidden:
             if is_open and may_grow(match, units):
                 is_pending = True
             else:
-                fault = f"{match.phrase!r} is banned"
+                fault = reason
         return RequirementsMet(frozenset(met), fault, is_pending)
 
     def banned_in(self, text: str) -> set[str]:

@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_nucleus import NucleusError
 from fairseq_nucleus.metrics.phrases import Glossary, Phrases
-from fairseq_nucleus.rules.requirements import Requirements
+from fairseq_nucleus.rules.requirements import Required, Requirements
 from fairseq_nucleus.rules.stops import Stops
 
 
@@ -54,6 +54,13 @@ def test_a_term_or_a_form_has_a_longest_length():
 def test_a_change_of_case_begins_a_banned_word(text, is_banned, is_pending):
     verdict = Requirements([], Phrases(["Paris", "New York", "iPhone"], any_case=True)).judge((), text, is_whole=False)
     assert (bool(verdict.fault), verdict.is_pending) == (is_banned, is_pending)
+
+
+def test_a_second_stand_in_must_grow_as_a_banned_word_must():
+    """Otherwise the search would go on from it, and have every word of the vocabulary vetoed in turn."""
+    judge = Requirements([Required("{name}", ["X1"], [(4,)], is_unique=True)], None).judge
+    verdicts = [judge((), text, is_whole=False) for text in ("a X1", "X1 X1", "X1 X12", "X1 X1 a")]
+    assert [(bool(one.fault), one.is_pending) for one in verdicts] == [(0, 0), (0, 1), (0, 0), (1, 0)]
 
 
 def test_an_escape_in_a_stop_is_found_as_meant_and_as_typed():
