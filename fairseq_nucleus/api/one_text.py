@@ -106,7 +106,7 @@ def _pieces(decoding: Decoding, window: Window) -> Iterator[str]:
                 break
         return joined_text(window.sources, parts)
 
-    decoding.on_request = watch
+    decoding.on_request, decoding.is_streamed = watch, True
     with decoding:
         decoding.start(window)
         is_whole = False

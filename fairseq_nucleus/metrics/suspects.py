@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from itertools import product
 from typing import Any, Dict, NamedTuple
 
 from ..backports import zip
+from ..prefix import common_prefix
 from .phrases import Term
 from .writing_systems import has_unspaced, sentences, size, words, words_of_letters
 
@@ -23,7 +25,11 @@ _SCALE = re.compile(
 _CLOCK = re.compile(r"\s*(?:[ap]\.?\s?m\b|h(?![^\W\d])|o'clock|heure|uhr|[\u70b9\u65f6\u6642])", re.IGNORECASE)
 _TIME = re.compile(r"(\d{1,2})[:.]?(\d\d)")
 _FRENCH_TIME = re.compile(r"\b(\d{1,2})\s?h\s?(\d\d)\b")
-_MOST_DIGITS = 40
+_CONVERTED = re.compile(
+    r"[\s-]*(?:miles?|mph|feet|foot|ft|inch|yards?|acres?|pounds?|lbs?|gallons?|ounces?|oz|degrees|\u00b0|square|k(?:m|g|ilo))",
+    re.IGNORECASE,
+)
+_MOST_DIGITS, _MOST_COMPARED = 40, 10
 
 KINDS = ("loop", "cut", "empty", "short", "unknown", "truncated", "term", "number", "copied")
 UNKNOWN = "<unk>"
@@ -44,6 +50,7 @@ Fault = Dict[str, Any]  # its kind, and a detail in words
 
 class _Number(NamedTuple):
     text: str
+    start: int
     values: set[Decimal]  # all that it may mean, in some language
     is_scaled: bool  # It has a word such as "million" after it, so another language may move its point.
 
@@ -54,24 +61,47 @@ class _Number(NamedTuple):
 
 def changed_number(source: str, text: str) -> str:
     """One must be lost and another new. Either alone may be a number in words, as "12" is in "douze"."""
+    lost, new = _lost_and_new(source, text)
+    return f"{lost[0].text!r} became {new[0].text!r}" if lost and new else ""
+
+
+def mistyped_number(source: str, text: str) -> tuple[int, str] | None:
+    """Where the text has a number of the source with one digit wrong, lost or added, and what should stand there.
+
+    A number that may have been converted, as miles are to kilometres, is left alone.
+    """
+    lost, new = _lost_and_new(source, text)
+    for right, wrong in product(lost[:_MOST_COMPARED], new[:_MOST_COMPARED]):
+        ours, theirs = (re.sub(r"\D", "", number.text) for number in (right, wrong))
+        alike = len(common_prefix([ours, theirs])) + len(common_prefix([ours[::-1], theirs[::-1]]))
+        is_slip = len(ours) >= 3 and abs(len(ours) - len(theirs)) <= 1 and alike >= max(len(ours), len(theirs)) - 1
+        if not is_slip or right.is_scaled != wrong.is_scaled or _CONVERTED.match(source, right.start + len(right.text)):
+            continue
+        if len(ours) == len(theirs):  # It keeps the separators that the model chose for its language.
+            digits = iter(ours)
+            return wrong.start, "".join(next(digits) if one.isdecimal() else one for one in wrong.text)
+        if not right.is_scaled and re.fullmatch(r"\d+|\d{1,3}(\D\d{3})+", right.text) and Decimal(ours) in right.values:
+            return wrong.start, ours
+    return None
+
+
+def _lost_and_new(source: str, text: str) -> tuple[list[_Number], list[_Number]]:
     before, after = _numbers(source), _numbers(text)
-    lost, new = _unmatched(before, after), _unmatched(after, before)
-    return f"{lost[0]!r} became {new[0]!r}" if lost and new else ""
+    return _unmatched(before, after), _unmatched(after, before)
 
 
-def _unmatched(numbers: list[_Number], others: list[_Number]) -> list[str]:
+def _unmatched(numbers: list[_Number], others: list[_Number]) -> list[_Number]:
     values = {value for other in others for value in other.values}
     digits, scaled = {other.digits for other in others}, {other.digits for other in others if other.is_scaled}
-    return [
-        one.text for one in numbers if not (one.values & values or one.digits in (digits if one.is_scaled else scaled))
-    ]
+    return [one for one in numbers if not (one.values & values or one.digits in (digits if one.is_scaled else scaled))]
 
 
 def _numbers(text: str) -> list[_Number]:
-    text = _FRENCH_TIME.sub(r"\1:\2", text)
+    text = _FRENCH_TIME.sub(lambda time: f"{time[1]}:{time[2]}".ljust(len(time[0])), text)
     return [
         _Number(
             found[0],
+            found.start(),
             _values(found[0][:_MOST_DIGITS], bool(_CLOCK.match(text, found.end()))),
             bool(_SCALE.match(text, found.end())),
         )
@@ -126,6 +156,11 @@ def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault
         "copied": source.is_translated and _is_copy(source, text) and "it is its source, untranslated",
     }
     return [{"kind": kind, "detail": details[kind]} for kind in KINDS if details[kind]]
+
+
+def omission_fault(stretch: str) -> Fault:
+    """Only the model's alignment can tell this one, so `faults` does not."""
+    return {"kind": "omitted", "detail": f"nothing translates {_quoted(stretch)}"}
 
 
 def is_cut(trace: dict[str, Any]) -> bool:

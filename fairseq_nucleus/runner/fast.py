@@ -207,7 +207,9 @@ class FastRunner:
             past=self.past.plan(slots, lengths, counts, tokens_each, size),
             sources=to_sources,
         )
-        forward = partial(self.transformer.forward, past=self.past.tables, sources=self.sources.tables, heads=self.heads)
+        forward = partial(
+            self.transformer.forward, past=self.past.tables, sources=self.sources.tables, heads=self.heads
+        )
         return self.graphs.run(forward, plan, self.buffers(), uploads) if is_step else forward(uploads.send(plan))
 
     def _predict(self, hidden: Tensor, count: int, tokens: Tokens, scoring: Normalization) -> Prediction:

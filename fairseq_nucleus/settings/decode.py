@@ -105,12 +105,13 @@ def _opting_out(text: str) -> Option:
 class OptOutSettings(Settings):
     title = "turning defaults off"
 
-    raw: Annotated[bool, _opting_out("no splitting, protecting or second tries, as in fairseq-generate")] = False
+    raw: Annotated[bool, _opting_out("no splitting, protecting or mending, as in fairseq-generate")] = False
     no_split_sentences: Annotated[bool, _opting_out("translate each line whole")] = False
     no_keep_placeholders: Annotated[
         bool, _opting_out("give the model placeholders, and text that it cannot read, as they are")
     ] = False
     no_retry_loops: Annotated[bool, _opting_out("give looping and empty outputs no second try")] = False
+    no_mending: Annotated[bool, _opting_out("only name an output's faults, and decode nothing again")] = False
     no_chat: Annotated[bool, _opting_out("give a chat model plain text to continue")] = False
     no_stored_settings: Annotated[
         bool, _opting_out("ignore the decoding settings that the model stores for itself or for a task")
@@ -127,6 +128,8 @@ class TextDefaults:
     splits: bool = False  # A translation of several sentences is split into them.
     protects: bool = False  # Placeholders, and what the model cannot read, come through unchanged.
     retries: bool = False  # Looping and empty outputs get a second try.
+    mends: bool = False  # So do omissions, changed numbers, copies and <unk>.
+    finds_omissions: bool = False
     raises_limit: bool = False  # A translation that fairseq's default limit has cut is tried again with more room.
     ends_loops: bool = False  # A chat's answer that loops is ended long before its limit.
     spares_prompt: bool = False  # The penalty of a second try skips the prompt.
@@ -139,6 +142,7 @@ class TextDefaults:
             "no_split_sentences": not self.splits,
             "no_keep_placeholders": not self.protects,
             "no_retry_loops": not self.retries,
+            "no_mending": not self.mends,
             "no_stored_settings": not self.by_task,
         }
 

@@ -18,6 +18,7 @@ from ..rules.requirements import Required, Requirements, Speller
 from ..rules.word_lists import languages_of, line_terms_of, load_bans, load_glossary, terms_of
 from ..settings.decode import DecodeSettings
 from ..settings.search import check_prefix_length, compiled_keep
+from .markup import Markup
 from .placeholders import (
     AT_END,
     AT_START,
@@ -73,7 +74,18 @@ class ConstraintFinder:
             if not Glossary({term: forms}).terms_in(line.text):
                 summary.add_notes({"absent_terms": 1, "first_absent": f"{term!r} in {line.place}"})
 
-    def __call__(self, line: Line, source: Input, is_first: bool) -> tuple[str, Input, Constraints]:
+    def markup_in(self, source: Input, paired: frozenset[str] | None) -> Markup | None:
+        """Only a translation's tags are taken out, and not those that the model was trained with."""
+        if paired is None or not (self._keeps_usual and source.is_translated) or len(source.text) > MAX_CHARACTERS:
+            return None
+        markup = Markup.of(source.text, paired)
+        if markup is None or not any(map(str.isalpha, masked(markup.plain))):
+            return None
+        return None if any(map(self._is_own_tag, markup.tag_texts)) else markup
+
+    def __call__(
+        self, line: Line, source: Input, is_first: bool, is_markup: bool = False
+    ) -> tuple[str, Input, Constraints]:
         """For the whole `line` or a sentence of it: the text that the model reads, and what its output is held to."""
         beginning, forced = self._beginning_of(line) if is_first else ("", ())
         field = self._settings.terms_field
@@ -86,12 +98,16 @@ class ConstraintFinder:
             is_term = of_terms and of_terms.issuperset(Text.of(word).folded)
             return bool(is_term or (self._bans and self._bans.first_in(word)))
 
-        read, source, constraints = self._protect(source, is_spared, beginning)
+        read, source, constraints = self._protect(source, is_spared, beginning, is_markup)
         terms = terms_of(line, read, self._glossary, field)
         required = [Required.of(term, self._spell) for term in terms]
         source = source._replace(terms=terms, unspellable=[one.name for one in required if not one.spellings])
         constraints = Constraints([*required, *constraints.required], constraints.placeholders, beginning, forced)
         return self._alphabet.made_plain(read) if self._keeps_usual else read, source, constraints
+
+    def beginning_with(self, text: str) -> tuple[str, list[int]]:
+        """The text as the model writes it, and its tokens. It raises InputError if an output cannot begin so."""
+        return self._beginning(text, "the beginning")
 
     def _beginning_of(self, line: Line) -> tuple[str, list[int]]:
         field = self._settings.target_prefix_field
@@ -118,7 +134,9 @@ class ConstraintFinder:
     def _text_of(self, tokens: Sequence[int]) -> str:
         return self._model.text_of(self._model.target.dictionary.string(tokens))
 
-    def _protect(self, source: Input, is_spared: Callable[[str], bool], start: str) -> tuple[str, Input, Constraints]:
+    def _protect(
+        self, source: Input, is_spared: Callable[[str], bool], start: str, is_markup: bool
+    ) -> tuple[str, Input, Constraints]:
         """Hide spans behind stand-ins, but no unreadable word that `is_spared`, nor one in the output's `start`."""
         text = source.text
         if not (self._keeps_usual or self._patterns):
@@ -128,7 +146,7 @@ class ConstraintFinder:
                 f"the source {text[:40]!r}... has {len(text):,} characters, "
                 f"above the limit of {MAX_CHARACTERS:,} for keeping placeholders"
             )
-        placeholders, wanted, words = self._found(source, is_spared)
+        placeholders, wanted, words = self._found(source, is_spared, is_markup)
         kept = [text[slice(*span)] for span in wanted]
         spans = [span for span in _merged([*placeholders, *_runs(text, words)]) if text[slice(*span)] not in start]
         if not spans:
@@ -154,7 +172,9 @@ class ConstraintFinder:
         required = [Required(one.text, [one.stand_in], self._spell([one.stand_in]), True) for one in forced]
         return read, source._replace(kept=[one.text for one in needed], unknown=unknown), Constraints(required, hidden)
 
-    def _found(self, source: Input, is_spared: Callable[[str], bool]) -> tuple[list[Span], list[Span], list[Span]]:
+    def _found(
+        self, source: Input, is_spared: Callable[[str], bool], is_markup: bool
+    ) -> tuple[list[Span], list[Span], list[Span]]:
         """The placeholders, those of them that the output must have, and the unreadable words.
 
         Unless the user asks, only a translation must repeat the usual ones, and elsewhere the model reads all it can.
@@ -164,7 +184,7 @@ class ConstraintFinder:
         if not self._keeps_usual:
             return asked, asked, []
         words = [span for span in alphabet.unreadable(masked(text)) if not is_spared(text[slice(*span)])]
-        usual = [span for span in usual_spans(text) if not self._is_own_tag(text[slice(*span)])]
+        usual = [span for span in usual_spans(text, is_markup) if not self._is_own_tag(text[slice(*span)])]
         if self._is_default and not source.is_translated:
             return _merged([*asked, *(span for span in usual if alphabet.lacking(text[slice(*span)]))]), asked, words
         placeholders = _merged([*asked, *usual])

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
-from typing import Any
+from itertools import count, groupby
+from typing import Any, cast
 
+from ..backports import zip
 from ..engine.request import Request
-from ..errors import is_interrupt
+from ..errors import InputError, is_interrupt
 from ..files.lines import Line
 from .pipeline import Pipeline
 from .records import Record, line_record
+from .sentence import work_on
 from .sources import SourceLine
+from .work import Align, Decode, FailedTry, Rescore, Work
+
+_READ_TOGETHER = 64  # needs
 
 
 @dataclass(eq=False)
@@ -24,17 +29,29 @@ class Window:
     notes: dict[str, Any] = field(default_factory=dict)  # for `Summary.add_notes`
     batches: list[list[SourceLine]] = field(default_factory=list)  # of the sources that have to be decoded
     # These three go by the sources' ids.
-    requests: dict[int, Request] = field(default_factory=dict)  # the latest try of each
-    first_tries: dict[int, Record] = field(default_factory=dict)  # of those that got a second
+    in_progress: dict[int, _Sentence] = field(default_factory=dict)
+    to_read: dict[int, Align | Rescore] = field(default_factory=dict)  # These needs are answered many at a time.
     results: dict[int, Record] = field(default_factory=dict)
     error: BaseException | None = None
     is_cancelled: bool = False
-    recalled: int = 0  # how many of the results an earlier run left
 
     @property
     def unfinished(self) -> int:
-        """How many of its sources the engine still has."""
-        return 0 if self.is_cancelled else len(self.requests) + self.recalled - len(self.results)
+        """How many of its sources are still being worked on."""
+        return 0 if self.is_cancelled else len(self.in_progress)
+
+
+@dataclass(eq=False)
+class _Sentence:
+    """The work on a source, as far as it has come."""
+
+    source: SourceLine
+    batch: set[int]  # The ids of those in its batch that wait for the engine.
+    work: Work[Record]
+    priority: int = 0
+    request: Request | None = None  # while it waits for one
+    decoded: SourceLine | None = None  # what that request reads
+    rows: int = 0  # of all its searches so far
 
 
 class Decoding:
@@ -47,7 +64,8 @@ class Decoding:
         self.pipeline, self.encoder, self._salt = pipeline, pipeline.encoder(), salt
         self._started: list[Window] = []
         self._has_warned_of_rows = False
-        # Whichever thread takes the steps may call these. The first is told whether the request is a second try.
+        self.is_streamed = False  # The caller is given text before the work on it is over.
+        # Whichever thread takes the steps may call these. The first is told whether the request is a later try.
         self.on_request: Callable[[Request, bool], None] | None = None
         self.on_end: Callable[[Window], None] | None = None
 
@@ -61,16 +79,20 @@ class Decoding:
     def start(self, window: Window, finished: Mapping[int, Record] | None = None) -> Window:
         """Queue it behind the earlier windows. `finished` has results that an earlier run left, by the sources' ids."""
         window.results.update(finished or {})
-        window.recalled = len(window.results)
-        missing = {one.id: one for one in window.sources if not (one.is_blank or one.id in window.results)}
-        window.batches = list(self.pipeline.batches(list(missing.values())))
-        requests = [request for batch in window.batches for request in self.pipeline.requests(batch)]
+        missing = [one for one in window.sources if not (one.is_blank or one.id in window.results)]
+        window.batches = list(self.pipeline.batches(missing))
         self._started = [earlier for earlier in self._started if earlier.unfinished]
         # With priorities, another caller's short window need not wait for all of a long one.
-        for priority, request in enumerate(requests, sum(earlier.unfinished for earlier in self._started)):
-            request.priority = priority
+        priorities, sentences, requests = count(sum(earlier.unfinished for earlier in self._started)), {}, []
+        for batch in window.batches:
+            waiting: set[int] = set()
+            of_this_batch: dict[str, Any] = {}
+            for source in batch:
+                one = sentences[source.id] = _Sentence(source, waiting, self._work_on(source), next(priorities))
+                requests.append(self._request(one, cast(Decode, next(one.work)), of_this_batch))
+        window.in_progress = sentences
         self._started.append(window)
-        self._add(window, missing, requests)
+        self.pipeline.engine.add(requests, partial(self._listen, window))
         return window
 
     def wait(self, window: Window, or_until: Callable[[], bool] = lambda: False) -> None:
@@ -100,7 +122,7 @@ class Decoding:
     def cancel(self, window: Window) -> None:
         if window.unfinished:
             window.is_cancelled = True
-            self.pipeline.engine.cancel(list(window.requests.values()))
+            self.pipeline.engine.cancel([one.request for one in list(window.in_progress.values()) if one.request])
 
     def __enter__(self) -> Decoding:
         return self
@@ -109,39 +131,76 @@ class Decoding:
         for window in self._started:
             self.cancel(window)
 
-    def _add(self, window: Window, sources: Mapping[int, SourceLine], requests: list[Request]) -> None:
-        for request in requests:
-            window.requests[request.id] = request
-            if self.on_request is not None:
-                self.on_request(request, request.id in window.first_tries)
-        self.pipeline.engine.add(requests, partial(self._listen, window, sources))
+    def _work_on(self, source: SourceLine) -> Work[Record]:
+        return work_on(self.pipeline, source, self.is_streamed)
 
-    def _listen(self, window: Window, sources: Mapping[int, SourceLine], request: Request) -> None:
+    def _request(self, sentence: _Sentence, need: Decode, of_its_batch: dict[str, Any]) -> Request:
+        request = sentence.request = self.pipeline.request(need, of_its_batch)
+        request.priority, sentence.decoded = sentence.priority, need.source
+        sentence.batch.add(request.id)
+        if self.on_request is not None:
+            self.on_request(request, sentence.rows > 0)
+        return request
+
+    def _listen(self, window: Window, request: Request) -> None:
+        sentence = window.in_progress.get(request.id)
         # After Ctrl-C in another thread, the engine may report a request a second time.
-        if window.unfinished and request is window.requests[request.id] and request.id not in window.results:
+        if window.unfinished and sentence is not None and request is sentence.request:
             try:
-                self._take_result(window, sources[request.id], request)
+                self._take_result(window, sentence, request)
             except BaseException as error:  # It belongs to this caller, and not to the thread that takes the steps.
                 if is_interrupt(error):
+                    self._start_again(window)
                     raise
-                window.error = error
+                window.error = error.__cause__ if isinstance(error, FailedTry) else error
                 self.cancel(window)
         if not window.unfinished and self.on_end is not None:
             self.on_end(window)
 
-    def _take_result(self, window: Window, source: SourceLine, request: Request) -> None:
-        if (first := window.first_tries.get(source.id)) is not None:
-            # A second try that fails leaves the first, which is flagged.
-            record = first if request.error else self.pipeline.better_try(source, first, request)
-        elif request.error is not None:
+    def _take_result(self, window: Window, sentence: _Sentence, request: Request) -> None:
+        assert sentence.decoded is not None
+        if request.error is not None and not sentence.rows:
             raise request.error
+        sentence.request, sentence.rows = None, sentence.rows + request.rows
+        sentence.batch.discard(request.id)
+        self._go_on(window, sentence, request.error or self.pipeline.record(sentence.decoded, request))
+        # A batch that has left the engine should be saved soon.
+        while window.to_read and (len(window.to_read) >= _READ_TOGETHER or not sentence.batch):
+            needs, window.to_read = window.to_read, {}
+            for id, answer in zip(needs, self.pipeline.reader.answer(list(needs.values())), strict=True):
+                self._go_on(window, window.in_progress[id], answer)
+
+    def _go_on(self, window: Window, sentence: _Sentence, answer: Any) -> None:
+        """Take the work to its next need, or to its end. The `answer` may be the error of a later try."""
+        id = sentence.source.id
+        try:
+            if isinstance(answer, BaseException):
+                failure = FailedTry()
+                failure.__cause__ = answer
+                need = sentence.work.throw(failure)
+            else:
+                need = sentence.work.send(answer)
+        except StopIteration as end:
+            window.results[id] = replace(end.value, trace={**end.value.trace, "rows": sentence.rows})
+            del window.in_progress[id]
+            return
+        if not isinstance(need, Decode):
+            window.to_read[id] = need
+            return
+        try:
+            request = self._request(sentence, need, {})
+        except InputError as error:
+            self._go_on(window, sentence, error)
         else:
-            record = self.pipeline.record(source, request)
-            if retry := self.pipeline.retry_of(source, record, is_streamed=request.on_settled is not None):
-                window.first_tries[source.id] = record
-                self._add(window, {source.id: source}, [retry])
-                return
-        window.results[source.id] = record
+            self.pipeline.engine.add([request], partial(self._listen, window))
+
+    def _start_again(self, window: Window) -> None:
+        """Ctrl-C in another caller's thread may have stopped any work that was not waiting for the engine."""
+        window.to_read = {}
+        for sentence in list(window.in_progress.values()):
+            if sentence.request is None:
+                sentence.work, sentence.rows = self._work_on(sentence.source), 0
+                self._go_on(window, sentence, None)
 
 
 def _has_results(window: Window, sources: list[SourceLine]) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from ..engine.request import Hypothesis, Request
 from ..engine.shared import SharedEngine
 from ..errors import InputError
 from ..files.digests import Snapshot
-from ..metrics.suspects import loop_in
+from ..metrics.phrases import Phrases
 from ..model import Model, special_tokens
 from ..plugin.user_dirs import import_user_dir
 from ..rules.requirements import Requirements
@@ -27,14 +29,18 @@ from ..rules.stops import Stops
 from ..rules.word_lists import load_bans
 from ..runner.interface import Source
 from ..settings.decode import DecodeSettings
+from .constraints import ConstraintFinder
 from .defaults import for_retrying, named_files, with_defaults, with_higher_limit
 from .overrides import with_absolute_paths
-from .placeholders import restore
-from .records import NbestEntry, Record, Retry
-from .second_tries import EndsWhenStuck, Remedy, remedy_for
+from .placeholders import restore, with_stand_ins
+from .reading import OutputReader
+from .records import NbestEntry, Record
+from .second_tries import EndsWhenStuck, Remedy
 from .sources import SourceEncoder, SourceLine
 from .splitting import SentenceSplitter
+from .tasks import languages_for
 from .text_defaults import log_treatments, with_switches, with_text_defaults
+from .work import Decode, FailedTry
 
 
 class Pipeline:
@@ -95,7 +101,7 @@ class Pipeline:
     def params(self) -> SearchParams:
         return self.load()._params["", None]
 
-    def _settings_for(self, task: str) -> DecodeSettings:
+    def settings_for(self, task: str) -> DecodeSettings:
         """A line that begins with a task gets the settings that the model stores for it."""
         return self.settings.by_default.by_task.get(task, self.settings)
 
@@ -103,7 +109,7 @@ class Pipeline:
         key = task if task in self.settings.by_default.by_task else "", remedy
         if key in self._params:
             return self._params[key]
-        settings, networks, words = self._settings_for(task), self.model.networks, self.conventions.target.dictionary
+        settings, networks, words = self.settings_for(task), self.model.networks, self.conventions.target.dictionary
         if remedy is not None:
             settings = for_retrying(settings) if remedy is Remedy.PENALTY else with_higher_limit(settings)
         searching = settings.searching
@@ -133,28 +139,31 @@ class Pipeline:
             yield ordered[start : start + size]
             start += size
 
-    def requests(self, batch: list[SourceLine], remedy: Remedy | None = None) -> list[Request]:
-        bans, ends_loops = load_bans(self.settings.searching.rules.ban), self.settings.by_default.ends_loops
-        of_this_batch: dict[str, Any] = {}
-        usual = self.params
-        return [
-            self._params_for(line.task, remedy).request(
-                line.id,
-                f"line {line.line_id + 1:,}",
-                Source(usual.tokens.tagged(line.tokens), of_this_batch),
-                len(line.tokens),
-                prompt=line.tokens if self.conventions.continues else None,
-                forced=line.constraints.forced,
-                requirements=Requirements(line.constraints.required, bans)
-                if bans or line.constraints.required
-                else None,
-                own_rules=[EndsWhenStuck(line.input, usual.text_of_tokens)] if ends_loops else (),
-                stops=self._stops(line),
-                source_text=line.input.text,
-                seed=line.seed,
-            )
-            for line in batch
-        ]
+    @property
+    def bans(self) -> Phrases | None:
+        return load_bans(self.settings.searching.rules.ban)
+
+    def request(self, need: Decode, of_its_batch: dict[str, Any]) -> Request:
+        """The requests of one batch get the same empty dictionary."""
+        line, usual, bans = need.source, self.params, self.bans
+        loop_rules = [EndsWhenStuck(line.input, usual.text_of_tokens)] if self.settings.by_default.ends_loops else []
+        required = line.constraints.required
+        request = self._params_for(line.task, need.remedy).request(
+            line.id,
+            f"line {line.line_id + 1:,}",
+            Source(usual.tokens.tagged(line.tokens), of_its_batch),
+            len(line.tokens),
+            prompt=line.tokens if self.conventions.continues else None,
+            forced=line.constraints.forced,
+            requirements=Requirements(required, bans) if bans or required else None,
+            own_rules=[*loop_rules, *need.rules],
+            stops=self._stops(line),
+            source_text=line.input.text,
+            seed=line.seed,
+        )
+        if need.least:
+            request.least = max(request.least, need.least + request.params.tags)
+        return request
 
     def _stops(self, source: SourceLine) -> Stops:
         return Stops(self.settings.control.stop, len(source.constraints.beginning))
@@ -188,27 +197,43 @@ class Pipeline:
         # A second try may replace all of it, and a placeholder is put back only at the end.
         if self.settings.output.retry_loops or source.constraints.placeholders:
             return ""
-        if self._replacements is not None and (unk := self.conventions.target.dictionary.unk()) in tokens:
-            tokens = tokens[: tokens.index(unk)]  # Its replacement waits for the alignment.
+        replaces_unknown = self._replacements is not None or self.settings.by_default.mends
+        if replaces_unknown and (unk := self.conventions.target.dictionary.unk()) in tokens:
+            tokens = tokens[: tokens.index(unk)]  # Its replacement waits for the whole output.
         return self._stops(source).settled(self.conventions.settled_text_of(self.params.symbols_of(tokens)))
 
-    def retry_of(self, source: SourceLine, record: Record, is_streamed: bool) -> Request | None:
-        settings = self._settings_for(source.task)
-        remedy = remedy_for(record, source.input, settings, self.conventions.continues, is_streamed)
-        if remedy is not Remedy.MINIMUM_LENGTH:
-            return None if remedy is None else self.requests([source], remedy)[0]
-        (request,), least = self.requests([source]), record.tokens_written + 1
-        if source.input.is_translated:  # Otherwise it would be one word, so it gets half of its source's length.
-            least = max(least, len(self.conventions.source.tokens_of(source.input.text)) // 2)
-        request.least = max(request.least, least + request.params.tags)
-        return request
+    @cached_property
+    def _own_encoder(self) -> SourceEncoder:
+        """For texts that are no lines of the input, and so are not counted."""
+        return SourceEncoder(self.conventions, self.settings)
 
-    def better_try(self, source: SourceLine, first: Record, retry: Request) -> Record:
-        second, penalty = self.record(source, retry), retry.params.search.penalty
-        is_mended = bool(second.text.strip()) and not loop_in(second.text, source.input)
-        kept, dropped = (second, first) if is_mended else (first, second)
-        trace = {**(kept.trace or {}), "rows": sum(one.trace["rows"] for one in (first, second) if one.trace)}
-        return replace(kept, trace=trace, retry=Retry(is_mended, penalty.alpha if penalty else 1.0, dropped.text))
+    @cached_property
+    def reader(self) -> OutputReader:
+        return OutputReader(self.model, self.settings, self._own_encoder)
+
+    def reworded(self, source: SourceLine, text: str) -> SourceLine:
+        try:
+            return self._own_encoder.reworded(source, text)
+        except InputError as error:
+            raise FailedTry from error
+
+    def beginning_with(self, source: SourceLine, text: str) -> SourceLine | None:
+        """The source, with an output that is forced to begin with this text. None if the model cannot write that."""
+        with suppress(InputError):
+            beginning, forced = self._finder.beginning_with(with_stand_ins(text, source.constraints.placeholders))
+            return source._replace(constraints=source.constraints._replace(beginning=beginning, forced=forced))
+        return None
+
+    @cached_property
+    def _finder(self) -> ConstraintFinder:
+        return ConstraintFinder(self.conventions, self.settings)
+
+    def languages(self, source: SourceLine) -> tuple[str | None, str | None]:
+        return languages_for(self.conventions, self.settings, source.lead)
+
+    def penalty_under(self, source: SourceLine, remedy: Remedy | None) -> float:
+        penalty = self._params_for(source.task, remedy).search.penalty
+        return penalty.alpha if penalty else 1.0
 
 
 def _load_replacements(path: str | None) -> dict[str, str] | None:

@@ -8,15 +8,22 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple
 
-from ..backports import zip
+from ..alignment.spans import Span
+from ..backports import removeprefix, removesuffix, zip
 from ..conventions import Side
 from ..metrics.writing_systems import SPACED_LETTER, compiled, is_spaced_word
 
-Span = Tuple[int, int]
-
 TAG = r"</?(?P<name>[A-Za-z][\w:.-]*+)(?:\s[^<>=]*+=[^<>]*+|\s++[\w-]++\s*+/?|\s*+/?)>|</?(?P<name>\d++)/?>"
+ENTITY = r"&(?:[A-Za-z][\w.-]{0,30}+|#\d{1,7}|#[xX][\da-fA-F]{1,6});"
+# Elements of HTML, DITA and XLIFF whose content must not change. One may hold others of its own name.
+_CODE_TAG = (
+    r"<(?P<code>code|codeph|codeblock|filepath|kbd|pre|samp|script|style|tt|var|varname)(?:\s[^<>]*+)?(?<!/)>"
+    r"|<(?P<code>ph|bpt|ept|it)\s(?=[^<>]*\bid=)[^<>]*+(?<!/)>"
+    r"""|<(?P<code>[\w:.-]++)\s(?=[^<>]*(?:\btranslate=["']?no\b|\bnotranslate\b))[^<>]*+(?<!/)>"""
+)
+_CODE = rf"(?:{_CODE_TAG})(?:<(?P=code)\b[^<]*+</(?P=code)>|[^<]++|<(?!/?(?P=code)\b))*+</(?P=code)>"
 _EMOJI = r"(?:\p{Emoji_Presentation}|\p{Extended_Pictographic}\ufe0f)[\ufe0f\p{Emoji_Modifier}\U000e0020-\U000e007f]*"
 _PICTURE = (
     r"\p{Regional_Indicator}{2}|[\d#*]\ufe0f\u20e3"  # flags and keycaps, and other emoji with what is joined to them
@@ -24,6 +31,7 @@ _PICTURE = (
 )
 _USUAL = "|".join(
     [
+        _CODE,
         TAG,
         r"(?<![\w`])(?P<ticks>`{1,3})[^`\s][^`\n]*+(?P=ticks)(?![\w`])",  # `code`
         r"(?:https?://|www\.)(?:[^\s<>\"()\u3000-\u303f\uff00-\uff65]|\([^\s()]*+\))+(?<![.,;:!?'])",
@@ -55,10 +63,22 @@ _LETTERS = {"X": "X\u0425\u03a7\uff38", "Z": "Z", "Q": "Q"}
 # In place of a stand-in: the model does not see the text, which is put before its output, after it, or in its place.
 AT_START, AT_END, WHOLE = "start", "end", "whole"
 MARKER = "marker"  # The model reads a list marker, which is put back only if the output lacks it.
+TAGGED = "tagged"  # The text is the sentence with its tags. They are taken out, and `markup.py` puts them back.
+_UNSEEN = (AT_START, AT_END, WHOLE, MARKER, TAGGED)
 
 
-def usual_spans(text: str) -> list[Span]:
+def usual_spans(text: str, with_entities: bool = False) -> list[Span]:
+    if with_entities:
+        return [found.span() for found in compiled(f"{_USUAL}|{ENTITY}").finditer(text)]
     return [found.span() for found in compiled(_USUAL).finditer(text)] if compiled(_SIGN_OF_USUAL).search(text) else []
+
+
+def word_spans(text: str) -> list[Span]:
+    """Its words, numbers and marks. A placeholder is one word, and so is a word with <unk> in it."""
+    word = rf"(?:{SPACED_LETTER}|<unk>|(?<=\d)[.,](?=\d))++|\S\p{{M}}*+"
+    if compiled(f"{_SIGN_OF_USUAL}|&").search(text):
+        word = f"(?!<unk>)(?:{_USUAL}|{ENTITY})|{word}"
+    return [found.span() for found in compiled(word).finditer(text)]
 
 
 def masked(text: str, letter: str = " ") -> str:
@@ -152,12 +172,26 @@ def hide(source: str, spans: Sequence[Span], stand_ins: Sequence[str]) -> tuple[
 
 
 def restore(output: str, hidden: Sequence[Placeholder]) -> str:
-    unseen = {one.stand_in: one.text for one in hidden if one.stand_in in (AT_START, AT_END, WHOLE, MARKER)}
+    unseen = {one.stand_in: one.text for one in hidden if one.stand_in in _UNSEEN}
     if seen := [one for one in hidden if one.stand_in not in unseen]:
         output = _without_stand_ins(output, seen)
     if MARKER in unseen and output and not _has_marker(output, unseen[MARKER]):
         output = unseen[MARKER] + output
     return unseen.get(AT_START, "") + unseen.get(WHOLE, output) + unseen.get(AT_END, "")
+
+
+def stand_ins_of(hidden: Sequence[Placeholder]) -> dict[str, str]:
+    return {one.stand_in: one.text for one in hidden if one.stand_in not in _UNSEEN}
+
+
+def with_stand_ins(output: str, hidden: Sequence[Placeholder]) -> str:
+    """An output, or its beginning, as the model would have written it."""
+    for one in sorted(hidden, key=lambda one: -len(one.text)):
+        if one.stand_in in (AT_START, AT_END):
+            output = (removeprefix if one.stand_in == AT_START else removesuffix)(output, one.text)
+        elif one.stand_in not in _UNSEEN:
+            output = output.replace(one.text, one.stand_in, 1)
+    return output
 
 
 def _has_marker(output: str, marker: str) -> bool:

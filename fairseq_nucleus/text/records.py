@@ -9,7 +9,7 @@ from typing import Any
 from ..backports import zip
 from ..engine.summary import Summary
 from ..files.line_breaks import KeptFields
-from ..metrics.suspects import Fault, faults
+from ..metrics.suspects import Fault, Input, faults
 from ..metrics.writing_systems import gap_after
 from .sources import SourceLine
 
@@ -38,11 +38,13 @@ class NbestEntry:
 
 @dataclass
 class Retry:
-    """The second try of an output that looped, was empty or was cut."""
+    """How an output with a fault was mended, or else the last try at that."""
 
-    kept: bool  # whether it took the first try's place
+    kept: bool  # whether it took the first output's place
     repetition_penalty: float
-    other_text: str  # of the try that was dropped
+    other_text: str  # the first output if so, and otherwise the try's
+    fault: str = "loop"
+    means: str = "penalty"
 
 
 @dataclass
@@ -79,6 +81,16 @@ class Record:
             record.kept = KeptFields(*values["kept"])
         return record
 
+    @classmethod
+    def of_parts(cls, text: str, parts: list[Record]) -> Record:
+        """For a `text` that was put together from the outputs of several searches."""
+        score = sum(part.nbest[0].score for part in parts)
+        return cls(text=text, score=score, nbest=[NbestEntry(text, score)], trace=_joined_trace(parts))
+
+    def with_text(self, text: str) -> Record:
+        """With a text that the model cannot write. The score and the tokens stay those of what it wrote instead."""
+        return replace(self, text=text, nbest=[replace(self.nbest[0], text=text), *self.nbest[1:]])
+
     @property
     def searches(self) -> list[Record]:
         """The records that each came from one search: its sentences', or its own, or none for a blank line."""
@@ -92,8 +104,8 @@ class Record:
         summary.add_line(self.warnings)
         for one in self.searches:
             summary.add_search(one.trace or {}, len(one.nbest))
-            if one.retry is not None:
-                summary.counts.update(retried=1, mended=one.retry.kept)
+        if retries := [one.retry for one in self.searches if one.retry is not None]:
+            summary.counts.update(retried=1, mended=all(retry.kept for retry in retries))
 
 
 def _written(values: dict[str, Any]) -> dict[str, Any]:
@@ -114,12 +126,20 @@ def line_record(sources: list[SourceLine], results: Mapping[int, Record], lists_
 def _judged(source: SourceLine, record: Record, lists_sentences: bool) -> Record:
     trace = {**record.trace, "line" if lists_sentences else "id": source.line_id} if record.trace else None
     skipped = [{"kind": "skipped", "detail": source.skipped}] if source.skipped else []
-    return replace(record, trace=trace, warnings=skipped or faults(source.input, record.text, trace))
+    markup, omitted = source.markup, [fault for fault in record.warnings if fault["kind"] == "omitted"]
+    found = faults(source.input, markup.without_tags(record.text) if markup else record.text, trace)
+    if markup and trace and not any(fault["kind"] == "term" for fault in found):  # Stand-ins may have lost a tag.
+        found += [
+            one
+            for one in faults(Input(markup.written, kept=markup.tag_texts), record.text, {})
+            if one["kind"] == "term"
+        ]
+    return replace(record, trace=trace, warnings=skipped or [*found, *omitted])
 
 
 def _joined(sources: list[SourceLine], records: list[Record]) -> Record:
     pairs = zip(sources, records, strict=True)
-    decoded = [replace(record, source=source.input.text) for source, record in pairs if record.trace]
+    decoded = [replace(record, source=source.written) for source, record in pairs if record.trace]
     if not decoded:
         return replace(records[0], sentences=[])
     text, score = joined_text(sources, (one.text for one in records)), sum(one.nbest[0].score for one in decoded)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from enum import Enum, auto
+from enum import Enum
 from typing import NamedTuple
 
 from ..metrics.suspects import Input, is_cut, loop_in
@@ -20,9 +20,11 @@ _STEPS_BETWEEN_CHECKS = 64
 
 
 class Remedy(Enum):
-    PENALTY = auto()  # for a loop
-    MINIMUM_LENGTH = auto()  # for an empty output
-    HIGHER_LIMIT = auto()  # for a long sentence's translation
+    """Each has its name in a record, and the kind of fault that it mends."""
+
+    PENALTY = "penalty", "loop"
+    MINIMUM_LENGTH = "length", "empty"
+    HIGHER_LIMIT = "limit", "cut"
 
 
 def remedy_for(

@@ -18,7 +18,8 @@ from ..metrics.suspects import TRANSLATION_TASK, Input
 from ..settings.decode import DecodeSettings
 from ..settings.option import as_words, refuse_with
 from .constraints import ConstraintFinder, Constraints
-from .placeholders import MARKER, Placeholder
+from .markup import Markup, paired_names
+from .placeholders import MARKER, TAGGED, Placeholder
 from .splitting import Sentence, SentenceSplitter
 from .tasks import Tasks, source_language_of, task_with_settings
 from .unknown_words import explain_unknowns, unknown_parts
@@ -47,6 +48,18 @@ class SourceLine(NamedTuple):
     kept: KeptFields | None = None  # its line as it was written, for --keep-fields
     task: str = ""  # its prefix, if the model stores settings for that
     salt: int = 0  # It gives a call draws of its own.
+    lead: str = ""  # the task that its line begins with, as it is written there
+    origin: Line | None = None  # its line
+    markup: Markup | None = None  # If it has tags, all the other fields are of the sentence without them.
+
+    @classmethod
+    def plain(cls, text: str, lead: str, tokens: list[int]) -> SourceLine:
+        """A text of no input's."""
+        return cls(0, [], tokens, False, Input(text), lead=lead)
+
+    @property
+    def written(self) -> str:
+        return self.input.text if self.markup is None else self.markup.written
 
     @property
     def line_id(self) -> int:
@@ -121,7 +134,19 @@ class SourceEncoder:
     def __call__(self, line: Line) -> SourceLine:
         """The whole line as one source."""
         self._count_line(line)
-        return self._encode(line.text, line)._replace(id=self._line_id)
+        return self._encode(line.text, line, paired_names(line.text))._replace(id=self._line_id)
+
+    def reworded(self, source: SourceLine, text: str) -> SourceLine:
+        """The same source with another text, such as a part of its own. Any tags in it get stand-ins."""
+        is_markup = source.markup is not None
+        new = self._encode(source.lead + text, source.origin or Line(), None, not source.place, is_markup)
+        return source._replace(
+            symbols=new.symbols, tokens=new.tokens, input=new.input, constraints=new.constraints, markup=None
+        )
+
+    def tokens_for(self, text: str) -> list[int]:
+        """With any prefix and template, but whatever its length and placeholders."""
+        return self._model.source.index(self._symbols(text))
 
     def sources_of(self, line: Line) -> list[SourceLine]:
         """The line as `decode` reads it: its sentences if it is split, or a blank if it is bad and may be skipped."""
@@ -147,10 +172,11 @@ class SourceEncoder:
         if text[len(task) :].strip() and (is_asked or self.as_input(text).is_translated):
             language = asked_language or self._model.written_in or source_language_of(self._prefix or task)
             parts = _splitter_for(language, bool(asked_language))(text[len(task) :])
+        paired = paired_names(text)
         if not is_asked and sum(bool(part.text) for part in parts) < 2:
-            return [_keeping_marker(self._encode(text, line), parts[0])._replace(line=self._line_id)]
+            return [_keeping_marker(self._encode(text, line, paired), parts[0])._replace(line=self._line_id)]
         return [
-            self._encode(task + part.text if part.text or not place else "", line, not place)._replace(
+            self._encode(task + part.text if part.text or not place else "", line, paired, not place)._replace(
                 line=self._line_id, place=place, before=part.before
             )
             for place, part in enumerate(parts)
@@ -196,21 +222,33 @@ class SourceEncoder:
             raise InputError(f"source line {self._line_id + 1:,} has no room for its last message: drop others")
         return self._symbols(text[:fits], earlier)
 
-    def _encode(self, text: str, line: Line, is_first: bool = True) -> SourceLine:
-        """`text` is the whole `line`, or one of its sentences."""
-        input = self.as_input(text)
+    def _encode(
+        self, text: str, line: Line, paired: frozenset[str] | None, is_first: bool = True, is_markup: bool = False
+    ) -> SourceLine:
+        """`text` is the whole `line`, or one of its sentences. The `paired` tags are taken out of it."""
         if self._protecting is not None:
             with suppress(InputError):
-                return self._encode_under(self._protecting, text, line, input, is_first)
-        return self._encode_under(self._finder, text, line, input, is_first)
+                return self._encode_under(self._protecting, text, line, paired, is_first, is_markup)
+        return self._encode_under(self._finder, text, line, paired, is_first, is_markup)
 
     def _encode_under(
-        self, finder: ConstraintFinder | None, text: str, line: Line, input: Input, is_first: bool
+        self,
+        finder: ConstraintFinder | None,
+        text: str,
+        line: Line,
+        paired: frozenset[str] | None,
+        is_first: bool,
+        is_markup: bool,
     ) -> SourceLine:
-        constraints = Constraints()
+        input, lead, constraints, markup = self.as_input(text), self._tasks.at_start_of(text), Constraints(), None
         if finder is not None:
-            read, input, constraints = finder(line, input, is_first)
-            text = self._tasks.at_start_of(text) + read
+            if markup := finder.markup_in(input, paired):
+                input = input._replace(text=markup.plain)
+            read, input, constraints = finder(line, input, is_first, is_markup or paired is not None)
+            if markup:  # What a run has saved for the sentence then depends on its tags too.
+                tagged = Placeholder(markup.written, TAGGED)
+                constraints = constraints._replace(placeholders=[*constraints.placeholders, tagged])
+            text = lead + read
         if line.earlier is not None and not self._is_chat:
             raise InputError(f"source line {self._line_id + 1:,} is a list of messages, which needs --chat")
         try:
@@ -240,7 +278,8 @@ class SourceEncoder:
             input = input._replace(unknown=input.unknown or unknown_parts(self._model.source, self._prefix + text))
             if len(self._unknown_lines) < _EXPLAINED_LINES:
                 self._unknown_lines.append(text[:_EXPLAINED_CHARACTERS])
-        return SourceLine(self.sources - 1, symbols, tokens, is_blank, input, constraints=constraints, task=task)
+        source = SourceLine(self.sources - 1, symbols, tokens, is_blank, input)
+        return source._replace(constraints=constraints, task=task, lead=lead, origin=line, markup=markup)
 
     def _advise_on(self, task: str) -> None:
         """Without the defaults for text, a task's stored settings apply only if the user gives them."""

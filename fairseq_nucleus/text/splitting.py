@@ -15,6 +15,7 @@ from ..errors import SettingsError
 from ..extras import import_extra
 from ..metrics.writing_systems import compiled
 from .placeholders import masked
+from .tasks import language_code
 
 _WINDOW = 2000  # The library's time grows faster than the text, so it sees this many characters at once.
 _NEAR = 40  # characters on each side that decide about a place
@@ -42,6 +43,7 @@ _NO_ENDS = (
 )
 _SHORT_ANSWER = r"\W{0,3}\p{Lu}\p{Ll}{0,2}\.\W{0,3}"  # On its own, a model takes "No." for an abbreviation.
 _MARKER = re.compile(r"[ \t]*(?:(?:[-*+\u2022\u2013\u25e6]|#{1,6}|>|\(?[a-z]\)|\(?(\d{1,3})[.)])[ \t]+(?=\S))?")
+_BLOCK_TAGS = re.compile(r"</?(?:p|li|[uod]l|d[dt]|div|t[dhr]|table|h[1-6]|title|blockquote)(?:\s[^<>]*)?>\s*")
 _LINE_BREAK = re.compile(r"(\r?\n(?:[ \t]*\r?\n)*)")
 # Brackets, or a quotation that ends with its last sentence, around the group `inner`. The quotation may have been
 # opened on an earlier line.
@@ -62,11 +64,10 @@ class SentenceSplitter:
     """`language` may be spelt as any model does: de, deu_Latn or de_DE. Only one that `is_asked` must be known."""
 
     def __init__(self, language: str | None, is_asked: bool = True) -> None:
-        langcodes, tag = import_extra("langcodes", "--split-sentences"), re.split("[_-]", language or "")[0]
-        is_known = bool(tag) and langcodes.tag_is_valid(tag)
-        if language and is_asked and not is_known:
+        import_extra("langcodes", "--split-sentences")
+        self._language = language_code(language)
+        if language and is_asked and self._language is None:
             raise SettingsError(f"--split-language must be a language's code, such as de or deu_Latn, got {language!r}")
-        self._language = langcodes.Language.get(tag).prefer_macrolanguage().language if is_known else None
         self._library = import_extra("sentencex", "--split-sentences")
 
     def __call__(self, text: str) -> list[Sentence]:
@@ -75,7 +76,7 @@ class SentenceSplitter:
         sentences, marks = [], ""
         for breaks, line in lines:
             for before, item in self._items(breaks, line, is_list):
-                for sentence in [Sentence("", before), *self._sentences(item)]:
+                for sentence in [Sentence("", before), *self._blocks(item)]:
                     marks += sentence.before
                     if sentence.text:
                         sentences.append(Sentence(sentence.text, marks))
@@ -92,6 +93,16 @@ class SentenceSplitter:
         if not (items or is_list) and self._is_ordinal(marker[0].rstrip(), line[start:]):
             return [(breaks, line)]
         return [*items, (before, line[start:])]
+
+    def _blocks(self, text: str) -> Iterator[Sentence]:
+        """No sentence runs on past the tag of a paragraph, a list's item or a table's cell."""
+        done, plain = 0, masked(text, "W")
+        for found in _BLOCK_TAGS.finditer(text):
+            if plain[found.start() : found.end()].isspace():  # It is not inside code.
+                yield from self._sentences(text[done : found.start()].rstrip())
+                yield Sentence("", text[done + len(text[done : found.start()].rstrip()) : found.end()])
+                done = found.end()
+        yield from self._sentences(text[done:])
 
     def _sentences(self, text: str, depth: int = 2) -> Iterator[Sentence]:
         """The marks around several sentences are kept from the model, which would drop one that has no partner."""

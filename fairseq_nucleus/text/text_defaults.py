@@ -112,7 +112,7 @@ def _spares_the_prompt(settings: DecodeSettings, model: ModelFolder) -> bool:
 
 
 def _treatments(asked: DecodeSettings, settings: DecodeSettings, model: ModelFolder) -> TextDefaults:
-    """Which of splitting, protecting and second tries apply. One that the user asks for is no default any more."""
+    """Which of splitting, protecting and mending apply. One that the user asks for is no default any more."""
     searching, conventions = settings.searching, model.conventions
     wants_details = searching.generator.nbest > 1 or searching.generator.print_alignment
 
@@ -130,10 +130,13 @@ def _treatments(asked: DecodeSettings, settings: DecodeSettings, model: ModelFol
         spares_prompt=_spares_the_prompt(settings, model),
         escapes_breaks=not settings.opting_out.raw,
     )
-    retries = applies("retry_loops") and not searching.draws and _can_retry(replace(settings, by_default=found))
+    may_mend = applies("mending") and not searching.draws
+    retries = may_mend and applies("retry_loops") and _can_retry(replace(settings, by_default=found))
     return replace(
         found,
         retries=retries,
+        mends=may_mend and searching.replace_unk is None and not settings.explicit(*_OF_SYMBOLS),
+        finds_omissions=not (settings.opting_out.raw or wants_details or settings.control.stop),
         raises_limit=retries and not (conventions.continues or settings.explicit(*_LIMITS)),
         ends_loops=retries and settings.model.chat and not asked.explicit(*_LIMITS),
     )
@@ -141,7 +144,7 @@ def _treatments(asked: DecodeSettings, settings: DecodeSettings, model: ModelFol
 
 def log_treatments(chosen: TextDefaults) -> None:
     """The signature describes only the search, so this says why a text may differ from that search's own."""
-    named = {"splitting": chosen.splits, "protecting": chosen.protects, "second tries": chosen.retries}
+    named = {"splitting": chosen.splits, "protecting": chosen.protects, "mending": chosen.retries or chosen.mends}
     if used := [name for name, is_used in named.items() if is_used]:
         logger.info(f"where a line needs it: {', '.join(used)} (--raw turns this off)")
 

@@ -106,7 +106,7 @@ def explain(
         if second is not None:
             written, request = _decode(second, source)
             rival = Rival(f"The output of {second.params.search.name}", written, _tokens_of(request))
-        explanations.append(_explanation(pipeline, source, source.input.text if sources[1:] else text, rival))
+        explanations.append(_explanation(pipeline, source, source.written if sources[1:] else text, rival))
     encoder.summarize().log()
     return replace(explanations[0], following=explanations[1:])
 
@@ -141,7 +141,8 @@ def _decode(pipeline: Pipeline, source: SourceLine, rival: Tokens | None = None)
         decoding.on_request = watch
         decoding.wait(window := decoding.start(Window([source])))
     record = window.results[source.id]
-    return record.text, tries[1] if record.retry and record.retry.kept else tries[0]
+    wrote_it = (one for one in tries if one.hypotheses and list(one.hypotheses[0].tokens) == record.nbest[0].token_ids)
+    return record.text, next(wrote_it, tries[0])
 
 
 def _tokens_of(request: Request) -> Tokens:

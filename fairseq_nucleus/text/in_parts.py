@@ -1,0 +1,67 @@
+"""A sentence that the model drops a part of, copies or loops on is translated clause by clause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..metrics.suspects import faults
+from ..metrics.writing_systems import compiled, gap_after, words_of_letters
+from .pipeline import Pipeline
+from .placeholders import masked
+from .records import Record
+from .sources import SourceLine
+from .work import Align, Work
+
+_LEAST_WORDS = 3  # of a part
+# Where a clause ends, from the surest place to the least. A quotation mark stays with the words that it touches.
+_ENDS = (
+    r"""(?:(?:[!?;:]|(?<=\p{Ll}{4})\.)["'\u201d\u2019\u00bb)]*+|\s[-\u2013\u2014]{1,2}|,["\u201d])\s++|[\u3002\uff1b]""",
+    r",\s++|\uff0c",
+)
+_FINAL_MARKS = ".,;:\u3002\uff0c"
+
+
+def in_parts(
+    pipeline: Pipeline, source: SourceLine, record: Record, translate: Callable[[SourceLine], Work[Record]]
+) -> Work[Record | None]:
+    text = source.input.text
+    alignment = yield Align(source, record.text, record.nbest[0].token_ids)
+    omitted = alignment.largest_omission().span if alignment and record.warnings else (len(text) // 2,) * 2
+    cut = _cut_near(text, omitted)
+    if cut is None or source.constraints.beginning:
+        return None
+    texts, parts = (text[:cut].rstrip(), text[cut:]), []
+    for part in texts:
+        line = pipeline.reworded(source, part)
+        parts.append(found := (yield from translate(line)))
+        # A part that is copied would hide in the whole.
+        if faults(line.input._replace(unknown=()), found.text, found.trace) or words_of_letters(
+            found.text
+        ) == words_of_letters(part):
+            return None
+    return Record.of_parts(_joined(*texts, *(part.text for part in parts)), parts)
+
+
+def _cut_near(text: str, omitted: tuple[int, int]) -> int | None:
+    """The end of a clause that is nearest to either edge of the `omitted` span, apart from the text's own ends."""
+    plain = masked(text, "W")
+    edges = [edge for edge in omitted if any(map(str.isalnum, text[:edge])) and any(map(str.isalnum, text[edge:]))]
+    cuts = [
+        (min(abs(found.end() - edge) for edge in edges or omitted) + 10 * rank, found.end())
+        for rank, pattern in enumerate(_ENDS)
+        for found in compiled(pattern).finditer(plain)
+    ]
+    for _, cut in sorted(cuts):
+        if min(len(words_of_letters(part)) for part in (text[:cut], text[cut:])) >= _LEAST_WORDS:
+            return cut
+    return None
+
+
+def _joined(first_source: str, second_source: str, first: str, second: str) -> str:
+    """A model makes a whole sentence of each part, with a full stop and a capital that the source does not have."""
+    if first_source[-1] in _FINAL_MARKS and not first.endswith(first_source[-1]) and first_source[-1].isascii():
+        first = first.rstrip(_FINAL_MARKS + " ") + first_source[-1]
+    word = words_of_letters(second)[:1]
+    if second_source[0].islower() and word and word[0] not in second_source and word[0][1:] == word[0][1:].lower():
+        second = second[0].lower() + second[1:]
+    return first + gap_after(first) + second

@@ -1,0 +1,231 @@
+"""Paired tags are taken out of a sentence, and go back around the words that translate their content."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..alignment.links import WordAlignment, best_run
+from ..metrics.writing_systems import compiled, is_spaced_word
+from .placeholders import ENTITY, TAG, Span, usual_spans
+
+MAX_ELEMENTS, MAX_DEPTH = 200, 20  # in a sentence. With more, the tags are lone placeholders.
+_SPECIAL = "&<>"
+
+
+@dataclass
+class Element:
+    """One tag is empty if it is in another sentence of the line."""
+
+    opening: str
+    start: int  # of its content, in the plain sentence
+    stop: int = -1
+    closing: str = ""
+    children: list[Element] = field(default_factory=list)
+
+
+class Markup(NamedTuple):
+    written: str  # the sentence with its tags
+    plain: str
+    elements: list[Element]  # the outermost
+    tags: list[Span]  # theirs, in `written`
+    escaped: str  # which of &, < and > the sentence would write as entities
+
+    @classmethod
+    def of(cls, text: str, paired: frozenset[str]) -> Markup | None:
+        """`paired` names the elements that its line closes. It is None if the tags are not well nested."""
+        root, plain = Element("", 0), ""
+        tags: list[Span] = []
+        opened, parts = [root], list(_parts(text, paired))
+        prose = compiled(ENTITY).sub("", "".join(text[slice(*span)] for span, kind in parts if kind == "text"))
+        escaped = "".join(character for character in _SPECIAL if character not in prose)
+        for span, kind in parts:
+            part = text[slice(*span)]
+            if kind == "open":
+                # Elements that touch, as the items of a list or a menu do, are words of their own.
+                if tags and tags[-1][1] == span[0] and is_spaced_word(plain[-1:]) and opened[-1].start < len(plain):
+                    plain += " "
+                opened[-1].children.append(element := Element(part, len(plain)))
+                opened.append(element)
+            elif kind == "close":
+                if len(opened) == 1:  # It was opened in an earlier sentence, so it holds all that came before.
+                    root.children = [Element("", 0, children=root.children)]
+                    opened.append(root.children[0])
+                elif _name(opened[-1].opening) != _name(part):
+                    return None
+                element = opened.pop()
+                element.stop, element.closing = len(plain), part
+            else:
+                plain += part if kind == "fixed" else _unescaped(part, escaped)
+            if kind in ("open", "close"):
+                tags.append(span)
+            if len(tags) > MAX_ELEMENTS * 2:
+                return None
+        for element in opened[1:]:
+            element.stop = len(plain)
+        return cls(text, plain, root.children, tags, escaped) if _depth(root) <= MAX_DEPTH else None
+
+    @property
+    def tag_texts(self) -> list[str]:
+        return [self.written[slice(*span)] for span in self.tags]
+
+    def blanked(self, text: str) -> str:
+        """The sentence or its output at its own length, with spaces for these tags."""
+        for tag in set(self.tag_texts):
+            text = text.replace(tag, " " * len(tag))
+        return text
+
+    def without_tags(self, text: str) -> str:
+        for tag in set(self.tag_texts):
+            text = text.replace(tag, "")
+        parts = ((text[slice(*span)], kind) for span, kind in _parts(text, frozenset()))
+        text = "".join(part if kind == "fixed" else _unescaped(part, self.escaped) for part, kind in parts)
+        return text.replace("&lt;unk&gt;", "<unk>")
+
+    @property
+    def needs_alignment(self) -> bool:
+        """Tags around the whole sentence need none."""
+        elements = self.elements
+        while len(elements) == 1 and self._is_all_of(elements[0], (0, len(self.plain))):
+            elements = elements[0].children
+        return bool(elements)
+
+    def put_back(self, text: str, alignment: WordAlignment | None) -> str | None:
+        """The output `text` with the tags. It is None if some element finds no word of its own."""
+        if self.needs_alignment and alignment is None:
+            return None
+        return self._filled(text, (0, len(text)), self.elements, (0, len(self.plain)), alignment)
+
+    def _is_all_of(self, element: Element, around: Span) -> bool:
+        return not (self.plain[around[0] : element.start] + self.plain[element.stop : around[1]]).strip()
+
+    def _filled(
+        self, text: str, part: Span, elements: list[Element], source: Span, alignment: WordAlignment | None
+    ) -> str | None:
+        """This `part` of the text, which translates the `source` span, with the `elements` of that span in it."""
+        if not elements or (len(elements) == 1 and self._is_all_of(elements[0], source)):
+            spans: list[Span] | None = [part] * len(elements)
+        else:
+            assert alignment is not None
+            spans = _places(elements, alignment, part)
+        if spans is None:
+            return None
+        pieces, done = [], part[0]
+        for span, element in sorted(zip(spans, elements), key=lambda pair: pair[0]):
+            inner = self._filled(text, span, element.children, (element.start, element.stop), alignment)
+            if inner is None:
+                return None
+            pieces += [self._escape(text[done : span[0]]), element.opening, inner, element.closing]
+            done = span[1]
+        return "".join([*pieces, self._escape(text[done : part[1]])])
+
+    def _escape(self, text: str) -> str:
+        """What the model writes cannot open a tag or an entity. The source's own placeholders stay as they are."""
+        kept = {self.plain[slice(*span)] for span in usual_spans(self.plain, with_entities=True)}
+        pattern = "|".join([*sorted(map(re.escape, kept), key=len, reverse=True), f"([{_SPECIAL}])"])
+        return re.sub(pattern, lambda one: html.escape(one[0]) if one[1] and one[1] in self.escaped else one[0], text)
+
+
+def paired_names(line: str) -> frozenset[str] | None:
+    """Of the elements that the line closes. It is None for a line without markup, or one that opens too few."""
+    tags = [line[slice(*span)] for span in usual_spans(line)] if "<" in line else []
+    lone = [tag for tag in tags if compiled(TAG).fullmatch(tag)]
+    paired, opened = frozenset(_name(tag) for tag in lone if tag.startswith("</")), []
+    for tag in (tag for tag in lone if _name(tag) in paired and not tag.endswith("/>")):
+        if not tag.startswith("</"):
+            opened.append(_name(tag))
+        elif not opened or opened.pop() != _name(tag):
+            return None
+    is_markup = any(tag.endswith("/>") or "</" in tag for tag in tags)
+    return paired if is_markup and not opened else None
+
+
+def _name(tag: str) -> str:
+    return compiled(TAG).match(tag)["name"]
+
+
+def _parts(text: str, paired: frozenset[str]) -> Iterator[tuple[Span, str]]:
+    """Each is "text", "open", "close" or "fixed", as a placeholder and an element without content are."""
+    spans, done = usual_spans(text), 0
+    kinds = [_kind(text[start:stop], paired) for start, stop in spans]
+    opened: list[int] = []  # with nothing but spaces and the like after them so far
+    for place, (start, stop) in enumerate(spans):
+        if text[done:start].strip() or kinds[place] == "fixed":
+            opened = []
+        if kinds[place] == "open":
+            opened.append(place)
+        elif kinds[place] == "close" and opened:
+            kinds[opened.pop()] = kinds[place] = "fixed"
+        done = stop
+    done = 0
+    for span, kind in zip(spans, kinds):
+        yield from [((done, span[0]), "text"), (span, kind)]
+        done = span[1]
+    yield (done, len(text)), "text"
+
+
+def _kind(placeholder: str, paired: frozenset[str]) -> str:
+    if not compiled(TAG).fullmatch(placeholder) or _name(placeholder) not in paired or placeholder.endswith("/>"):
+        return "fixed"
+    return "close" if placeholder.startswith("</") else "open"
+
+
+def _depth(root: Element) -> int:
+    depth, level = 0, root.children
+    while level:
+        depth, level = depth + 1, [child for element in level for child in element.children]
+    return depth
+
+
+def _unescaped(text: str, escaped: str) -> str:
+    """The model reads an entity as its character, unless that could then be taken for markup."""
+
+    def character(found: re.Match[str]) -> str:
+        plain = html.unescape(found[0])
+        begins_entity = compiled(ENTITY).match("&" + text[found.end() : found.end() + 40])
+        is_safe = plain not in _SPECIAL or (plain == "&" and plain in escaped and not begins_entity)
+        return plain if len(plain) == 1 and is_safe and (plain.isprintable() or plain == "\u00a0") else found[0]
+
+    return compiled(ENTITY).sub(character, text)
+
+
+def _places(elements: Sequence[Element], alignment: WordAlignment, part: Span) -> list[Span] | None:
+    """Runs of words within this `part` of the output, which do not overlap.
+
+    First each element takes its likeliest word, so that none is left empty. Then each grows, the surest first.
+    """
+    inside = np.flatnonzero(alignment.output.words_in(part))
+    if len(inside) < len(elements):
+        return None
+    gains = np.array([_gains(element, alignment)[inside] for element in elements])  # [elements, words]
+    # An element that goes on in another sentence must reach the edge of this one.
+    seeds = {
+        i: 0 if not one.opening else len(inside) - 1
+        for i, one in enumerate(elements)
+        if not (one.opening and one.closing)
+    }
+    owners, order = np.full(len(inside), -1), np.argsort(-gains.max(1), kind="stable").tolist()
+    for i in [*seeds, *(i for i in order if i not in seeds)]:
+        if i not in seeds:
+            free = np.where(owners < 0, gains[i], -len(inside))
+            run, _ = best_run(free)
+            seeds[i] = run[int(free[run.start : run.stop].argmax())]
+        owners[seeds[i]] = i
+    spans = {}
+    for i in order:
+        free = np.where(owners < 0, gains[i], -10.0 * len(inside))
+        free[seeds[i]] = 5.0 * len(inside)
+        run, _ = best_run(free)
+        owners[run.start : run.stop] = i
+        spans[i] = alignment.output.span_of(range(inside[run[0]], inside[run[-1]] + 1))
+    return [spans[i] for i in range(len(elements))]
+
+
+def _gains(element: Element, alignment: WordAlignment) -> np.ndarray:
+    """[output words] above zero for those that belong in the element."""
+    return alignment.gains((element.start, element.stop))

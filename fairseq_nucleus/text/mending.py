@@ -1,0 +1,127 @@
+"""An output with a fault is decoded again, by the means that fits. The new text stays only if it is better."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..alignment.links import WordAlignment
+from ..metrics.suspects import UNKNOWN, Fault, faults, mistyped_number, omission_fault
+from ..metrics.writing_systems import size
+from .in_parts import in_parts
+from .pipeline import Pipeline
+from .records import Record, Retry
+from .second_tries import Remedy, remedy_for
+from .sources import SourceLine
+from .unknown_tokens import with_letters, with_source_words
+from .work import Align, Decode, FailedTry, Work
+
+Translate = Callable[[SourceLine], Work[Record]]
+
+# A translation has about this many letters for each of an English text's. Other languages count as `_USUAL_LENGTH`.
+_LENGTHS, _USUAL_LENGTH = {"en": 1.0, "fr": 1.14, "de": 1.2}, 1.07
+_MENDED_IN_PARTS = ("loop", "omitted", "short", "copied")
+_LETTERS_A_WORD = 5
+_LEAST_SHORTFALL = 1.5  # in words. Aligning every output would take a third as long as decoding it.
+_LEAST_OMITTED, _SHORTFALL_WEIGHT = 2.0, 0.0
+
+
+class Means(NamedTuple):
+    name: str
+    fault: str  # the kind that it mends
+    work: Work[Record | None]
+
+
+def mended(pipeline: Pipeline, source: SourceLine, translate: Translate, is_streamed: bool) -> Work[Record]:
+    """The first output, or a better one. Its warnings hold any omission, which only the model can tell."""
+    first = best = yield from _checked(pipeline, source, (yield from translate(source)))
+    tried: set[str] = set()
+    retry = None
+    while means := next(
+        (m for m in _means(pipeline, source, best, translate, is_streamed) if m.name not in tried), None
+    ):
+        tried.add(means.name)
+        with suppress(FailedTry):
+            if (other := (yield from means.work)) is None:
+                continue
+            other = yield from _checked(pipeline, source, other, always=means.fault == "omitted")
+            is_better = _kinds(source, other) <= _kinds(source, best) - {means.fault} | _TOLERATED.get(
+                means.fault, set()
+            )
+            is_better = is_better and not (pipeline.bans and pipeline.bans.first_in(other.text))
+            penalty = pipeline.penalty_under(source, Remedy.PENALTY if means.name == "penalty" else None)
+            if is_better or not (retry and retry.kept):
+                retry = Retry(is_better, penalty, first.text if is_better else other.text, means.fault, means.name)
+            best = other if is_better else best
+    return replace(best, retry=retry)
+
+
+# Any text is better than none, and it is flagged.
+_TOLERATED = {"empty": {"short", "omitted", "cut", "unknown", UNKNOWN, "copied", "number", "term"}}
+
+
+def _kinds(source: SourceLine, record: Record) -> set[str]:
+    """An <unk> in the output is a fault of its own here, since it can be mended whatever the source has."""
+    judged = source.input._replace(unknown=())
+    return {fault["kind"] for fault in [*faults(judged, record.text, record.trace), *record.warnings]}
+
+
+def _means(
+    pipeline: Pipeline, source: SourceLine, record: Record, translate: Translate, is_streamed: bool
+) -> list[Means]:
+    """In the order in which to try them. A stream has given text away, so it gets only those that add to that."""
+    settings, found = pipeline.settings_for(source.task), []
+    remedy = remedy_for(record, source.input, settings, pipeline.conventions.continues, is_streamed)
+    if remedy is not None:
+        found.append(Means(*remedy.value, _second_try(pipeline, source, record, remedy)))
+    if not (settings.by_default.mends and record.text.strip()):
+        return found
+    kinds = _kinds(source, record) if source.input.is_translated or UNKNOWN in record.text else set()
+    if not is_streamed and source.input.is_translated:
+        of_parts = [kind for kind in _MENDED_IN_PARTS if kind in kinds]
+        # Parts would get around the user's length limit.
+        if of_parts and settings.may_split and settings.by_default.retries and ("cut" not in kinds or "loop" in kinds):
+            found.append(Means("parts", of_parts[0], in_parts(pipeline, source, record, translate)))
+        if "number" in kinds:
+            found.append(Means("number", "number", _with_number(pipeline, source, record, translate)))
+    if "unknown" in kinds:
+        if not is_streamed:
+            found.append(Means("source", "unknown", with_source_words(pipeline, source, record)))
+        found.append(Means("letter", "unknown", with_letters(pipeline, source, record)))
+    return found
+
+
+def _second_try(pipeline: Pipeline, source: SourceLine, record: Record, remedy: Remedy) -> Work[Record | None]:
+    if remedy is not Remedy.MINIMUM_LENGTH:
+        return (yield Decode(source, remedy))
+    # Without a minimum, a translation would be one word. It gets half of its source's length.
+    of_source = len(pipeline.conventions.source.tokens_of(source.input.text)) // 2 if source.input.is_translated else 0
+    return (yield Decode(source, least=max(record.tokens_written + 1, of_source)))
+
+
+def _with_number(pipeline: Pipeline, source: SourceLine, record: Record, translate: Translate) -> Work[Record | None]:
+    """The output is forced up to the right number, and the model goes on from there."""
+    found = mistyped_number(source.input.text, record.text)
+    forced = found and pipeline.beginning_with(source, record.text[: found[0]] + found[1])
+    return (yield from translate(forced)) if forced else None
+
+
+def _checked(pipeline: Pipeline, source: SourceLine, record: Record, always: bool = False) -> Work[Record]:
+    """With a warning, if a stretch of the source is not translated. Only a rather short output is aligned for that."""
+    judged = source.input
+    if not (pipeline.settings.by_default.finds_omissions and judged.is_translated) or judged.is_truncated:
+        return record
+    ours, theirs = (_LENGTHS.get(language or "", _USUAL_LENGTH) for language in pipeline.languages(source))
+    shortfall = (size(judged.text) - size(record.text) * ours / theirs) / _LETTERS_A_WORD
+    if shortfall < _LEAST_SHORTFALL and not always:
+        return replace(record, warnings=[])
+    alignment = yield Align(source, record.text, record.nbest[0].token_ids)
+    return replace(record, warnings=omissions(alignment, shortfall) if alignment else [])
+
+
+def omissions(alignment: WordAlignment, shortfall: float) -> list[Fault]:
+    span, words = alignment.largest_omission()
+    is_omitted = words and words + _SHORTFALL_WEIGHT * shortfall >= _LEAST_OMITTED
+    return [omission_fault(alignment.source.text[slice(*span)])] if is_omitted else []

@@ -1,0 +1,36 @@
+"""All the work on one sentence, in its order: decoding, mending, putting its tags back, and listing its words."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .mending import mended
+from .pipeline import Pipeline
+from .records import Record
+from .sources import SourceLine
+from .work import Align, Decode, Work
+
+
+def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[Record]:
+    def translated(source: SourceLine) -> Work[Record]:
+        return (yield Decode(source))
+
+    record = yield from mended(pipeline, source, translated, is_streamed)
+    if source.markup is not None:
+        tagged = yield from _with_tags(source, record)
+        if tagged is None:  # The model then reads a stand-in for each tag, as for any placeholder.
+            source = pipeline.reworded(source, source.markup.written)
+            tagged = yield from mended(pipeline, source, translated, is_streamed)
+        record = tagged
+    return record
+
+
+def _with_tags(source: SourceLine, record: Record) -> Work[Record | None]:
+    markup, nbest = source.markup, []
+    assert markup is not None
+    for entry in record.nbest:
+        alignment = (yield Align(source, entry.text, entry.token_ids)) if markup.needs_alignment else None
+        if (text := markup.put_back(entry.text, alignment)) is None:
+            return None
+        nbest.append(replace(entry, text=text))
+    return replace(record, text=nbest[0].text, nbest=nbest)
