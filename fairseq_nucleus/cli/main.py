@@ -17,8 +17,8 @@ from ..version import __version__
 from .endings import ending_in_one_line
 
 COMMANDS = (
-    *("decode", "merge", "score", "judge", "rescore", "explain"),
-    *("sweep", "report", "import", "prepare", "check", "path"),
+    *("decode", "merge", "score", "judge", "rescore", "rerank", "filter"),
+    *("explain", "sweep", "report", "import", "prepare", "check", "path"),
 )
 _NEED_NO_FAIRSEQ = ("path", "score", "judge", "report")
 _TAKE_A_SEARCH = ("decode", "explain", "sweep")

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reference", **several, help="one raw reference, or human continuation, a line; it may be repeated")
     add("-t", "--target-lang", metavar="LANG", help="picks BLEU's tokenizer (default: by the references' script)")
     add("--prompt", help="one prompt a line, which the outputs continue")
-    add("--source", help="one source a line, in which --metrics terms looks for the terms")
+    add("--source", help="one source a line, for --metrics terms and for your own metrics")
     add("--glossary", metavar="FILE", help="the terms, as decode takes them")
     add("--terms-field", metavar="KEY", help="or the key of each source line's own")
     add("--model", help="the language model that wrote the outputs, for greedy-ratio and sr")
@@ -55,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
     outputs, beside = files.outputs, files.beside
     streams = [beside(path, "reference", keeps_spaces) for path in args.reference or ()]
     prompts = beside(args.prompt, "prompt", keeps_spaces=True) if args.prompt else []
-    terms = _terms(args, files.lines_beside(args.source, "source", keeps_spaces=False)) if args.source else []
+    sources = files.lines_beside(args.source, "source", keeps_spaces=False) if args.source else []
+    terms = _terms(args, sources) if metrics.among("terms") else []
     files.check_lengths("score")
     kinds = [set() if args.as_is else _join_subwords([texts]) for texts in outputs]
     of_references = set() if args.as_is else _join_subwords(streams)
@@ -66,13 +67,14 @@ def run(args: argparse.Namespace) -> None:
                 raise InputError(f"{name}: {'; '.join(problems)}. To score it as it is, add --as-is")
 
     contexts = _continuations(args, prompts, outputs) if metrics.of_models else [None] * len(outputs)
+    scored = [metrics.run_scorers([line.text for line in sources], texts, references) for texts in outputs]
     tests: list[dict[str, float]] = [
         {},
-        *(metrics.p_values(outputs[0], outputs[1:], references, terms) if outputs[1:] else ()),
+        *(metrics.p_values(outputs[0], outputs[1:], references, terms, scored) if outputs[1:] else ()),
     ]
     systems = [
-        System(name, metrics.each(texts, references, context, terms), p_values)
-        for name, texts, context, p_values in zip(files.names, outputs, contexts, tests, strict=True)
+        System(name, metrics.each(texts, references, context, terms, own), p_values)
+        for name, texts, context, own, p_values in zip(files.names, outputs, contexts, scored, tests, strict=True)
     ]
     for system, of_outputs in zip(systems, kinds, strict=True):
         for scores in system.scores:
@@ -122,11 +124,16 @@ def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
     of_model = metrics.among(*OF_THE_MODEL)
     if args.scorer == args.model:
         of_model += metrics.among("coherence")
+    reading_references = [
+        name
+        for name, scorer in metrics.scorers().items()
+        if scorer.needs_references or (scorer.takes_references and args.reference)
+    ]
     for name, users in (
-        ("reference", metrics.of_references),
+        ("reference", metrics.of_references + reading_references),
         ("prompt", metrics.among(*OF_PROMPTS)),
         ("model", of_model),
-        ("source", metrics.among("terms")),
+        ("source", metrics.among("terms") + metrics.of_users),
     ):
         if users and getattr(args, name) is None:
             raise SettingsError(f"--metrics {users[0]} needs {flag(name)}")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ..backports import zip
 from ..errors import InputError
@@ -15,42 +16,82 @@ from .text import TextFile, line_pairs
 # The reader strips a line, so one with an empty text has lost its last tab.
 _TAGGED = re.compile(r"([A-Z])-(\d+)(?:\t|$)(.*)", re.DOTALL)
 _HYPOTHESIS = re.compile(r"[HD]-\d+\t-?(\d|inf|nan)")
+_LOGGED = re.compile(r"[\d-]{10} [\d:]{8} \| [A-Z]+ \| ")
+
+Item = TypeVar("Item")
 
 
-def printed_hypotheses(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each sentence's id and first `D-` line, in the order in which they were printed."""
-    sentence, text, is_open, is_new = None, None, False, True
+def is_printed(lines: Iterable[str]) -> bool:
+    return any(_HYPOTHESIS.match(line) for line in lines)
+
+
+def is_logged(lines: Iterable[str]) -> bool:
+    """Whether they have fairseq's log, which may be long before its first hypothesis."""
+    return any(_LOGGED.match(line) and "| fairseq" in line for line in lines)
+
+
+def printed_lists(lines: Iterable[str]) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+    """Each sentence's id and `D-` lines, in the order in which they were printed.
+
+    A line becomes an entry as `decode` writes it: its `text` and `score`, and from any `P-` line its `model_score`.
+    """
+    sentence, is_open, is_new = -1, False, True
+    entries: list[dict[str, Any]] = []
     for line in lines:
         tagged = _TAGGED.fullmatch(line)
         if tagged is None:
-            text = f"{text} {line}".strip() if is_open else text  # It is a line break inside the text.
+            if is_open and not _LOGGED.match(line):  # It is a line break inside the text.
+                entries[-1]["text"] = f"{entries[-1]['text']} {line}".strip()
             continue
-        is_open, is_new = False, is_new or tagged[1] == "S"
-        if tagged[1] == "D" and (is_new or int(tagged[2]) != sentence):
-            if sentence is not None:
-                yield sentence, str(text)
-            sentence, text, is_open, is_new = int(tagged[2]), tagged[3].partition("\t")[2].strip(), True, False
-    if sentence is not None:
-        yield sentence, str(text)
+        kind, number, rest = tagged[1], int(tagged[2]), tagged[3]
+        is_open, is_new = kind == "D", is_new or kind == "S"
+        if kind == "D":
+            if is_new or number != sentence:
+                if entries:
+                    yield sentence, entries
+                sentence, entries, is_new = number, [], False
+            score, _, text = rest.partition("\t")
+            entries.append({"text": text.strip(), "score": _in_nats(score)})
+        elif kind == "P" and number == sentence:
+            entries[-1]["model_score"] = _in_nats(rest)
+    if entries:
+        yield sentence, entries
+
+
+def _in_nats(bits: str) -> float | None:
+    """The sum of these logarithms, which fairseq prints in base 2."""
+    try:
+        total = math.log(2) * sum(map(float, bits.split()))
+    except ValueError:
+        return None
+    return total if math.isfinite(total) else None
+
+
+def printed_hypotheses(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each sentence's id and best text."""
+    return ((sentence, entries[0]["text"]) for sentence, entries in printed_lists(lines))
+
+
+def in_order(printed: Iterable[tuple[int, Item]], name: str) -> list[Item]:
+    """What was printed for each sentence, in the order of their ids, of which none may be missing."""
+    found: dict[int, Item] = {}
+    for sentence, item in printed:
+        if sentence in found:
+            raise InputError(f"{name} holds sentence {sentence} twice: is it the output of two runs?")
+        found[sentence] = item
+    if not found:
+        raise InputError(f"{name} has H- lines, which may still be tokenized, and no D- lines: keep those instead")
+    missing = next(sentence for sentence in range(len(found) + 1) if sentence not in found)
+    if missing < len(found):
+        raise InputError(
+            f"{name} has no line D-{missing}: is it one shard, which `merge` joins, or were long inputs skipped?"
+        )
+    return [found[sentence] for sentence in range(len(found))]
 
 
 def read_hypotheses(lines: Sequence[str], name: str) -> list[str]:
     """Plain lines as they are, or the best texts of `fairseq-generate` in the order of their ids."""
-    if not any(_HYPOTHESIS.match(line) for line in lines):
-        return list(lines)
-    best: dict[int, str] = {}
-    for sentence, text in printed_hypotheses(lines):
-        if sentence in best:
-            raise InputError(f"{name} holds sentence {sentence} twice: is it the output of two runs?")
-        best[sentence] = text
-    if not best:
-        raise InputError(f"{name} has H- lines, which may still be tokenized, and no D- lines: keep those instead")
-    missing = next(sentence for sentence in range(len(best) + 1) if sentence not in best)
-    if missing < len(best):
-        raise InputError(
-            f"{name} has no line D-{missing}: is it one shard, which `merge` joins, or were long inputs skipped?"
-        )
-    return [best[sentence] for sentence in range(len(best))]
+    return in_order(printed_hypotheses(lines), name) if is_printed(lines) else list(lines)
 
 
 class Systems:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from itertools import zip_longest
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, Optional, Sequence
 
 from ..backports import Annotated, zip
 from ..errors import SettingsError
@@ -15,7 +17,8 @@ from ..settings.option import Option, Settings, refuse_without
 from . import overlap
 from .overlap import SACREBLEU_TITLES, RougeVariant, lacks_spaces, tokenizer_for, tokenizer_for_script
 from .phrases import Terms, share_met
-from .scores import References, Scores, Texts, each_of
+from .scorers import Scorer, function_named, is_function_name
+from .scores import References, Scores, Texts, each_of, ratios
 
 if TYPE_CHECKING:
     from .reading import Continuations
@@ -51,6 +54,14 @@ _SUBWORD_MARKS = {
     "wordpiece": (re.compile(r"(?<=\S) ##(?=\w)"), _FEW),
 }
 
+Scored = Mapping[str, Sequence[float]]  # by the name of a user's scorer, its value for each line
+
+
+def _metric_name(name: str) -> str:
+    if not (name in NAMES or is_function_name(name)):
+        raise ArgumentTypeError(f"invalid choice: {name!r} (choose from {', '.join(NAMES)}, or MODULE:FUNCTION)")
+    return name
+
 
 @dataclass(frozen=True)
 class Metrics(Settings):
@@ -76,8 +87,8 @@ class Metrics(Settings):
     @staticmethod
     def add_flags(parser: Any, default: str, taken: Sequence[str] = ()) -> None:
         """The command has the flags in `taken` already."""
-        text = f"of {', '.join(NAMES)} (default: {default})"
-        parser.add_argument("--metrics", nargs="+", choices=NAMES, metavar="NAME", help=text)
+        text = f"of {', '.join(NAMES)}, or your own MODULE:FUNCTION (default: {default})"
+        parser.add_argument("--metrics", nargs="+", type=_metric_name, metavar="NAME", help=text)
         add_flags(parser, (section for section in Metrics.sections() if section[1].name not in taken))
 
     @classmethod
@@ -91,7 +102,8 @@ class Metrics(Settings):
         names = list(dict.fromkeys(args.metrics or self.names))
         asked = {option: value for option in _OPTIONS if (value := getattr(args, option, None)) is not None}
         for option, value in asked.items():
-            if not set(_OPTIONS[option]) & set(names):
+            has_scorer = option == "confidence" and any(map(is_function_name, names))
+            if not (has_scorer or set(_OPTIONS[option]) & set(names)):
                 refuse_without(f"--metrics {_OPTIONS[option][0]}", {option: value})
         metrics = replace(self, names=names, **asked)
         if "coherence" in names and not metrics.scorer:
@@ -122,6 +134,18 @@ class Metrics(Settings):
         return self.among(*OVERLAP, "mauve")
 
     @property
+    def of_users(self) -> list[str]:
+        return list(filter(is_function_name, self.names))
+
+    def scorers(self) -> dict[str, Scorer]:
+        """This imports the user's code. So it is only for metrics from a command line, never for stored ones."""
+        return {name: Scorer(function_named(name, "--metrics"), f"--metrics {name}") for name in self.of_users}
+
+    def run_scorers(self, sources: Texts, hypotheses: Texts, references: References) -> Scored:
+        """What `each` needs of the user's metrics."""
+        return {name: scorer(sources, hypotheses, references) for name, scorer in self.scorers().items()}
+
+    @property
     def of_models(self) -> list[str]:
         return self.among(*OF_PROMPTS, "mauve")
 
@@ -130,6 +154,7 @@ class Metrics(Settings):
         from . import open_ended, reading
 
         replace(self, names=self.among(*OVERLAP), confidence=False).each(["a"], ["a"])
+        self.scorers()
         if "mauve" in self.names:
             open_ended.mauve_library()
             reading.from_pretrained("AutoConfig", self.mauve_model)
@@ -137,11 +162,16 @@ class Metrics(Settings):
             reading.from_pretrained("AutoConfig", self.scorer)
 
     def each(
-        self, hypotheses: Texts, references: References, context: Continuations | None = None, terms: Terms = ()
+        self,
+        hypotheses: Texts,
+        references: References,
+        context: Continuations | None = None,
+        terms: Terms = (),
+        scored: Scored | None = None,
     ) -> list[Scores]:
         from .significance import RESAMPLES, interval, resampled
 
-        parts = [self._one(name, hypotheses, references, context, terms) for name in self.names]
+        parts = [self._one(name, hypotheses, references, context, terms, scored) for name in self.names]
         if not self.confidence:
             return parts
         for scores in parts:
@@ -154,7 +184,11 @@ class Metrics(Settings):
         lowercase = self.lowercase if name == "bleu" else self.chrf_lowercase
         return SACREBLEU_TITLES[name], overlap.sacrebleu_metric(name, references, self.tokenize, lowercase)
 
-    def _one(self, name: str, hypotheses: Texts, references: References, context: Any, terms: Terms) -> Scores:
+    def _one(
+        self, name: str, hypotheses: Texts, references: References, context: Any, terms: Terms, scored: Scored | None
+    ) -> Scores:
+        if scored and name in scored:
+            return ratios({name: [(value, 1) for value in scored[name]]}, "mean")
         if name == "terms":
             return share_met(hypotheses, terms)
         if name == "rouge":
@@ -178,9 +212,15 @@ class Metrics(Settings):
         measure = open_ended.self_reinforcement if name == "sr" else open_ended.greedy_ratio
         return measure(context.by_model, context.model.name)
 
-    def score(self, hypotheses: Texts, references: References, context: Continuations | None = None) -> Scores:
+    def score(
+        self,
+        hypotheses: Texts,
+        references: References,
+        context: Continuations | None = None,
+        scored: Scored | None = None,
+    ) -> Scores:
         """All the metrics as one set of scores. The first is the one to rank by, and to resample."""
-        parts = self.each(hypotheses, references, context)
+        parts = self.each(hypotheses, references, context, scored=scored)
         signature = "; ".join(f"{name} {part.signature}" for name, part in zip(self.names, parts, strict=True))
         curves = {title: curve for part in parts for title, curve in part.curves.items()}
         figures = {title: score for part in parts for title, score in part.items()}
@@ -189,18 +229,27 @@ class Metrics(Settings):
         return scores
 
     def p_values(
-        self, baseline: Texts, systems: Sequence[Texts], references: References, terms: Terms = ()
+        self,
+        baseline: Texts,
+        systems: Sequence[Texts],
+        references: References,
+        terms: Terms = (),
+        scored: Sequence[Scored] = (),
     ) -> list[dict[str, float]]:
-        """Each system's p-values against the baseline, by the titles of the metrics that have a test."""
+        """Each system's p-values against the baseline, by the titles of the metrics that have a test.
+
+        `scored` has the baseline's values first, and then each system's.
+        """
         from . import significance
 
         parts = []
-        for name in self.among(*OVERLAP, *OF_WORDS, "terms"):
+        for name in self.among(*OVERLAP, *OF_WORDS, "terms", *self.of_users):
             if name in SACREBLEU_TITLES:
                 title, metric = self._sacrebleu(name, references)
                 parts.append(significance.by_sacrebleu(title, metric, baseline, systems, references))
             else:
-                first, *others = (self._one(name, texts, references, None, terms) for texts in (baseline, *systems))
+                each = zip_longest((baseline, *systems), scored)
+                first, *others = (self._one(name, texts, references, None, terms, own) for texts, own in each)
                 parts.append(significance.by_resampling(first, others, len(baseline)))
         return [{title: p for part in parts for title, p in part[place].items()} for place in range(len(systems))]
 

@@ -58,7 +58,8 @@ class Scorer:
         if references and self.takes_references:
             columns.append([each_of(line)[0] for line in references])
         rows = list(zip(*columns, strict=True))
-        distinct, found = list(dict.fromkeys(rows)), {}
+        distinct = list(dict.fromkeys(rows))
+        found: dict[Any, float] = {}
         for start in range(0, len(distinct), BATCH_PAIRS):
             batch = distinct[start : start + BATCH_PAIRS]
             found.update(zip(batch, self._values(*map(list, zip(*batch, strict=True))), strict=True))

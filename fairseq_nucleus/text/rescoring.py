@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from statistics import fmean
 from typing import Any, NamedTuple, Tuple, TypeVar
 
 import numpy as np
@@ -86,10 +85,9 @@ class Rescorer:
     def __call__(self, pairs: Sequence[SourceAndTarget]) -> list[Rescored]:
         return self._each(pairs, _rescored)
 
-    def mean_lprobs(self, pairs: Sequence[SourceAndTarget]) -> list[float]:
-        """Each target's log-probability for each token. Its end counts, and a forced token does not."""
-        each = self._each(pairs, lambda lprobs, tokens: _chosen(lprobs, tokens).tolist())
-        return [fmean(lprobs[target.forced :]) for lprobs, (_, target) in zip(each, pairs, strict=True)]
+    def lprobs(self, pairs: Sequence[SourceAndTarget]) -> list[list[float]]:
+        """Only the log-probability of each token, which takes less time than its rank."""
+        return self._each(pairs, lambda lprobs, tokens: _chosen(lprobs, tokens).tolist())
 
     def tokenize(self, prompt: str, continuation: str) -> tuple[Tokens, Tokens]:
         return self._conventions.source.encode(prompt), self._conventions.target.encode(continuation)
