@@ -13,8 +13,8 @@ from ..files.lines import Line
 from ..files.text import STANDARD_STREAM
 from ..metrics import Metrics, Scores
 from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL, joined, mismatches, subword_kind
-from ..metrics.phrases import Terms
 from ..metrics.scores import as_records
+from ..metrics.terms import SourceTerms, Terms
 from ..settings.flags import add_flags
 from ..settings.option import flag, refuse_without
 from ..settings.text import ReadingSettings, role_flags
@@ -130,7 +130,7 @@ def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
         if scorer.needs_references or (scorer.takes_references and args.reference)
     ]
     for name, users in (
-        ("reference", metrics.of_references + reading_references),
+        ("reference", metrics.of_references + reading_references + (metrics.among("terms") if args.reference else [])),
         ("prompt", metrics.among(*OF_PROMPTS)),
         ("model", of_model),
         ("source", metrics.among("terms") + metrics.of_users),
@@ -146,7 +146,7 @@ def _terms(args: argparse.Namespace, sources: list[Line]) -> Terms:
     from ..rules.word_lists import load_glossary, terms_of
 
     glossary = load_glossary(args.glossary)
-    return [terms_of(source, source.text, glossary, args.terms_field) for source in sources]
+    return [SourceTerms(line.text, terms_of(line, line.text, glossary, args.terms_field)) for line in sources]
 
 
 def _continuations(args: argparse.Namespace, prompts: list[str], outputs: list[list[str]]) -> list[Any]:

@@ -16,9 +16,9 @@ from ..settings.flags import add_flags
 from ..settings.option import Option, Settings, refuse_without
 from . import overlap
 from .overlap import SACREBLEU_TITLES, RougeVariant, lacks_spaces, tokenizer_for, tokenizer_for_script
-from .phrases import Terms, share_met
 from .scorers import Scorer, function_named, is_function_name
 from .scores import References, Scores, Texts, each_of, ratios
+from .terms import Terms, share_in_place
 
 if TYPE_CHECKING:
     from .reading import Continuations
@@ -190,7 +190,7 @@ class Metrics(Settings):
         if scored and name in scored:
             return ratios({name: [(value, 1) for value in scored[name]]}, "mean")
         if name == "terms":
-            return share_met(hypotheses, terms)
+            return share_in_place(hypotheses, references, terms)
         if name == "rouge":
             return overlap.rouge(hypotheses, references, self.rouge_variant)
         if name in OVERLAP:

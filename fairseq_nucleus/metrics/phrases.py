@@ -10,7 +10,6 @@ from typing import NamedTuple, Sequence, Tuple
 
 from ..backports import zip
 from ..errors import InputError
-from .scores import Scores, Texts, ratios
 from .writing_systems import compiled, is_spaced_word, words_and_marks
 
 Units = Tuple[str, ...]
@@ -121,9 +120,6 @@ class Term(NamedTuple):
         return Phrases(self.forms).first_in(output) is not None
 
 
-Terms = Sequence[Sequence[Term]]  # for each line
-
-
 class Glossary:
     def __init__(self, forms: Mapping[str, Sequence[str]]) -> None:
         for text in (
@@ -162,14 +158,3 @@ def _has_its_capitals(match: Match, text: Text) -> bool:
     is_first = match.start == 0 or text.units[match.start - 1] in _BEFORE_A_SENTENCE
     is_verb = any(map(_AFTER_A_VERB.fullmatch, text.units[match.stop : match.stop + 1]))
     return not (len(term) == 1 and term[0].istitle() and is_first and is_verb)
-
-
-def share_met(outputs: Texts, terms: Terms) -> Scores:
-    """The percentage of all the lines' terms that their outputs have."""
-    if not any(terms):
-        raise InputError("--metrics terms has nothing to count, since no source has any of the terms")
-    counts = [
-        (100 * sum(term.is_met_by(output) for term in wanted), len(wanted))
-        for output, wanted in zip(outputs, terms, strict=True)
-    ]
-    return ratios({"terms": counts}, f"terms:{sum(total for _, total in counts)}|match:whole-words")
