@@ -74,7 +74,7 @@ def filter_pairs(
         logger.info(f"kept {kept:,} of {len(totals):,} pairs" + (f"; dropped for {reasons}" if reasons else ""))
         if kept and dropped["score"]:
             logger.info(f"the lowest total that was kept is {np.array(totals)[is_kept].min():.4g}")
-        reranker.log_unscored()
+        reranker.log_counts()
     return {"kept": kept, **dropped}
 
 

@@ -80,7 +80,7 @@ def rerank(
                 results += (record["text"] if is_text else record for record in records)
             else:
                 file.write(escaped_line(record["text"]) if is_text else json_line(record) for record in records)
-        reranker.log_unscored()
+        reranker.log_counts()
     if tunes and reranker.stored:
         return reranker.stored.to_json()
     return results if output is None else None

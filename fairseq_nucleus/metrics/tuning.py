@@ -50,10 +50,10 @@ class Tuner:
             return np.zeros(self._values.shape[1])
         values = self._values @ axes
         moves = np.concatenate([np.eye(axes.shape[1]), -np.eye(axes.shape[1])])
-        # The search starts from the weights that come nearest to the lists' own order.
+        # The search starts from the weights that come nearest to the lists' own order, or from an axis that is better.
         ranks = np.arange(len(values)) - self._firsts[self._lines]
-        point = -ranks[counted] @ values[counted]
-        point = _unit(point) if point.any() else moves[0]
+        starts = [_unit(one) for one in (-ranks[counted] @ values[counted], *moves) if one.any()]
+        point = max(starts, key=lambda one: self._smoothed(_SHARPNESS[0] * values @ one, counted))
         for sharpness in _SHARPNESS:
             step, best = _FIRST_STEP, self._smoothed(sharpness * values @ point, counted)
             while step >= _LAST_STEP:

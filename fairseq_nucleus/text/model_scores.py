@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -74,7 +75,7 @@ class ModelScore:
                 raise SettingsError(f"{origin} is not a language model: give it as --forward")
         self._origin = os.path.abspath(origin) if os.path.exists(origin) else origin
         self._peer = next((peer for peer in peers if _networks_of(peer) == _networks_of(self.model)), None)
-        self.unscored = 0  # how many pairs were too long for it
+        self._counts: Counter[str] = Counter()  # of pairs
 
     def portable_text(self) -> str:
         """For the weights file: it names the same model, in the same direction, from any folder."""
@@ -101,9 +102,25 @@ class ModelScore:
         with self._named_in_errors():
             pairs = self._pairs(given, written)
             found = iter(self._rescorer.lprobs([pair for pair in pairs if pair]))
-        self.unscored += pairs.count(None)
+        self._counts.update(all=len(pairs), long=pairs.count(None), unknown=sum(map(self._has_unknown, pairs)))
         each = (next(found)[pair[1].forced :] if pair else None for pair in pairs)
         return [None if lprobs is None else (sum(lprobs), len(lprobs)) for lprobs in each]
+
+    def _has_unknown(self, pair: SourceAndTarget | None) -> bool:
+        source, target = self.model.conventions.source.dictionary, self.model.conventions.target.dictionary
+        return pair is not None and (source.unk() in pair[0] or target.unk() in pair[1].tokens)
+
+    def log_counts(self) -> None:
+        total, long, unknown = (self._counts[kind] for kind in ("all", "long", "unknown"))
+        if long:
+            logger.warning(
+                f"{long:,} of {total:,} pairs are too long for the {self.name} model, so they lack its score and come "
+                "last. To cut what it reads, add --truncate inside the quotes around its name"
+            )
+        if unknown:
+            logger.warning(
+                f"{unknown:,} of {total:,} pairs have text that the {self.name} model lacks, which is scored as <unk>"
+            )
 
     def _pairs(self, given: Sequence[str], written: Sequence[str]) -> list[SourceAndTarget | None]:
         model, force_bos = self.model.conventions, self._settings.searching.generator.force_bos

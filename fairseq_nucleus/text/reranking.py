@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,8 +21,6 @@ from ..model import Model
 from ..settings.limits import MAX_SAMPLES
 from ..settings.rerank import MODEL_KINDS, ScoringSettings
 from .model_scores import ModelScore
-
-logger = logging.getLogger("fairseq_nucleus")
 
 PER_TOKEN = "_per_token"  # A model gives two scores. The second has this after its name.
 _MODEL_NAME = re.compile(rf"({'|'.join(MODEL_KINDS)})\d*")
@@ -154,13 +151,9 @@ class Reranker:
             candidate.total = math.fsum(weight * value for weight, value in zip(weights.values(), row, strict=True))
         return sorted(candidates, key=lambda one: (flaws(one, weights), -one.total))
 
-    def log_unscored(self) -> None:
-        for name, model in self.models.items():
-            if model.unscored:
-                logger.warning(
-                    f"{model.unscored:,} pairs are too long for the {name} model, so they lack its score and come "
-                    "last. To cut what it reads, add --truncate inside the quotes around its name"
-                )
+    def log_counts(self) -> None:
+        for model in self.models.values():
+            model.log_counts()
 
 
 def _add(candidates: Candidates, name: str, values: Iterable[float | None]) -> None:
