@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 import time
 import traceback
-from collections import deque
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -78,38 +76,6 @@ class Engine:
         self._log_progress()
         self._rest_if_idle()
         return ended
-
-    def run_in_order(self, batches: Iterator[list[Request]]) -> Iterator[list[Request]]:
-        """Yield each batch once it is whole. A request's error is raised when its batch's turn comes."""
-        unfinished: deque[list[Request]] = deque()
-        while unfinished or self._read_ahead(batches, unfinished):
-            running, ended = set(unfinished[0]), unfinished[0]
-            while running:
-                for request in ended:
-                    if request in running and request.has_ended:
-                        running.remove(request)
-                        if request.error is not None:
-                            raise request.error
-                if running:
-                    self._read_ahead(batches, unfinished)
-                    ended = self.step()
-            yield unfinished.popleft()
-
-    def _read_ahead(self, batches: Iterator[list[Request]], unfinished: deque[list[Request]]) -> bool:
-        """Add batches if the queue is running short. Returns whether any are unfinished."""
-        if not self.scheduler.wants_more():
-            return bool(unfinished)
-        requests: list[Request] = []
-        for batch in batches:
-            unfinished.append(batch)
-            requests += batch
-            if batch and len(requests) >= self.scheduler.read_ahead(batch[-1]):
-                break
-        if self.runner.mixes_batches:  # The longest start first, so that the short ones fill the pool beside them.
-            requests.sort(key=lambda request: -request.source_length)
-        for request in requests:
-            self.add(request)
-        return bool(unfinished)
 
     def _cheapest_mode(self) -> AbstractContextManager[Any]:
         """Inference mode makes each call cheaper, but could spoil the tensors that a model's own code keeps."""

@@ -6,7 +6,7 @@ import logging
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableSequence, Sequence
 from itertools import count, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -156,7 +156,7 @@ class Scheduler:
     def measure_memory(self) -> None:
         self._budget = Budget(self._runner)
 
-    def wants_more(self) -> bool:
+    def _wants_more(self) -> bool:
         """Whether the queue is too short to keep the pool full."""
         if not (self.running or self.waiting):
             return True
@@ -164,10 +164,20 @@ class Scheduler:
             return self._runner.mixes_positions
         return len(self.waiting) < (self._room() if self.running else self._room(self.waiting[0][2])).requests
 
-    def read_ahead(self, request: Request) -> int:
-        """How many like this one are worth having in the queue, so that the longest can start first."""
-        mixes = self._runner.mixes_positions and self._runner.mixes_batches
-        return _POOLS_READ_AHEAD * self._budget.room([request]).requests if mixes else 0
+    def read_ahead(self, batches: Iterator[list[Request]], read: MutableSequence[list[Request]]) -> list[Request]:
+        """If the queue is running short, move some batches to `read`, and return their requests."""
+        if not self._wants_more():
+            return []
+        runner = self._runner
+        requests: list[Request] = []
+        pools = _POOLS_READ_AHEAD if runner.mixes_positions and runner.mixes_batches else 0
+        for batch in batches:
+            read.append(batch)
+            requests += batch
+            if batch and len(requests) >= pools * self._budget.room(batch[-1:]).requests:
+                break
+        # The longest start first, so that the short ones fill the pool beside them.
+        return sorted(requests, key=lambda request: -request.source_length) if runner.mixes_batches else requests
 
     def admit(self) -> list[Request]:
         """Move requests from the queue to the pool. They can be encoded together."""

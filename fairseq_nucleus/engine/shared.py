@@ -1,4 +1,4 @@
-"""One engine for many threads. Whichever of them waits for a result takes the steps for all."""
+"""The loop that drives an engine. Of the threads that wait for a result, one takes the steps for all."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from operator import attrgetter
 from typing import Callable, TypeVar
 
 import torch
@@ -65,6 +67,24 @@ class SharedEngine:
 
     def run_in_background_until(self, is_ready: Callable[[], bool]) -> Future[None]:
         return self._background.submit(copy_context().run, self._drive_or_wait, is_ready)
+
+    def run_in_order(self, batches: Iterator[list[Request]]) -> Iterator[list[Request]]:
+        """For an engine's only caller: each batch once it is whole. A request's error is raised in its batch's turn."""
+        unfinished: deque[list[Request]] = deque()
+
+        def is_first_over() -> bool:
+            """Until it is, this tops up the queue between steps."""
+            if not (unfinished and _is_over(unfinished[0])):
+                self.add(self._read_inbox().scheduler.read_ahead(batches, unfinished), lambda _: None)
+            return not unfinished or _is_over(unfinished[0])
+
+        while True:
+            self._drive_or_wait(is_first_over)
+            if not unfinished:
+                return
+            for error in filter(None, map(attrgetter("error"), unfinished[0])):
+                raise error
+            yield unfinished.popleft()
 
     def compute(self, work: Callable[[], Result]) -> Result:
         """For torch's work outside a step, which a forked child must keep out of its first thread too."""
@@ -136,6 +156,10 @@ class SharedEngine:
                 self._engine.add(request)
             self._inbox.popleft()
         return self._engine
+
+
+def _is_over(batch: list[Request]) -> bool:
+    return all(request.has_ended for request in batch) or any(map(attrgetter("error"), batch))
 
 
 _every_engine: weakref.WeakSet[SharedEngine] = weakref.WeakSet()

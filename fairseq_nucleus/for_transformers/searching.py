@@ -18,6 +18,7 @@ from ..engine.building import build_search
 from ..engine.engine import Engine
 from ..engine.params import SearchParams
 from ..engine.request import Request
+from ..engine.shared import SharedEngine
 from ..errors import NucleusError, SettingsError
 from ..prefix import Prefix
 from ..rules.protocol import End
@@ -144,7 +145,7 @@ class _CustomGenerate:
         rows = range(0, len(self._inputs.ids), max(config.num_beams, config.num_return_sequences))
         criteria = [_Criteria(self._criteria, self._inputs.ids[row], self._ids) for row in rows]
         requests = [self._request(params, *each) for each in zip(range(len(rows)), rows, criteria, strict=True)]
-        next(Engine(self._runner).run_in_order(iter([requests])))
+        next(SharedEngine(lambda: Engine(self._runner)).run_in_order(iter([requests])))
         sequences, scores = [], []
         for request, rule in zip(requests, criteria, strict=True):
             # A search that prunes may find fewer than were asked for. The last then fills their places.

@@ -15,6 +15,7 @@ from ..engine.engine import Engine
 from ..engine.params import SearchParams
 from ..engine.request import Request
 from ..engine.results import write_trace
+from ..engine.shared import SharedEngine
 from ..engine.summary import Summary
 from ..errors import SettingsError
 from ..rules import Rule
@@ -128,7 +129,7 @@ class NucleusGenerator:
 
     def _stream(self, calls: Iterable[Call]) -> Iterator[Results]:
         runner, batches = self._params.new_runner(), map(self._read, calls)
-        yield from map(self._results, Engine(runner).run_in_order(batches))
+        yield from map(self._results, SharedEngine(lambda: Engine(runner)).run_in_order(batches))
         keep_for_next_call(runner)
 
     def log_totals(self) -> None:
