@@ -23,7 +23,7 @@ from ..errors import DecodingError
 from ..model import Model, load_models, on_its_device
 from ..plugin.generator import NucleusGenerator
 from ..plugin.samples import Call
-from ..plugin.tags import frame_stock
+from ..plugin.tasks import frame_stock
 from ..runner.choice import runner_for
 from ..runner.native import kernels
 from ..settings.decode import CheckSettings, DecodeSettings

@@ -14,9 +14,9 @@ from ..backports import Annotated, zip
 from ..errors import SettingsError
 from ..prefix import Prefix
 from ..search import BeamSearch
-from ..search.registration import register_search
 from ..settings.generator import GeneratorSettings
 from ..settings.option import Option
+from ..settings.registering import register_search
 
 
 @register_search("contrastive")

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..backports import Annotated
 from ..search import Frontier, SamplingSearch
 from ..search.nucleus import nucleus_size
-from ..search.registration import register_search
 from ..settings.option import Option
+from ..settings.registering import register_search
 
 
 @register_search("typical", sampling="only")

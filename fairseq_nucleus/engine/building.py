@@ -1,4 +1,4 @@
-"""From settings to a search, and whether the models can do as they say."""
+"""From settings to a search that the models can run, and back to one line that a user can quote."""
 
 from __future__ import annotations
 
@@ -14,11 +14,17 @@ from ..errors import SettingsError
 from ..rules import Rule
 from ..search import BeamSearch, Penalty
 from ..settings.generator import GeneratorSettings
-from ..settings.option import refuse_without
+from ..settings.option import Changes, refuse_without
 from ..settings.registry import RULES
 from ..settings.search import TOP_K, WORD_LISTS, RuleSettings, SearchSettings
+from ..version import __version__
 
 logger = logging.getLogger("fairseq_nucleus")
+
+# In the signature, these have a form of their own.
+_SHOWN_OTHERWISE = ("beam", "nbest", "unnormalized", "lenpen", "min_len", "max_len_a", "max_len_b", "int8")
+# Alignments change no text, and a list that may be filled shows as "filled".
+_NOT_SHOWN = ("print_alignment", "no_fill_nbest")
 
 
 def build_search(models: Any, tgt_dict: Any, settings: SearchSettings) -> tuple[BeamSearch, GeneratorSettings]:
@@ -54,12 +60,6 @@ def build_rules(tgt_dict: Any, settings: RuleSettings) -> list[Rule]:
     return [RULES[name].kind(tgt_dict, **RULES[name].keywords(values)) for name in settings.rule]
 
 
-def labels_of(values: dict[str, Any]) -> dict[str, Any]:
-    """Settings as the signature shows them. It names the rules by itself, and a file goes without its folder."""
-    shown = {name: os.path.basename(value) if name in WORD_LISTS else value for name, value in values.items()}
-    return {name.replace("_", "-"): value for name, value in shown.items() if name != "rule"}
-
-
 def check_models(models: Any, settings: SearchSettings) -> None:
     for model in models:
         name, tokens = type(model).__name__, SpecialTokens.of(model)
@@ -74,3 +74,47 @@ def check_models(models: Any, settings: SearchSettings) -> None:
             raise SettingsError(f"--force-bos needs a model that has <s>, and {name} does not")
     if settings.generator.no_stored_rules and not any(SpecialTokens.of(model).rules for model in models):
         raise SettingsError("--no-stored-rules needs a model that stores some")
+
+
+def labels_of(values: dict[str, Any]) -> dict[str, Any]:
+    """Settings as the signature shows them. It names the rules by itself, and a file goes without its folder."""
+    shown = {name: os.path.basename(value) if name in WORD_LISTS else value for name, value in values.items()}
+    return {name.replace("_", "-"): value for name, value in shown.items() if name != "rule"}
+
+
+def signature(search: BeamSearch, settings: GeneratorSettings, cap: int, labels: dict[str, Any], precision: str) -> str:
+    common = {
+        "beam": None if search.cap_setting else cap,
+        "nbest": settings.nbest,
+        "rerank": "no" if settings.unnormalized else f"lenpen={settings.len_penalty:g}",
+        **(search.penalty.signature() if search.penalty else {}),
+        "min-len": settings.min_len,
+        "max-len": f"{settings.max_len_a:g}x+{settings.max_len_b}",
+        **_off_their_defaults(settings),
+        **labels,
+        "precision": precision,
+        "version": __version__,
+    }
+    # A search's own `signature` adds to its keywords, and hides none of them.
+    of_the_search = {**BeamSearch.signature(search), **search.signature()}
+    of_the_search = {
+        f"search-{label}" if label in (*common, "search") else label: value for label, value in of_the_search.items()
+    }
+    parts = {"search": search.name, **of_the_search, **common}
+    return "|".join(f"{label}:{_word(value)}" for label, value in parts.items() if value is not None)
+
+
+def _off_their_defaults(settings: GeneratorSettings) -> dict[str, Any]:
+    return {
+        setting.option.label or setting.name.replace("_", "-"): value
+        for setting in settings.direct_settings()
+        if setting.option.changes is Changes.RESULTS
+        and setting.name not in (*_SHOWN_OTHERWISE, *_NOT_SHOWN)
+        and (value := getattr(settings, setting.keyword)) != setting.default
+    }
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ",".join(map(repr, value)) if isinstance(value, tuple) else str(value)

@@ -14,10 +14,9 @@ from .. import devices
 from ..errors import DecodingError, NucleusError, is_interrupt, is_out_of_memory
 from ..runner.interface import Runner
 from . import beam
-from .filling import needs_filling
 from .guide import needs_guidance
 from .request import Request
-from .results import conclude
+from .results import conclude, needs_filling
 from .scheduler import Scheduler
 from .step import step
 from .table import BeamTable, Prefixes

@@ -18,10 +18,9 @@ from ..conventions import PAD, SpecialTokens, StoredRules
 from ..errors import InputError, SettingsError
 from ..metrics.writing_systems import is_spaced_word
 from ..rules import Rule
-from ..rules.builtin import name_of
+from ..rules.builtin import RulesOfModel, name_of
 from ..rules.requirements import Requirements
 from ..rules.stops import NO_STOPS, EndsAtStop, Stops
-from ..rules.stored import RulesOfModel
 from ..runner.choice import runner_for
 from ..runner.fast import FastRunner
 from ..runner.interface import Normalization, Runner, Source
@@ -30,10 +29,10 @@ from ..search import BeamSearch
 from ..search.diversity import DiverseGroups, DiverseSiblings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import flag, refuse_without
+from .building import signature
 from .request import Request
 from .scheduler import Widths
 from .selection import Selection
-from .signature import signature
 
 logger = logging.getLogger("fairseq_nucleus")
 

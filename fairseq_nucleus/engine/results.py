@@ -1,7 +1,8 @@
-"""Completes a request whose search is over: the order of its hypotheses, their alignments, and its trace."""
+"""Completes a request whose search is over: its n-best list, the order and alignments of that, and its trace."""
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +14,23 @@ from .alignment import add_alignments
 from .request import Hypothesis, Request
 
 TRACE_FORMAT = 1
+
+
+def needs_filling(request: Request) -> bool:
+    """A list that pruning has left short gets a pass without pruning. This sets that up, and later joins the two."""
+    params, pruned = request.params, request.before_filling
+    if pruned is None:
+        if request.error or request.watcher or not (params.fills_nbest and 0 < len(request.hypotheses) < params.nbest):
+            return False
+        request.before_filling, request.params = copy.copy(request), params.unpruned
+        request.hypotheses, request.guide, request.caps = [], None, request.params.caps
+        return True
+    # The search's own stay first, whatever the others score. Those must meet the same terms and bans.
+    known = {hypothesis.tokens for hypothesis in pruned.hypotheses}
+    are_sound = request.error is None and set(request.unmet) <= set(pruned.unmet)
+    more = [hypothesis for hypothesis in request.hypotheses if are_sound and hypothesis.tokens not in known]
+    vars(request).update(vars(pruned), hypotheses=[*pruned.hypotheses, *more][: params.nbest], rows=request.rows)
+    return False
 
 
 def conclude(request: Request) -> None:

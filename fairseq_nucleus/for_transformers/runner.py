@@ -1,15 +1,19 @@
-"""The engine's runner for a transformers model: the model's own forward pass and cache."""
+"""The engine's runner for a transformers model: the model's own token ids, forward pass and cache."""
 
 from __future__ import annotations
 
 import copy
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from fairseq.data import Dictionary
 from torch import Tensor
 
+from ..conventions import EOS
 from ..devices import Uploads
 from ..errors import SettingsError
 from ..runner.interface import (
@@ -23,13 +27,39 @@ from ..runner.interface import (
     Tokens,
     from_logits,
 )
-from .token_ids import TokenIds
 
 # These have one row for each sequence. Of other tensors, such as images, only the model knows whose they are.
 _BY_ROW = (
     *("attention_mask", "decoder_attention_mask", "position_ids", "decoder_position_ids"),
     *("token_type_ids", "mm_token_type_ids", "inputs_embeds"),
 )
+
+
+class TokenIds(Dictionary):
+    """transformers' ids, and the engine's. Those are an import's, so that ties and draws come out the same."""
+
+    def __init__(self, size: int, end: int) -> None:
+        super().__init__()
+        self._size, self._end = size, end
+
+    def __len__(self) -> int:
+        return self._size + self.nspecial - 1
+
+    def ours(self, token: int) -> int:
+        return EOS if token == self._end else token + self.nspecial - (token > self._end)
+
+    def theirs(self, token: int) -> int:
+        return self._end if token == EOS else token - self.nspecial + (token - self.nspecial >= self._end)
+
+    def in_our_order(self, logits: Tensor) -> Tensor:
+        """[R, their size] to [R, our size]."""
+        specials = logits.new_full((len(logits), self.nspecial), -math.inf)
+        specials[:, EOS] = logits[:, self._end]
+        return torch.cat([specials, logits[:, : self._end], logits[:, self._end + 1 :]], 1)
+
+    def string(self, tokens: Iterable[int], extra_symbols_to_ignore: Collection[int] = ()) -> str:
+        """A token's symbol is its id in transformers."""
+        return " ".join(str(self.theirs(token)) for token in tokens if token not in extra_symbols_to_ignore)
 
 
 @dataclass

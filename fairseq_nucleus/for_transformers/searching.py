@@ -28,8 +28,7 @@ from ..settings.limits import MAX_COUNT
 from ..settings.option import refuse_without
 from ..settings.registry import SearchKeywords
 from ..settings.search import SearchSettings
-from .runner import ModelInputs, TransformersRunner
-from .token_ids import TokenIds
+from .runner import ModelInputs, TokenIds, TransformersRunner
 
 # `generate` has arguments of its own for the lengths, the bans and the number of results.
 _TAKEN = (

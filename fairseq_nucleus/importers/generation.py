@@ -1,4 +1,4 @@
-"""transformers' generation settings as ours. Each is honoured, or listed in the manifest for `other_settings.py`."""
+"""transformers' generation settings as ours. Each is honoured, or listed in the manifest, where `sort_out` reads it."""
 
 from __future__ import annotations
 

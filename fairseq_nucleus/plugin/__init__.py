@@ -13,8 +13,8 @@ def install() -> None:
 
     from ..models import architectures  # noqa: F401  (importing it registers the architectures)
     from ..settings.builtin import import_searches
-    from . import checkpoints, fixes, flags, hub, registries, tags, tasks, user_dirs  # noqa: F401  (likewise)
+    from . import checkpoints, fixes, flags, hub, registries, tasks, user_dirs  # noqa: F401  (likewise)
 
     import_searches()
-    for part in (fixes, checkpoints, flags, tags, tasks, hub, user_dirs):
+    for part in (fixes, checkpoints, flags, tasks, hub, user_dirs):
         part.install()

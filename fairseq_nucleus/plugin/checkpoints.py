@@ -1,17 +1,20 @@
-"""Makes fairseq load checkpoints safely, and say in one sentence what is wrong with one."""
+"""Makes fairseq load checkpoints safely and with their special tokens, and say what is wrong with one."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import torch
 from fairseq import checkpoint_utils
+from fairseq.tasks.translation import TranslationTask
 
 from ..backports import zip
-from ..errors import InputError
+from ..conventions import SpecialTokens
+from ..errors import InputError, SettingsError
 from ..models.folders.loading import (
     RESTRICTS,
     ImportNotes,
@@ -20,8 +23,8 @@ from ..models.folders.loading import (
     no_settings,
     wrong_dictionary,
 )
+from ..models.folders.manifest import ModelManifest
 from .patching import PatchedModule, assigned, wrap
-from .tags import attach_tokens
 
 # The path that this thread is loading as a checkpoint, and whether it is trusted.
 _loading: ContextVar[tuple[str, bool] | None] = ContextVar("loading", default=None)
@@ -49,7 +52,7 @@ def _load_models(stock: Callable[..., Any], filenames: Any, *args: Any, **kwargs
     try:
         loaded = stock(filenames, *args, **kwargs)
         for model, path in zip(loaded[0], filenames, strict=False):
-            attach_tokens(model, _imported_by_path.get(str(path)), loaded[2])
+            _attach_tokens(model, _imported_by_path.get(str(path)), loaded[2])
         return loaded
     except (RuntimeError, ValueError, AssertionError, KeyError) as error:
         name = " or ".join(map(str, filenames))
@@ -74,3 +77,22 @@ def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None
         state = stock(path, arg_overrides, *args, **kwargs)
     _imported_by_path[str(path)] = ImportNotes.in_state(state)
     return state
+
+
+def _attach_tokens(model: Any, imported: ImportNotes | None, task: Any) -> None:
+    """What is wrong with the languages waits for a generator, since a model may be loaded for other uses."""
+    tokens = imported.tokens if imported else SpecialTokens.of(model)
+    languages, cfg = imported.languages if imported else None, getattr(task, "cfg", None)
+    if type(task) is TranslationTask:
+        described = ModelManifest.of_data(cfg)
+        languages = languages or described.languages
+        if described.prompts is not None:
+            stored: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in described.prompts.items()}
+            tokens = replace(tokens, **stored, sources_are_prompts=True)
+    if languages and (languages.before_source or languages.after_source or languages.in_target != "nowhere"):
+        try:
+            pair = languages.choose((getattr(cfg, "source_lang", None), getattr(cfg, "target_lang", None)))
+            tokens = languages.tagging(tokens, pair, task.source_dictionary, task.target_dictionary)
+        except SettingsError as error:
+            tokens = replace(tokens, missing=str(error))
+    tokens.attach_to(model)

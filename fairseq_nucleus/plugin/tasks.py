@@ -1,29 +1,34 @@
-"""Makes tasks build our generator under `--search`, and stops any task that would ignore it."""
+"""Makes tasks build our generator under `--search`, and otherwise makes fairseq's follow a model's conventions."""
 
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import utils
+from fairseq.data.data_utils import collate_tokens
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
-from ..conventions import SpecialTokens
+from ..conventions import PAD, UNNAMED_LANGUAGES, SpecialTokens
 from ..engine.building import build_rules, build_search, check_models, labels_of
 from ..errors import SettingsError
+from ..models.folders.manifest import ModelManifest
 from ..runner.choice import take_over
+from ..runner.interface import main_input
 from ..settings.search import WORD_LISTS
 from . import commands
 from .flags import check_keywords, constraint_order, is_fairseqs, read_config
 from .generator import NucleusGenerator
 from .patching import wrap, wrap_once
 from .read_ahead import current_read_ahead
-from .samples import RowsById
-from .tags import check_stock, frame_stock
+from .samples import RowsById, with_tags
 from .word_lists import WordLists, current_printer, source_reader
 
 # What a task may pass to its generator beyond the config.
@@ -31,11 +36,25 @@ _TASK_OPTIONS = ("eos", "symbols_to_strip_from_output", "lm_model", "lm_weight",
 
 
 def install() -> None:
+    setup = TranslationTask.setup_task.__func__
+    TranslationTask.setup_task = classmethod(lambda cls, cfg, **options: _setup(setup, cls, cfg, **options))
     wrap(FairseqTask, "build_generator", _build)
     wrap(TranslationFromPretrainedBARTTask, "build_generator", _build_for_mbart)
     wrap(TranslationTask, "build_model", _check_validation)
     _guard_family(FairseqTask)
     FairseqTask.__init_subclass__ = classmethod(_guard_new_task)
+
+
+def _setup(stock: Callable[..., Any], task_class: Any, cfg: Any, **options: Any) -> Any:
+    """An imported folder has one dictionary for each side, whatever the languages."""
+    asked = cfg.source_lang or UNNAMED_LANGUAGES[0], cfg.target_lang or UNNAMED_LANGUAGES[1]
+    folder = Path(str(cfg.data).split(os.pathsep)[0])
+    if not ((folder / "dict.source.txt").is_file() and ModelManifest.read(folder).decoding is not None):
+        return stock(task_class, cfg, **options)
+    cfg.source_lang, cfg.target_lang = UNNAMED_LANGUAGES
+    task = stock(task_class, cfg, **options)
+    task.cfg.source_lang, task.cfg.target_lang = cfg.source_lang, cfg.target_lang = asked
+    return task
 
 
 def _check_validation(stock: Callable[..., Any], task: Any, cfg: Any, *args: Any, **options: Any) -> Any:
@@ -140,7 +159,7 @@ def _build_or_refuse(build: Callable[..., Any], task: Any, *args: Any, **kwargs:
             f"which builds its own generator ({type(generator).__name__})"
         )
     tokens = SpecialTokens.of(next(iter(models), None))
-    check_stock(generator, tokens, settings.generator.no_stored_rules)
+    _check_stock(generator, tokens, settings.generator.no_stored_rules)
     frame_stock(generator, tokens, settings.generator.force_bos)
     return generator
 
@@ -160,3 +179,51 @@ def _use_or_refuse(infer: Callable[..., Any], task: Any, generator: Any, *args: 
     if hypotheses != [] and generator.sentences_done == before:
         raise SettingsError(f"--search does not work with the task {type(task).__name__}, which decodes by itself")
     return hypotheses
+
+
+def _check_stock(generator: Any, tokens: SpecialTokens, no_stored_rules: bool) -> None:
+    """Refuse fairseq's own search where it cannot follow a model's conventions."""
+    if not isinstance(generator, SequenceGenerator):
+        return
+    if not tokens.reads_start:
+        raise SettingsError(
+            "stock search puts </s> before each prompt, which changes what this model writes: add --search beam"
+        )
+    if tokens.rules and not no_stored_rules:
+        raise SettingsError(
+            "stock search cannot apply the bans, biases and penalty that the model stores: "
+            "add --search beam, or --no-stored-rules"
+        )
+
+
+def frame_stock(generator: Any, tokens: SpecialTokens, force_bos: bool) -> None:
+    """Make fairseq's own search follow a model's conventions."""
+    is_tagged = bool(tokens.before_source or tokens.after_source or tokens.tag)
+    if not (force_bos or is_tagged or tokens.ends):
+        return
+    if not isinstance(generator, SequenceGenerator):
+        cause = "--force-bos does" if force_bos else "this model's language tags and end tokens do"
+        raise SettingsError(f"{cause} not work with {type(generator).__name__}, which forces no tokens")
+    if len(tokens.ends) > 1:
+        raise SettingsError(
+            "this model has several end tokens, and fairseq's own search stops at one: add --search beam"
+        )
+    if "generate" in vars(generator):  # a task and its base class both pass it here
+        return
+    generator.eos = generator.search.eos = tokens.ends[0] if tokens.ends else generator.eos
+    generator.symbols_to_strip_from_output |= {generator.eos, *tokens.hidden}
+    if tokens.tag is not None:
+        generator.min_len, generator.max_len_b = generator.min_len + 1, generator.max_len_b + 1
+
+    def generate(stock: Callable[..., Any], models: Any, sample: Any, **options: Any) -> Any:
+        source, prefixes = with_tags(sample["net_input"], tokens), options.get("prefix_tokens")
+        if force_bos or tokens.tag is not None:
+            inputs = main_input(source)
+            rows = [[]] * len(inputs) if prefixes is None else prefixes.tolist()
+            forced = [torch.tensor(tokens.forced(row, force_bos)) for row in rows]
+            options["prefix_tokens"] = collate_tokens(forced, PAD).to(inputs.device)
+        if options.get("bos_token") is None:
+            options["bos_token"] = tokens.start
+        return stock(models, {**sample, "net_input": source}, **options)
+
+    wrap(generator, "generate", generate)

@@ -15,9 +15,9 @@ from torch import Tensor
 from ..errors import SettingsError
 from ..rows import Rows, is_any
 from ..settings.generator import GeneratorSettings
+from ..settings.registering import register_search
 from .frontier import Candidates, Frontier
 from .penalty import Penalty
-from .registration import register_search
 from .topk import Shortlist, best_first, top_tokens
 
 FIRST_WIDTH = 8

@@ -11,8 +11,8 @@ from ..settings.builtin import NucleusMass
 from ..settings.generator import GeneratorSettings
 from ..settings.limits import MAX_SAMPLES
 from ..settings.option import Option
+from ..settings.registering import register_search
 from .frontier import Candidates, Frontier
-from .registration import register_search
 from .sampling import SamplingSearch
 
 

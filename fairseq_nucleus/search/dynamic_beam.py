@@ -8,10 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from ..settings.builtin import DEFAULT_P, NucleusMass
+from ..settings.registering import register_search
 from .beam import BeamSearch
 from .frontier import Frontier
 from .nucleus import nucleus_size
-from .registration import register_search
 
 
 @register_search("dynamic-beam")

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from ..backports import Annotated
 from ..settings.builtin import DEFAULT_P, NucleusMass
 from ..settings.option import Option
+from ..settings.registering import register_search
 from .beam import BeamSearch, PrefixRule
 from .frontier import Frontier
 from .nucleus import row_nuclei
-from .registration import register_search
 
 
 @register_search("p-exact")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..settings.generator import Alpha, SkipsPrompt, Space, TargetLength, Window
+from ..settings.registering import register_search
 from .beam import BeamSearch
 from .penalty import Penalty
-from .registration import register_search
 
 
 @register_search("penalty", sampling="allowed")

@@ -15,10 +15,10 @@ from ..backports import Annotated
 from ..errors import SettingsError
 from ..rows import Rows
 from ..settings.generator import GeneratorSettings, fairseqs
+from ..settings.registering import register_search
 from .beam import BeamSearch
 from .frontier import Candidates, Frontier
 from .nucleus import row_nuclei
-from .registration import register_search
 
 
 @register_search("sampling", sampling="only")

@@ -53,7 +53,7 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[tuple[str, Set
 
 
 def used_flags(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """The values of the named flags that are set and not empty, as `need` and `exclude` take them."""
+    """The values of the named flags that are set and not empty, as `refuse_without` and `refuse_with` take them."""
     values = {name: getattr(args, name) for name in names}
     return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items() if value}
 

@@ -19,8 +19,8 @@ class Registration:
     name: str
     kind: Any  # the class
     settings: dict[str, Setting]  # its constructor's keywords, by the names of their flags
-    sampling: SamplingRole
-    takes_penalty: bool  # as the keyword `penalty`
+    sampling: SamplingRole = "refused"
+    takes_penalty: bool = False  # as the keyword `penalty`
     takes_top_k: bool = False  # as the keyword `top_k`
     takes_sampler: bool = False  # as the keyword `sampler`. It then draws with the one whose flag is given.
 

@@ -8,8 +8,7 @@ import transformers
 
 from fairseq_nucleus import decode
 from fairseq_nucleus.conventions import StoredRules
-from fairseq_nucleus.rules.builtin import NO_TOKEN
-from fairseq_nucleus.rules.stored import RulesOfModel
+from fairseq_nucleus.rules.builtin import NO_TOKEN, RulesOfModel
 from tests.importers.test_stored_rules import storing
 
 
