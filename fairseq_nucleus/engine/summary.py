@@ -35,6 +35,7 @@ _FINDINGS = {
         "outputs are their source, untranslated",
         "Check the languages and the task; if they are no translations, --translates no",
     ),
+    "omitted": ("translations leave out a part of their source", "Check them, or split or simplify those sentences"),
     "skipped": ("lines were skipped, and have an empty result", "Mend them, and decode them again"),
 }
 
@@ -110,7 +111,9 @@ class Summary:
                 "and end at that limit"
             )
         if counts["retried"]:
-            logger.info(f"decoded {counts['retried']:,} spoiled outputs again, and mended {counts['mended']:,}")
+            logger.info(
+                f"mended {counts['mended']:,} lines, and could not mend {counts['retried'] - counts['mended']:,}"
+            )
 
     def _log_faults(self) -> None:
         """Sources that were only read, and not decoded, have counts but no examples."""
