@@ -16,7 +16,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.logging import progress_bar
 
 from ..errors import cause_in_words
-from ..files.output_file import MANIFEST, refuse_overwriting
+from ..files.output_file import refuse_overwriting
 from ..settings.search import WORD_LISTS
 from .fixes import batches_with_sources, only_decoding
 from .generator import NucleusGenerator
@@ -100,16 +100,11 @@ def _log_in_shard(cfg: Any, results: Any = None) -> Iterator[None]:
 
 
 def _files_read(cfg: Any) -> list[Any]:
-    """The checkpoints, the word lists, and fairseq's own files in the data's folders."""
-    folders = map(Path, str(getattr(cfg.task, "data", "")).split(os.pathsep))
-    data = [
-        file
-        for folder in folders
-        for pattern in ("dict*.txt", "*.bin", "*.idx", MANIFEST)
-        for file in folder.glob(pattern)
-    ]
+    """The checkpoints and their folders, the word lists, and the data's folders."""
+    checkpoints = list(map(Path, str(cfg.common_eval.path).split(os.pathsep)))
     named = (getattr(cfg.generation, name, None) for name in ("lm_path", *WORD_LISTS))
-    return [*str(cfg.common_eval.path).split(os.pathsep), *named, *data]
+    data = str(getattr(cfg.task, "data", "")).split(os.pathsep)
+    return [*checkpoints, *(path.parent for path in checkpoints), *named, *data]
 
 
 def _run(main: Callable[..., Any], cfg: Any, *args: Any, **kwargs: Any) -> Any:

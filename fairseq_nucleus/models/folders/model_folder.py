@@ -12,7 +12,6 @@ from fairseq.data import data_utils
 from ...backports import zip
 from ...conventions import UNNAMED_LANGUAGES, Conventions, Side, SpecialTokens
 from ...errors import InputError, SettingsError
-from ...files.output_file import MANIFEST
 from ...languages import Languages, Pair, is_translation, source_language
 from ...settings.model import PRESET_OF_DOWNLOAD, PRESETS, ModelSettings
 from ...settings.option import as_words, path_word, refuse_without
@@ -196,9 +195,8 @@ class ModelFolder:
         return [*self.checkpoints, *(vocabulary.file for vocabulary in self.vocabularies), *of_tokenizers]
 
     def parts(self) -> list[Path]:
-        """Its `files`, and the others that belong to it, which no command may write over."""
-        listed = self._described.files
-        return [*self.files(), *(self.path / name for name in (MANIFEST, *listed)), *self.path.glob("*.pt")]
+        """Its `files` and its folder, for `refuse_overwriting`."""
+        return [*self.files(), self.path]
 
     def loading_flags(self) -> list[str]:
         """What `fairseq-generate` needs to load the model, with data that `prepare` wrote."""
