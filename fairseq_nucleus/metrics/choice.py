@@ -7,11 +7,13 @@ from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Mapping, Optional, Sequence
 
 from ..backports import Annotated, zip
 from ..errors import SettingsError
+from ..files.digests import digest_files
 from ..settings.flags import add_flags
 from ..settings.option import Option, Settings, refuse_without
 from . import overlap
@@ -84,6 +86,8 @@ class Metrics(Settings):
         Optional[int], Option("give MAUVE's mean and standard deviation over so many clusterings", at_least=2)
     ] = None
 
+    scorers_code: str = ""  # a digest of the modules of the user's scorers, so that a sweep notices an edit
+
     @staticmethod
     def add_flags(parser: Any, default: str, taken: Sequence[str] = ()) -> None:
         """The command has the flags in `taken` already."""
@@ -94,6 +98,8 @@ class Metrics(Settings):
     @classmethod
     def from_flags(cls, args: Any, continues: bool = False, language: str | None = None) -> Metrics:
         metrics = cls([*OF_WORDS, *OF_THE_MODEL] if continues else list(OVERLAP[:2])).overruled(args)
+        if modules := [Path(scorer.file) for scorer in metrics.scorers().values() if scorer.file]:
+            metrics = replace(metrics, scorers_code=digest_files(modules)[:12])
         if language and "bleu" in metrics.names and metrics.tokenize is None:
             return replace(metrics, tokenize=tokenizer_for(language))
         return metrics
@@ -154,7 +160,6 @@ class Metrics(Settings):
         from . import open_ended, reading
 
         replace(self, names=self.among(*OVERLAP), confidence=False).each(["a"], ["a"])
-        self.scorers()
         if "mauve" in self.names:
             open_ended.mauve_library()
             reading.from_pretrained("AutoConfig", self.mauve_model)
@@ -226,6 +231,7 @@ class Metrics(Settings):
         figures = {title: score for part in parts for title, score in part.items()}
         scores = Scores(figures, signature, curves, parts[0].on_sample)
         scores.intervals = {title: bounds for part in parts for title, bounds in part.intervals.items()}
+        scores.scored = {name: list(values) for name, values in (scored or {}).items()}
         return scores
 
     def p_values(

@@ -48,6 +48,7 @@ class Scorer:
 
     def __init__(self, function: Any, name: str) -> None:
         self._function, self.name = function, name
+        self.file: str | None = getattr(inspect.getmodule(function), "__file__", None)
         parameter = parameters(function).get("references")
         self.takes_references = parameter is not None
         self.needs_references = parameter is not None and parameter.default is parameter.empty

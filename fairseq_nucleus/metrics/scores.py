@@ -27,6 +27,7 @@ class Scores(Dict[str, float]):
         super().__init__(scores)
         self.signature, self.curves, self.on_sample = signature, curves or {}, on_sample
         self.intervals: dict[str, tuple[float, float]] = {}  # of 95%, where they were asked for
+        self.scored: dict[str, list[float]] = {}  # each line's value from a user's scorer, which is costly to repeat
 
     @property
     def first(self) -> float:
