@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: scripts/setup.sh [EXTRA...]
-# Makes .venv from the versions in scripts/pins.txt. The extras are dev, bench, experiments and mauve.
+# Makes .venv from the versions in scripts/pins.txt. The extras are dev, bench, documents, experiments and mauve.
 # BASE_PYTHON names the interpreter to start from (3.10 to 3.12), and VENV another folder.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -8,7 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 show_help_if_asked "$@"
 
 for extra in "$@"; do
-  [[ $extra =~ ^(dev|bench|experiments|mauve)$ ]] || fail "the extras are dev, bench, experiments and mauve, got '$extra'"
+  [[ $extra =~ ^(dev|bench|documents|experiments|mauve)$ ]] || fail "the extras are dev, bench, documents, experiments and mauve, got '$extra'"
 done
 
 version=$({ echo "$ROOT"; cat "$ROOT"/{setup.cfg,setup.py,scripts/pins.txt} "$ROOT"/fairseq_nucleus/plugin/*_startup.*; } | cksum)

@@ -7,7 +7,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 show_help_if_asked "$@"
 
-use_python dev bench experiments mauve
+use_python dev bench documents experiments mauve
 cd "$ROOT"
 PATH=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$PATH
 ruff check .

@@ -40,7 +40,7 @@ for build in "${builds[@]}"; do
     oldest)
       [[ -x $prefix/bin/pip ]] || python3.8 -m venv "$prefix" || fail "python3.8 is needed"
       "$prefix/bin/python" -m pip install --quiet torch==1.13.1 torchaudio==0.13.1 'numpy<1.24' fairseq==0.12.2 \
-        "${ROOT}[experiments]" build protobuf psutil pytest pytest-xdist transformers
+        "${ROOT}[documents,experiments]" build protobuf psutil pytest pytest-xdist transformers
       options+=("${without_new_peers[@]}")
       ;;
     conda)
@@ -51,20 +51,21 @@ for build in "${builds[@]}"; do
       # The package itself is not installed, which tests the use of --user-dir alone. No pins: conda has chosen.
       "$prefix/bin/python" -m pip install --quiet \
         build fastchrf langcodes matplotlib mauve-text nltk openai protobuf psutil pyarrow pytest pytest-xdist rouge-score \
-        sacremoses sentencepiece sentencex submitit subword-nmt transformers
+        sacremoses sentencepiece sentencex submitit subword-nmt transformers \
+        lxml markdown-it-py mdit-py-plugins polib pyicumessageformat pysubs2
       ;;
     hydra1.0)
-      VENV=$prefix scripts/setup.sh dev bench experiments mauve
+      VENV=$prefix scripts/setup.sh dev bench documents experiments mauve
       "$prefix/bin/python" -m pip install --quiet 'pip<24.1' # later ones reject their metadata
       "$prefix/bin/python" -m pip install --quiet hydra-core==1.0.7 omegaconf==2.0.6
       inherited=--assert=plain # or pytest imports hydra by itself, past our start-up hook
       ;;
     python3.9)
-      install_latest python3.9 "${ROOT}[experiments]" build protobuf psutil pytest pytest-xdist transformers
+      install_latest python3.9 "${ROOT}[documents,experiments]" build protobuf psutil pytest pytest-xdist transformers
       options+=("${without_new_peers[@]}")
       ;;
-    newest) install_latest python3.12 "${ROOT}[dev,bench,experiments,mauve]" ;;
-    python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench experiments mauve ;;
+    newest) install_latest python3.12 "${ROOT}[dev,bench,documents,experiments,mauve]" ;;
+    python3.*) BASE_PYTHON=$build VENV=$prefix scripts/setup.sh dev bench documents experiments mauve ;;
     *) fail "a build is oldest, conda, hydra1.0, newest or python3.N, got '$build'" ;;
   esac
   echo "== $build"

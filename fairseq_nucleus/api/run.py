@@ -14,7 +14,7 @@ from ..corpus.workers import decode_by_workers
 from ..corpus.writer import Writer
 from ..errors import InputError, SettingsError
 from ..files.lines import Line, clean_source
-from ..files.output_file import output_file, refuse_overwriting
+from ..files.output_file import OutputFile, output_file, refuse_overwriting
 from ..files.text import STANDARD_STREAM, TextFile
 from ..settings.jobs import CorpusSettings
 from ..settings.option import refuse_without
@@ -28,30 +28,49 @@ def run(
 ) -> Any:
     settings, sharing = pipeline.settings, sharing or CorpusSettings()
     lines, trace_file = _lines(pipeline, input, sharing), settings.searching.generator.trace
-    names = [os.fspath(name) for name in (output, trace_file) if name is not None]
-    if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in names}) < len(names):
-        raise SettingsError(f"--search-trace must be another file than the output, got {names[0]!r}")
-    if names:
-        refuse_overwriting(names, [input if isinstance(lines, TextFile) else None, *pipeline.protected])
-    if output is None:
-        refuse_without("an output file", sharing.explicit())
+    check_outputs(pipeline, [output], [input if isinstance(lines, TextFile) else None], sharing)
     with ExitStack() as stack:
         file = None if output is None else stack.enter_context(output_file(os.fspath(output)))
         trace = stack.enter_context(output_file(trace_file)) if trace_file else None
         writer = Writer(settings, file, trace, sharing.shard)
         if file is not None and sharing.num_shards:
             file.write([parts.header(pipeline, sharing.shard)])
-        if sharing.workers.explicit() or needs_workers(output, settings.output.restart):
-            decode_by_workers(pipeline, lines, file, sharing, writer)
-        else:
-            refuse_without("--jobs, --devices or --slurm", sharing.explicit("chunk_size"))
-            decode_here(pipeline, lines, file, sharing, writer)
+        decode_lines(pipeline, lines, file, sharing, writer)
         if isinstance(lines, TextFile):
             lines.check_unchanged()
             if file is not None and sharing.num_shards:
                 file.write([parts.footer(lines, writer.summary.notes)])
     writer.summary.log()
     return writer.results if output is None else None
+
+
+def check_outputs(
+    pipeline: Pipeline, outputs: list[FileName | None], inputs: list[Any], sharing: CorpusSettings
+) -> None:
+    names = [os.fspath(name) for name in (*outputs, pipeline.settings.searching.generator.trace) if name is not None]
+    if len({name if name == STANDARD_STREAM else os.path.realpath(name) for name in names}) < len(names):
+        raise SettingsError(f"--search-trace must be another file than the output, got {names[0]!r}")
+    if names:
+        refuse_overwriting(names, [*inputs, *pipeline.protected])
+    if None in outputs:
+        refuse_without("an output file", sharing.explicit())
+
+
+def decode_lines(
+    pipeline: Pipeline,
+    lines: TextFile | Iterable[Line],
+    file: OutputFile | None,
+    sharing: CorpusSettings,
+    writer: Writer,
+) -> None:
+    """Finished work is kept beside the `file`, and the records go to the `writer`."""
+    if sharing.workers.explicit() or (
+        file and file.scratch and needs_workers(file.name, pipeline.settings.output.restart)
+    ):
+        decode_by_workers(pipeline, lines, file, sharing, writer)
+    else:
+        refuse_without("--jobs, --devices or --slurm", sharing.explicit("chunk_size"))
+        decode_here(pipeline, lines, file, sharing, writer)
 
 
 def _lines(pipeline: Pipeline, input: FileName | Iterable[str], sharing: CorpusSettings) -> TextFile | Iterable[Line]:

@@ -8,16 +8,19 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..corpus.resuming import takes_text_defaults
+from ..documents.kinds import asks_for_lines, kind_of
 from ..errors import InputError, SettingsError
 from ..model import Model
 from ..settings.decode import DecodeSettings
 from ..settings.jobs import CorpusSettings
 from ..settings.model import ModelSettings
 from ..settings.option import flag
+from ..settings.text import DocumentSettings
 from ..text.decoding import Decoding
 from ..text.overrides import giving_way, with_absolute_paths
 from ..text.pipeline import Pipeline
 from ..text.text_defaults import is_named_json_lines, with_switches
+from .documents import run_documents
 from .one_text import stream_text, submit_text
 from .quiet import quietly
 from .run import FileName, run
@@ -27,14 +30,29 @@ _KEPT = 32  # A decoder keeps this many of its calls' pipelines, and of their wa
 
 
 def decode(model: FileName, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:
-    """Decode a file, or a list of strings. See `TextDecoder`, which loads the model once for many calls."""
+    """Decode a file, a folder of documents, or a list of strings.
+
+    See `TextDecoder`, which loads the model once for many calls.
+    """
     sharing = CorpusSettings.pick(settings)
+    documents, settings = DocumentSettings.split_off(settings)
     settings = {name: value for name, value in settings.items() if name not in sharing.declared()}
     for_text = takes_text_defaults(output, settings)
     if for_text and not sharing.num_shards:  # A part's name says nothing of what `merge` is to write.
         settings = _with_format_of(output, settings, {})
     with quietly(settings.get("quiet")):
-        return run(Pipeline.open(model, settings, for_text), input, output, sharing)
+        return _run(Pipeline.open(model, settings, for_text), input, output, sharing, documents)
+
+
+def _run(
+    pipeline: Pipeline, input: Any, output: FileName | None, sharing: CorpusSettings, documents: DocumentSettings
+) -> Any:
+    """A file's name counts neither for prompts, nor in a run that an earlier release began on the file's lines."""
+    is_for_lines = pipeline.conventions.is_open_ended or not pipeline.settings.by_default.apply
+    kind = kind_of(input, output, documents, is_for_lines or asks_for_lines(pipeline.settings.explicit()))
+    if kind == "lines":
+        return run(pipeline, input, output, sharing)
+    return run_documents(pipeline, input, output, sharing, documents, kind)
 
 
 def _with_format_of(output: FileName | None, settings: dict[str, Any], decoders: dict[str, Any]) -> dict[str, Any]:
@@ -52,6 +70,8 @@ class TextDecoder:
     """
 
     def __init__(self, model: FileName, **settings: Any) -> None:
+        self._of_documents = {name: settings.get(name) for name in ("input_format", "column")}
+        _, settings = DocumentSettings.split_off(settings)
         with quietly(settings.get("quiet")):
             self._pipeline = pipeline = Pipeline.open(model, settings, for_text=True).load()
         self._digest = pipeline.files.digest()  # The files may be gone by the time that it is needed.
@@ -61,13 +81,18 @@ class TextDecoder:
         self._models: dict[ModelSettings, Model] = {}
 
     def __call__(self, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:
-        """Without an `output`, return a string for each input, or a dictionary if the format is jsonl."""
+        """Without an `output`, return a string for each input, or a dictionary if the format is jsonl.
+
+        A document, such as subtitles or Markdown, is returned whole, as one string.
+        """
+        documents, _ = DocumentSettings.split_off({**self._of_documents, **settings})
+        _, settings = DocumentSettings.split_off(settings)
         for_text = takes_text_defaults(output, {**self._values, **settings})
         if for_text:
             settings = _with_format_of(output, settings, self._values)
         pipeline = self._pipeline_for(settings, for_text)
         with quietly(pipeline.settings.running.quiet):
-            return run(pipeline, input, output)
+            return _run(pipeline, input, output, CorpusSettings(), documents)
 
     def submit(self, text: str, **settings: Any) -> Future[Any]:
         """Decode one text in the background. The future can be cancelled until it has its result."""
@@ -117,7 +142,12 @@ class TextDecoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy loads the model's files for itself."""
-        return _load_again, (type(self), self._pipeline.model.path, self._values, self._digest)
+        return _load_again, (
+            type(self),
+            self._pipeline.model.path,
+            {**self._values, **self._of_documents},
+            self._digest,
+        )
 
 
 def _keep(kept: dict[Any, Any], key: Any, value: Any) -> Any:

@@ -1,19 +1,22 @@
-"""Decode text to text, one output line for each input line."""
+"""Decode text to text: one output line for each input line, or a document into the same kind of file."""
 
 from __future__ import annotations
 
 import argparse
 import logging
+from dataclasses import replace
 
+from ..documents.kinds import asks_for_lines, kind_of
+from ..files.input_file import InputFile
 from ..files.text import STANDARD_STREAM, TextFile
 from ..settings.decode import DecodeSettings
 from ..settings.flags import add_flags, parsed
 from ..settings.jobs import CorpusSettings
-from ..settings.text import ReadingSettings
+from ..settings.text import DocumentSettings, ReadingSettings
 from .prepare import add_model_argument
 
 _EXAMPLES = """examples:
-  # Translate a file. If the run is stopped, the same command resumes it.
+  # Translate lines, or a document such as film.srt. If the run is stopped, the same command resumes it.
   fairseq-nucleus decode facebook/m2m100_418M -s en -t fr -i test.en -o test.fr --search dynamic-beam
 
   # Decode with a checkpoint of your own, and keep the five best outputs with their scores.
@@ -43,12 +46,22 @@ _SECTIONS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [-i FILE] [-o FILE] [--search SEARCH] [other flags]"
     parser.description, parser.formatter_class = f"{__doc__}\n\n{_EXAMPLES}", argparse.RawDescriptionHelpFormatter
-    parser.add_argument("-i", "--input", default=STANDARD_STREAM, metavar="FILE", help="default: standard input")
+    parser.add_argument(
+        "-i",
+        "--input",
+        default=STANDARD_STREAM,
+        metavar="FILE",
+        help="or a folder of documents; default: standard input",
+    )
     parser.add_argument(
         "-o", "--output", default=STANDARD_STREAM, metavar="FILE", help="default: standard output, which cannot resume"
     )
     add_model_argument(parser)
-    rest = {section[1].name: section for section in (*DecodeSettings.sections(), *CorpusSettings.sections())}
+    groups = DocumentSettings, DecodeSettings, CorpusSettings
+    rest = {section[1].name: section for group in groups for section in group.sections()}
+    title, column = rest["column"]
+    repeated = replace(column.option, repeats=True, help=f"{column.option.help}. Repeat it for several columns")
+    rest["column"] = title, replace(column, option=repeated)
     first = [(title, rest.pop(name)[1]) for title, names in _SECTIONS.items() for name in names.split()]
     add_flags(parser, [*first, *rest.values()])
 
@@ -59,7 +72,10 @@ def run(args: argparse.Namespace) -> None:
     from ..api.text_decoder import decode
 
     logging.getLogger("fairseq_nucleus").setLevel(logging.WARNING if args.quiet else logging.INFO)
-    TextFile.of_sources(args.input, ReadingSettings.pick(vars(args)))  # a missing file shows before the model loads
+    asked = parsed(args, [*DecodeSettings.declared(), *DocumentSettings.declared()])
+    documents, others = DocumentSettings.split_off(asked)
+    InputFile(args.input)  # A file that is missing, or of the wrong kind, shows before the model loads.
+    if kind_of(args.input, args.output, documents, asks_for_lines(others)) == "lines":
+        TextFile.of_sources(args.input, ReadingSettings.pick(others))
     with logging_redirect_tqdm():
-        asked = {**parsed(args, DecodeSettings.declared()), **CorpusSettings.pick(vars(args)).explicit()}
-        decode(args.model, args.input, args.output, **asked)
+        decode(args.model, args.input, args.output, **asked, **CorpusSettings.pick(vars(args)).explicit())

@@ -12,6 +12,7 @@ import stat
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
@@ -113,14 +114,34 @@ class InputFile:
 
     def lines(self) -> Iterator[str]:
         """Each line with its end, which only a newline is. A byte that is no text becomes a lone surrogate."""
+        with self._opened() as (file, text):
+            for count, line in enumerate(self._ended_by_newlines(_bounded_lines(text))):
+                if self.can_reread and not count % 64:
+                    self.share_read = file.tell() / max(self.status.st_size, 1)
+                yield line
+
+    def whole(self, limit: int) -> str:
+        """All of its text, with its own line ends."""
+        with self._opened() as (_, text):
+            whole = text.read(limit + 1)
+        if len(whole) > limit:
+            raise InputError(f"{self.name} is longer than the limit of {limit:,} characters: split it")
+        if found := NOT_TEXT.search(whole):
+            self.check_decoded(found[0], f"{self.name}, line {whole.count(chr(10), 0, found.start()) + 1:,}")
+        return whole
+
+    @property
+    def marked_encoding(self) -> str | None:
+        """The encoding that its byte order mark names, once it has been read."""
+        return self._found_encoding if self.byte_order_mark else None
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Any, io.TextIOWrapper]]:
         try:
             if self._start is not None:
                 os.lseek(0, self._start, os.SEEK_SET)
             with open(self.file, "rb", closefd=self.file != 0) as file, self._decoded(unpacked(file)) as text:
-                for count, line in enumerate(self._ended_by_newlines(_bounded_lines(text))):
-                    if self.can_reread and not count % 64:
-                        self.share_read = file.tell() / max(self.status.st_size, 1)
-                    yield line
+                yield file, text
         except LookupError:
             raise InputError(f"--encoding must name a text encoding, got {self.encoding!r}") from None
         except (OSError, EOFError, zlib.error, UnicodeError) as error:

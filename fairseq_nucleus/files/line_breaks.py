@@ -52,16 +52,23 @@ class KeptFields(NamedTuple):
         return self.opening + header + (self.text and self.text + self._cell(result))
 
     def _cell(self, text: str) -> str:
-        """A cell with the delimiter before it. A spreadsheet takes whatever follows an apostrophe for text."""
+        """A cell with the delimiter before it."""
         if not self.is_quoted:
             text = escaped_line(text).replace(TAB, " ")
-        if (_CALL if self.delimiter == TAB else _FORMULA).match(text):
-            text = "'" + text
-        return self.delimiter + written_cell(text, self.delimiter)
+        return self.delimiter + written_cell(as_text(text, self.delimiter), self.delimiter)
+
+
+def as_text(cell: str, delimiter: str) -> str:
+    """A spreadsheet takes whatever follows an apostrophe for text, and not for a formula."""
+    return "'" + cell if (_CALL if delimiter == TAB else _FORMULA).match(cell) else cell
+
+
+def quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
 
 
 def written_cell(text: str, delimiter: str = TAB) -> str:
     """Quoted only where a reader of CSV needs it, since most readers of a corpus's TSV know no quotes."""
     breaks_row = any(mark in text for mark in (delimiter, "\r", "\n"))
     has_quotes = text.startswith('"') if delimiter == TAB else '"' in text
-    return '"' + text.replace('"', '""') + '"' if breaks_row or has_quotes else text
+    return quoted(text) if breaks_row or has_quotes else text

@@ -248,15 +248,15 @@ class Column:
 
     def __init__(self, file: InputFile, key: str, flag: str) -> None:
         self._file, self._key, self._flag = file, key, flag
-        self.table, self._place = TableReader(file), 0
+        self.table, self.place = TableReader(file), 0
 
     def rows(self) -> Iterator[str]:
         if self._key.isdecimal():
-            self._place = int(self._key) - 1
+            self.place = int(self._key) - 1
             return self.table.read(None)
         rows, names = self.table.read(lambda cells: bool(self._places_in(cells))), self.table.first_cells
         if len(places := self._places_in(names)) == 1:
-            self._place = places[0]
+            self.place = places[0]
         elif any(names):
             self._file.check_decoded("".join(names), f"the header of {self._file.name}")
             raise InputError(
@@ -275,7 +275,7 @@ class Column:
         cells = table.cells(row, place)
         if len(cells) < table.width and not table.is_strict and row.count('"') % 2 and cells[-1].startswith('"'):
             raise InputError(f"{place} seems to end within a quoted cell: check its quotes, or save the table as CSV")
-        if len(cells) <= self._place:
+        if len(cells) <= self.place:
             by = "tabs" if table.delimiter == TAB else f"{table.delimiter!r}s"
             raise InputError(f"{place} has no {self._flag} {self._key}: {by} divide it into {len(cells)}")
         if len(cells) > table.width and (table.header or table.is_strict):
@@ -283,4 +283,4 @@ class Column:
                 f"{place} has {len(cells):,} cells, and the first row {table.width:,}: "
                 f"quote a cell's {table.delimiter!r}"
             )
-        return cells[self._place].replace("\r\n", "\n")
+        return cells[self.place].replace("\r\n", "\n")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, Optional
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Optional, Tuple
 
 from ..backports import Annotated
 from .model import of_inputs
@@ -41,6 +42,29 @@ class ReadingSettings(Settings):
         super().__post_init__()
         if self.column is not None:
             refuse_with("column", self.explicit("field"))
+
+
+@dataclass(frozen=True)
+class DocumentSettings(Settings):
+    """They decide only which lines the model gets, so neither a pipeline nor a worker needs them."""
+
+    title = "input"
+
+    input_format: Annotated[
+        Optional[Literal["lines", "paragraphs", "srt", "vtt", "po", "xliff", "json", "markdown", "html", "table"]],
+        Option("all but lines are documents, which are written back in their kind; by default as the input is named"),
+    ] = None
+    columns: Tuple[str, ...] = ()  # each --column, where `ReadingSettings` has the first
+
+    @classmethod
+    def split_off(cls, values: Mapping[str, Any]) -> tuple[DocumentSettings, dict[str, Any]]:
+        """These settings, and the other `values`."""
+        others, given = {name: value for name, value in values.items() if name != "input_format"}, values.get("column")
+        each = given if isinstance(given, (list, tuple)) else [given]
+        columns = tuple(dict.fromkeys(filter(None, (ReadingSettings.read({"column": one}).column for one in each))))
+        if given is not None:
+            others["column"] = next(iter(columns), None)
+        return replace(cls.pick(values), columns=columns), others
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,63 @@
+"""A program's message: its placeholders, tags and line breaks, and the branches of its ICU plurals."""
+
+from __future__ import annotations
+
+import re
+
+from pyicumessageformat import Parser
+
+from ..errors import InputError
+from .document import Document
+from .segments import Part, Role, Syntax, joined, plain
+
+# A line break stays, unless it only wraps a long line. Two spaces set off a column, and | a plural form of Vue's.
+_BREAKS = r"(?:(?<![^\n]{39}[^\s.!?:] ?)\n|\n(?! ?\p{Ll})|(?<![.!?])  |\x1b\[[\d;]*+m|[\0-\t\v-\x1f|])\s*+"
+_BLOCKS = r"</?(?i:p|br|hr|div|[uod]l|li|d[td]|h[1-6]|t[dhr]|table)\b[^<>]*+>"
+_CODE = r"<(?P<code>code|kbd|pre|tt)>[^<]*+</(?P=code)>"
+_WORDS = (
+    r"'\{[^{}]*+\}'|\{\s*+[\w.]++\s*+\}|\$t\([^()]*+\)|@(?:\.\w+)?:\w+(?:\.\w+)*|&#?\w+;|%\w+%|[$%]L?\d+\b(?![$.]\w)"
+)
+_OPTIONS = r"(?<![\w-])--?[a-zA-Z][\w=-]*+"
+MARKUP = (
+    rf"(?P<WORD>{_CODE}|{_WORDS}|{_OPTIONS})|(?P<BREAK>{_BLOCKS})"
+    r"|(?P<OPEN><(?P<name>\w[\w:.-]*+)(?:\s[^<>]*+)?(?<!/)>(?=(?s:.){0,2000}?</(?P=name)>))"
+    r"|(?P<CLOSE></(?P<name>\w[\w:.-]*+)>)"
+)
+PATTERN = rf"{MARKUP}|(?P<BREAK>{_BREAKS})"
+_ICU_ARGUMENT = re.compile(r"\{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal|number|date|time)\s*[,}]")
+
+
+def _escaped(text: str) -> str:
+    """In ICU's messages, an apostrophe before a brace or a tag would quote the rest."""
+    return re.sub(r"'\Z|'(?=[{}<#])", "\u2019", text)
+
+
+SYNTAX = Syntax(_escaped, PATTERN)
+_IN_BRANCH = SYNTAX._replace(escape=lambda text: _escaped(text).replace("#", "'#'"))
+
+
+def translated_string(document: Document, message: str, line: int, key: str, syntax: Syntax = SYNTAX) -> str:
+    tokens = [{"type": "text", "text": message}]
+    if _ICU_ARGUMENT.search(message):
+        try:
+            Parser({"require_other": False}).parse(message, tokens := [])
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"{document.place(line, key)} is no valid ICU message: {error}") from None
+    # A message's braces hold an argument, an argument's braces hold the messages of its branches, and so on.
+    nested: list[list[Part]] = [[]]
+    for token in tokens:
+        kind, text = token["type"], token["text"]
+        if (kind, text) == ("syntax", "{"):
+            nested.append([])
+        elif (kind, text) == ("syntax", "}"):
+            parts = nested.pop()
+            if len(nested) % 2 == 0:
+                is_one = joined(nested[-1][-2:]).split("}")[-1].strip() in ("one", "=1")
+                parts = document.translate(parts, _IN_BRANCH._replace(number=1) if is_one else _IN_BRANCH, line, key)
+            nested[-1].append(Part(f"{{{joined(parts)}}}", Role.WORD))
+        elif kind == "text":
+            pieces = re.split("('')", text) if len(tokens) > 1 else [text]
+            nested[-1] += [Part(piece, Role.TEXT, "'") if piece == "''" else plain(piece) for piece in pieces]
+        else:
+            nested[-1].append(Part(text, Role.WORD))
+    return joined(document.translate(nested[0], syntax, line, key))
