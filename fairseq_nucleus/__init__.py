@@ -15,6 +15,8 @@ from .settings.option import Option
 from .version import __version__
 
 if TYPE_CHECKING:
+    from .api.filtering import filter_pairs
+    from .api.rerank import rerank
     from .api.rescore import rescore
     from .api.text_decoder import TextDecoder, decode
     from .generator import NucleusGenerator
@@ -44,12 +46,14 @@ __all__ = [
     "TextDecoder",
     "__version__",
     "decode",
+    "filter_pairs",
     "register_rule",
     "register_search",
+    "rerank",
     "rescore",
 ]
 # In the order of their cost: --user-dir must not need the tokenizers' libraries.
-_HOMES = (".search", ".rules", ".generator", ".api.text_decoder", ".api.rescore")
+_HOMES = (".search", ".rules", ".generator", ".api.text_decoder", ".api.rescore", ".api.rerank", ".api.filtering")
 _SUBPACKAGES = ("baselines", "generator", "metrics", "models", "rules", "search")
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Optional
+from typing import Any, Literal, Optional, Tuple
 
 from ..backports import Annotated
 from .generator import fairseqs
 from .model import ModelSettings, of_inputs
-from .option import Changes, Option, Setting, Settings, refuse_with
+from .option import FILE, Changes, Option, Setting, Settings, refuse_with, refuse_without
 from .registry import RuleKeywords, SearchKeywords
 from .search import WORD_LISTS, ControlSettings, SearchSettings
 from .text import ReadingSettings, SourceSettings, SuspectSettings, column_of
@@ -64,6 +64,26 @@ class RunSettings(DeviceSettings):
 
 
 @dataclass(frozen=True)
+class RerankingSettings(Settings):
+    title = "reranking"
+
+    rerank: Annotated[
+        Optional[str], of_inputs("choose among --nbest candidates by the weights of `rerank --tune`", metavar=FILE)
+    ] = None
+    rerank_scorer: Annotated[
+        Tuple[str, ...], Option("a scorer of yours that has a weight there", metavar="MODULE:FUNCTION", repeats=True)
+    ] = ()
+    rerank_utility: Annotated[
+        Tuple[str, ...], Option("a utility of yours that has a weight there", metavar="MODULE:FUNCTION", repeats=True)
+    ] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rerank is None:
+            refuse_without("--rerank", self.explicit())
+
+
+@dataclass(frozen=True)
 class OutputSettings(Settings):
     title = "input"
 
@@ -95,6 +115,7 @@ class OutputSettings(Settings):
         bool, Option("write each input record or row back, with the result added", changes=Changes.NOTHING)
     ] = False
     output_field: Annotated[str, Option("the name that --keep-fields adds", changes=Changes.NOTHING)] = "output"
+    reranking: RerankingSettings = field(default_factory=RerankingSettings)
 
 
 def _opting_out(text: str) -> Option:

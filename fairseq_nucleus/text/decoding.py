@@ -16,7 +16,7 @@ from .pipeline import Pipeline
 from .records import Record, line_record
 from .sentence import work_on
 from .sources import SourceLine
-from .work import Align, Decode, FailedTry, Rescore, Work
+from .work import Align, Choose, Decode, FailedTry, Rescore, Work
 
 _READ_TOGETHER = 64  # needs
 
@@ -28,9 +28,10 @@ class Window:
     sources: list[SourceLine]
     notes: dict[str, Any] = field(default_factory=dict)  # for `Summary.add_notes`
     batches: list[list[SourceLine]] = field(default_factory=list)  # of the sources that have to be decoded
-    # These three go by the sources' ids.
+    # These four go by the sources' ids.
     in_progress: dict[int, _Sentence] = field(default_factory=dict)
     to_read: dict[int, Align | Rescore] = field(default_factory=dict)  # These needs are answered many at a time.
+    to_choose: dict[int, Choose] = field(default_factory=dict)  # So are these.
     results: dict[int, Record] = field(default_factory=dict)
     error: BaseException | None = None
     is_cancelled: bool = False
@@ -163,8 +164,16 @@ class Decoding:
             raise request.error
         sentence.request, sentence.rows = None, sentence.rows + request.rows
         sentence.batch.discard(request.id)
-        self._go_on(window, sentence, request.error or self.pipeline.record(sentence.decoded, request))
+        answer, chooser = request.error or self.pipeline.record(sentence.decoded, request), self.pipeline.chooser
+        if chooser is not None and isinstance(answer, Record):
+            window.to_choose[request.id] = Choose(sentence.decoded, answer)
+        else:
+            self._go_on(window, sentence, answer)
         # A batch that has left the engine should be saved soon.
+        if chooser is not None and window.to_choose and (len(window.to_choose) >= _READ_TOGETHER or not sentence.batch):
+            choices, window.to_choose = window.to_choose, {}
+            for id, record in zip(choices, chooser(list(choices.values())), strict=True):
+                self._go_on(window, window.in_progress[id], record)
         while window.to_read and (len(window.to_read) >= _READ_TOGETHER or not sentence.batch):
             needs, window.to_read = window.to_read, {}
             for id, answer in zip(needs, self.pipeline.reader.answer(list(needs.values())), strict=True):
@@ -196,7 +205,7 @@ class Decoding:
 
     def _start_again(self, window: Window) -> None:
         """Ctrl-C in another caller's thread may have stopped any work that was not waiting for the engine."""
-        window.to_read = {}
+        window.to_read, window.to_choose = {}, {}
         for sentence in list(window.in_progress.values()):
             if sentence.request is None:
                 sentence.work, sentence.rows = self._work_on(sentence.source), 0

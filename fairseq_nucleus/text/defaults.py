@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import devices
 from ..errors import InputError, SettingsError
+from ..files.weights import Weights
 from ..models.folders.model_folder import ModelFolder
 from ..settings.decode import DEFAULT_SEARCH, MAX_TOKENS, DecodeSettings, TextDefaults, TextSearchSettings
 from ..settings.option import flag, refuse_with, refuse_without
@@ -42,7 +43,9 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder, base: Mapping[str, 
     values = {**ours, **TextSearchSettings.read(of_the_model).explicit(), **asked.explicit()}
     _give_way(values, asked.searching)
     searching = TextSearchSettings.pick(values)
-    if searching.samples:
+    if asked.output.reranking.rerank:
+        values.update(_candidates(asked, searching))
+    elif searching.samples:
         values.update({"beam": searching.samples, **asked.explicit("beam")})
     elif searching.draws:
         samples = asked.explicit().get("beam", asked.searching.generator.nbest)
@@ -50,6 +53,17 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder, base: Mapping[str, 
     settings = DecodeSettings.read(values)
     _check(settings, len(model.checkpoints))
     return settings
+
+
+def _candidates(asked: DecodeSettings, searching: TextSearchSettings) -> dict[str, int]:
+    """--beam and --nbest under --rerank. By default there are as many candidates as its weights were tuned on."""
+    named, usual = asked.explicit("beam", "nbest"), searching.samples or searching.generator.beam_size
+    wanted = named.get("nbest") or Weights.read(str(asked.output.reranking.rerank)).nbest or usual
+    beam = named.get("beam") or searching.samples or (wanted if searching.draws else max(wanted, usual))
+    nbest = named.get("nbest") or (beam if searching.draws and not searching.samples else min(wanted, beam))
+    if nbest < 2:
+        raise SettingsError("--rerank needs candidates to choose from: give --beam and --nbest of at least 2")
+    return {"beam": beam, "nbest": nbest}
 
 
 def own_defaults(stored: Mapping[str, Any], search: str) -> dict[str, Any]:
@@ -102,7 +116,8 @@ def _check(settings: DecodeSettings, models: int) -> None:
     if settings.output.retry_loops:
         for_retrying(settings).searching.check()
     if settings.output.output_format != "jsonl":
-        unprinted = searching.explicit("nbest" if searching.generator.nbest > 1 else "print_alignment")
+        lists = searching.generator.nbest > 1 and not settings.output.reranking.rerank
+        unprinted = searching.explicit("nbest" if lists else "print_alignment")
         refuse_without("--output-format jsonl, since text has one output a line and no more", unprinted)
     for name, path in named_files(settings).items():
         if not os.path.isfile(path):
@@ -127,5 +142,5 @@ def with_higher_limit(settings: DecodeSettings) -> DecodeSettings:
 
 def named_files(settings: DecodeSettings) -> dict[str, str]:
     """By their settings, the files that decide the results along with the model's."""
-    named = settings.explicit("lm_path", "replace_unk", *WORD_LISTS)
+    named = settings.explicit("lm_path", "replace_unk", "rerank", *WORD_LISTS)
     return {name: path for name, path in named.items() if path and not isinstance(path, ListInMemory)}

@@ -29,6 +29,7 @@ from ..rules.stops import Stops
 from ..rules.word_lists import load_bans
 from ..runner.interface import Source
 from ..settings.decode import DecodeSettings
+from .choosing import Chooser
 from .constraints import ConstraintFinder
 from .defaults import for_retrying, named_files, with_defaults, with_higher_limit
 from .overrides import with_absolute_paths
@@ -49,7 +50,9 @@ class Pipeline:
     def __init__(self, model: Model, settings: DecodeSettings, earlier: Snapshot | None = None) -> None:
         self.model, self.conventions, self.settings = model, model.conventions, settings
         self.asked = settings  # what the user set, where `of` has added the defaults
-        self.files = Snapshot([*model.files, *map(Path, named_files(settings).values())], earlier)
+        self.chooser = Chooser(model, settings) if settings.output.reranking.rerank else None
+        of_chooser = self.chooser.files if self.chooser else []
+        self.files = Snapshot([*model.files, *map(Path, named_files(settings).values()), *of_chooser], earlier)
         if (language := settings.output.split_language) or settings.output.split_sentences:
             SentenceSplitter(language)  # An unknown language or a missing library shows at once.
         self._params: dict[tuple[str, Remedy | None], SearchParams] = {}  # by a line's task, and its second try
@@ -72,7 +75,7 @@ class Pipeline:
     @property
     def protected(self) -> list[Path]:
         """The files that no output may replace: the model's, and those that the settings name."""
-        return [*self.files.paths, *self.model.parts()]
+        return [*self.files.paths, *self.model.parts(), *(self.chooser.protected if self.chooser else ())]
 
     def portable_values(self) -> dict[str, Any]:
         """With `model.path`, these keywords open the same pipeline from any folder."""
@@ -185,7 +188,8 @@ class Pipeline:
         text = self._stops(source).cut(conventions.text_of(symbols))
         if not conventions.is_open_ended:
             text = restore(text.rstrip(), source.constraints.placeholders)
-        output = NbestEntry(text, float(np.float32(hypothesis.score)), list(tokens), extras.get("agreement"))
+        output = NbestEntry(text, float(np.float32(hypothesis.score)), list(tokens), agreement=extras.get("agreement"))
+        output.model_score = float(np.float32(hypothesis.model_score))
         if kind := self.settings.searching.generator.print_alignment:
             number = int if kind == "hard" else float
             output.source_symbols, output.symbols = source_symbols, [words[i] for i in tokens[:-1]]
@@ -194,8 +198,8 @@ class Pipeline:
 
     def settled_text(self, source: SourceLine, tokens: tuple[int, ...]) -> str:
         """What the record's text begins with, if its best hypothesis begins with `tokens`."""
-        # A second try may replace all of it, and a placeholder is put back only at the end.
-        if self.settings.output.retry_loops or source.constraints.placeholders:
+        # A second try or --rerank may replace all of it, and a placeholder is put back only at the end.
+        if self.settings.output.retry_loops or self.chooser or source.constraints.placeholders:
             return ""
         replaces_unknown = self._replacements is not None or self.settings.by_default.mends
         if replaces_unknown and (unk := self.conventions.target.dictionary.unk()) in tokens:

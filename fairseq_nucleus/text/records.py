@@ -29,7 +29,11 @@ class NbestEntry:
     text: str
     score: float
     token_ids: list[int] | None = None  # The text alone does not tell `rescore` how it was split.
+    model_score: float | None = None  # the sum of its tokens' log-probabilities
     agreement: float | None = None  # with the other samples of a consensus search
+    # These two are for --rerank.
+    scores: dict[str, float | None] | None = None
+    total: float | None = None
     # These three are for --print-alignment.
     source_symbols: list[str] | None = None
     symbols: list[str] | None = None

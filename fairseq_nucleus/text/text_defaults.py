@@ -29,7 +29,16 @@ MILD_ALPHA = 1.05  # It costs a translation or a summary nothing: see docs/resul
 
 SWITCHES = ("split_sentences", "keep_placeholders", "retry_loops", "chat", "sampling", "penalty_skips_prompt")
 _JSON_LINES = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
-_CHOOSING_A_SEARCH = ("search", "sampling", "beam", "lenpen", "unnormalized", "diverse_beam_groups", "diversity_rate")
+_CHOOSING_A_SEARCH = (
+    "search",
+    "rerank",
+    "sampling",
+    "beam",
+    "lenpen",
+    "unnormalized",
+    "diverse_beam_groups",
+    "diversity_rate",
+)
 # With these, a user works on the model's own symbols, which must then reach it as they were given.
 _OF_SYMBOLS = ("special_tokens", "post_process", "match_source_len")
 _LIMITS = ("max_new_tokens", "max_len_a", "max_len_b", "max_total_len", "match_source_len")
@@ -114,7 +123,8 @@ def _spares_the_prompt(settings: DecodeSettings, model: ModelFolder) -> bool:
 def _treatments(asked: DecodeSettings, settings: DecodeSettings, model: ModelFolder) -> TextDefaults:
     """Which of splitting, protecting and mending apply. One that the user asks for is no default any more."""
     searching, conventions = settings.searching, model.conventions
-    wants_details = searching.generator.nbest > 1 or searching.generator.print_alignment
+    lists = searching.generator.nbest > 1 and not settings.output.reranking.rerank
+    wants_details = lists or searching.generator.print_alignment
 
     def applies(name: str) -> bool:
         return not (settings.explicit("raw", name, f"no_{name}") or wants_details)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Generator, NamedTuple, TypeVar, Union
 
 from ..rules import Rule
+from .records import Record
 from .second_tries import Remedy
 from .sources import SourceLine
 
@@ -35,6 +36,13 @@ class Rescore(NamedTuple):
 
     source: SourceLine
     targets: Sequence[Sequence[int]]
+
+
+class Choose(NamedTuple):
+    """Under --rerank, `Decoding` has this answered after each search. The answer is the record in its new order."""
+
+    source: SourceLine
+    record: Record
 
 
 class FailedTry(Exception):
