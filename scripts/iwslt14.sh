@@ -47,4 +47,4 @@ fi
 [[ " ${sweep_flags[*]:-} " == *" --grid"* && ! " ${sweep_flags[*]} " =~ \ (plain|reranked)\  ]] || cap=--paper-cap=160
 # fairseq's default limit of 200 tokens would cut hundreds of outputs, since a token is a character here.
 sweep_and_report iwslt14 --source "$work/text/test.de" --reference "$work/text/test.en" \
-  ${cap:+"$cap"} --max-len-a 2 --max-len-b 100
+  --grid plain cap5 reranked ${cap:+"$cap"} --max-len-a 2 --max-len-b 100

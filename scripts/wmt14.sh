@@ -12,4 +12,4 @@ read_flags "$@"
 
 prepare_text wmt14
 fetch_model https://dl.fbaipublicfiles.com/fairseq/models/wmt14.en-fr.joined-dict.transformer.tar.bz2
-sweep_and_report wmt14 --source "$work/text/test.en" --reference "$work/text/test.fr"
+sweep_and_report wmt14 --source "$work/text/test.en" --reference "$work/text/test.fr" --grid plain cap5 reranked

@@ -13,4 +13,4 @@ read_flags "$@"
 fetch_model facebook/bart-large-xsum
 prepare_text xsum
 sweep_and_report xsum --source "$work/text/test.document" --reference "$work/text/test.summary" \
-  --preset xsum --metrics rouge --rouge-variant compare-mt
+  --grid plain cap5 reranked --preset xsum --metrics rouge --rouge-variant compare-mt

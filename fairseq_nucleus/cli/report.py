@@ -1,4 +1,4 @@
-"""Write a sweep's tables as Markdown, and its tables, plots and examples as one HTML page."""
+"""Write a sweep's report as Markdown and one HTML page, its scores as LaTeX and CSV, and its main plot as PDF."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
     answer = write_report(args.sweep, manifest, out, args.published, args.note, settings.margin)
     if answer is not None:
         print(answer.text + (f"\n  {answer.flags}" if answer.flags else ""))
-    print(f"Wrote {out / 'report.md'} and {out / 'report.html'}.")
+    print(f"Wrote {out / 'report.md'} and {out / 'report.html'}, with table.tex, table.csv and the plots beside them.")
 
 
 def _replace_references(manifest: Any, args: argparse.Namespace) -> None:

@@ -23,9 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="WORD",
-        help="any of the papers' tables (default: all): plain, cap5 and reranked, or for a language model methods, "
-        "top50, alpha, window and eos. Or else a product of settings, such as "
-        "search=p-exact,dynamic-beam search-p=0.5,0.7; it may be repeated",
+        help="small (the default) is beams 1, 2, 3 and 5, and both nucleus searches at three values of p. The papers' "
+        "tables are plain, cap5 and reranked, or for a language model methods, top50, alpha, window and eos (its "
+        "default: all). Or else a product of settings, such as search=p-exact,dynamic-beam search-p=0.5,0.7; it may "
+        "be repeated",
     )
     parser.add_argument(
         "--tune-on",
@@ -51,10 +52,8 @@ def _metrics(args: argparse.Namespace, continues: bool, language: str) -> Metric
 def run(args: argparse.Namespace) -> None:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from ..experiments.sweep.manifest import began_in_an_earlier_release
     from ..experiments.sweep.run import Sweep
 
     with logging_redirect_tqdm():
-        settings, is_earlier_run = SweepSettings.pick(vars(args)), began_in_an_earlier_release(args.out)
-        sweep = Sweep(args.model, settings, args.grid, args.tune_on, partial(_metrics, args), is_earlier_run)
-        sweep.run(args.out)
+        settings = SweepSettings.pick(vars(args))
+        Sweep(args.model, settings, args.grid, args.tune_on, partial(_metrics, args), args.out).run()

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from ...metrics.choice import OVERLAP, mismatches
 from ...metrics.scores import as_records, direction
 from ...settings.option import as_words
+from ..sweep.cell_folder import rows_of, seconds_of
+from ..sweep.grid import is_plain_beam
 from ..sweep.manifest import DEVELOPMENT, Manifest
 from . import tables
 from .findings import BASELINE, Dispute, Finding, Findings, disputes, texts_of
@@ -19,6 +21,7 @@ from .tables import ReportTable, search_errors
 
 LEAST_LINES = 100  # On fewer, two searches may agree by chance, and the interval is then empty.
 _MOST_LINES = 100_000  # No test set is larger.
+_WORTH_SAVING = 0.1  # of a plain beam's rows. For less, another search is not worth the change.
 
 _BARS = (
     "Under each output, a bar shows how many prefixes were live when that token was chosen, on a logarithmic scale. "
@@ -49,9 +52,7 @@ def answer(findings: Findings, margin: float) -> Answer | None:
     if not cheaper:
         return Answer(f"Keep {BASELINE}: no cell costs less, on {lines:,} lines.")
     if sound := [found for found in cheaper if found.gain_interval[0] >= -margin]:
-        best = min(sound, key=lambda found: (found.cost, -found.gain))
-        text = f"The cheapest cell that is shown to lose no {loss} against {BASELINE} is {best.cell.name}."
-        return Answer(f"{text} {_figures(best, metric)}", best.cell.name, _flags(findings, best))
+        return _recommendation(findings, sound, loss)
     unsettled = [found for found in cheaper if found.gain_interval[1] >= -margin]
     if not unsettled:
         return Answer(f"Keep {BASELINE}: every cell that costs less loses {loss}, on {lines:,} lines.")
@@ -66,6 +67,27 @@ def answer(findings: Findings, margin: float) -> Answer | None:
     return Answer(f"{text} {_figures(best, metric)} {prospect}", candidate=best.cell.name, lines_needed=needed)
 
 
+def _recommendation(findings: Findings, sound: list[Finding], loss: str) -> Answer:
+    """The cheapest of the `sound` cells, unless a plain beam that is sound too costs about the same."""
+    ranked, metric = sorted(sound, key=lambda found: (found.cost, -found.gain)), findings.titles[0]
+    best, plain = ranked[0], next((found for found in ranked if is_plain_beam(found.cell.settings)), None)
+    shown = f"is shown to lose no {loss} against {BASELINE}"
+    saving = 1 - best.cost / (plain.cost if plain else 1)
+    text = f"The cheapest cell that {shown} is {best.cell.name}. {_figures(best, metric)}"
+    if best is plain:
+        text = f"A plain beam is enough. {text}"
+    elif saving < _WORTH_SAVING:
+        near = f"The cheapest cell that {shown}, {best.cell.name}, saves only {saving:.0%} of its rows."
+        if plain is None:
+            return Answer(f"A plain beam is enough: keep {BASELINE}. {near}")
+        best, text = plain, f"A plain beam is enough: {plain.cell.name} {shown}. {_figures(plain, metric)} {near}"
+    elif plain is not None:
+        text += f" The cheapest plain beam that is shown to do so, {plain.cell.name}, takes {plain.cost:.0%}."
+    elif any(is_plain_beam(found.cell.settings) and found.cost < 1 for found in findings.by_name.values()):
+        text += " No narrower plain beam is shown to do so."
+    return Answer(text, best.cell.name, _flags(findings, best))
+
+
 def _growth(found: Finding, margin: float) -> float:
     """How many times the lines would take its interval off the margin. It narrows with their square root."""
     (low, high), distance = found.gain_interval, found.gain + margin
@@ -77,9 +99,13 @@ def _rounded_up(lines: float) -> int | None:
     return None if lines > _MOST_LINES else 100 * math.ceil(lines / 100)
 
 
+def _interval(found: Finding, metric: str) -> list[float]:
+    """Of the difference in the first metric. Adding zero turns -0.0 into 0.0."""
+    return sorted(direction(metric) * bound + 0.0 for bound in found.gain_interval)
+
+
 def _figures(found: Finding, metric: str) -> str:
-    sign = direction(metric)
-    low, high = sorted(sign * bound + 0.0 for bound in found.gain_interval)  # Adding zero turns -0.0 into 0.0.
+    sign, (low, high) = direction(metric), _interval(found, metric)
     return (
         f"On {len(found.results):,} lines it differs by {sign * found.gain + 0.0:+.2f} {metric} "
         f"(95% interval {low:+.2f} to {high:+.2f}), for {found.cost:.0%} of the decoder rows."
@@ -100,6 +126,7 @@ def _flags(findings: Findings, found: Finding) -> str:
 class Content(NamedTuple):
     metrics: list[str]  # their titles
     legend: str
+    score_tables: list[ReportTable]  # those of the `tables` that a paper would show
     tables: list[ReportTable]
     plots: list[Plot]
     examples_heading: str
@@ -107,6 +134,7 @@ class Content(NamedTuple):
     examples: list[Dispute]
     signatures: ReportTable
     figures: list[dict[str, Any]]  # each cell's, for report.json
+    rows: list[dict[str, Any]]  # and for table.csv
     answer: Answer | None = None
     mismatches: tuple[str, ...] = ()  # between the outputs and the references
 
@@ -117,12 +145,14 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None, margin: fl
     problems = mismatches(sweep.metrics, texts_of(cells[0].results), cells[0].references)
     suspects = {found.cell.name: sweep.suspects(found.results) for found in cells}
     tuning_tables, tuning_plots = _tuning(folder / DEVELOPMENT, margin) if sweep.tuned else ([], [])
+    scores = list(tables.score_tables(findings, task))
     return Content(
         findings.titles,
         tables.LEGEND,
+        scores,
         [
             *tables.unfinished(findings.missing),
-            *tables.score_tables(findings, task),
+            *scores,
             *tuning_tables,
             *judgement_tables(folder, sweep, task),
             tables.suspects({found.cell.name: found.results for found in cells}, suspects),
@@ -143,9 +173,21 @@ def searches_content(folder: Path, sweep: Manifest, task: str | None, margin: fl
             }
             for f in cells
         ],
+        [{**_row(found), **suspects[found.cell.name]} for found in cells],
         answer(findings, margin),
         tuple(problems),
     )
+
+
+def _row(found: Finding) -> dict[str, Any]:
+    row: dict[str, Any] = {"cell": found.cell.name, "lines": len(found.results)}
+    for place, (title, score) in enumerate(found.scores.items()):
+        row.update({title: score, f"{title} difference": score - found.baseline_scores[title]})
+        if not place:  # Only the first metric's difference has an interval.
+            row[f"{title} difference low"], row[f"{title} difference high"] = _interval(found, title)
+        row[f"{title} p-value"] = None if found.is_baseline else found.p_values.get(title)
+    cost = {"cost": found.cost, "rows": rows_of(found.results), "seconds": seconds_of(found.results)}
+    return {**row, **cost, "length ratio": found.length_ratio}
 
 
 def _tuning(folder: Path, margin: float) -> tuple[list[ReportTable], list[Plot]]:

@@ -19,7 +19,7 @@ from . import tables
 from .content import Content
 from .findings import CellText, Dispute
 from .judgements import judgement_tables
-from .plots import GRID_COLOUR, Plot, figure_of, looks_of, svg_of
+from .plots import GRID_COLOUR, Plot, figure_of, looks_of
 from .published import published_methods
 from .tables import ReportTable, TableEntry
 
@@ -65,7 +65,7 @@ def _methods_plot(sweep: Manifest, rows: dict[str, ScoredCell]) -> Iterator[Plot
             axes.plot(score, place, markersize=4.5, **look)
             axes.set(xlabel=name, xlim=(0, 103))
     costs.set(xlabel="decoder rows for a token", ylim=(len(rows) - 0.5, -0.5))
-    panels[0].set_yticks(range(len(rows)), list(rows), parse_math=False)
+    panels[0].set_yticks(range(len(rows)), list(rows))
     for axes in figure.axes:
         axes.grid(color=GRID_COLOUR)
         axes.set_axisbelow(True)
@@ -73,7 +73,7 @@ def _methods_plot(sweep: Manifest, rows: dict[str, ScoredCell]) -> Iterator[Plot
         "The line through a mark is MAUVE's standard deviation under --mauve-seeds, or diversity's 95% interval "
         "under --confidence."
     )
-    yield Plot("quality", "Quality against cost", caption, svg_of(figure))
+    yield Plot("quality", "Quality against cost", caption, figure)
 
 
 def _cost(row: ScoredCell) -> float:
@@ -94,7 +94,7 @@ def top_mass_plot(rows: dict[str, ScoredCell]) -> Iterator[Plot]:
     figure.axes[0].set_ylabel("probability mass")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     caption = "The unpenalized model's, averaged over the texts that reach each token. It climbs as a text loops."
-    yield Plot("mass", "Top-k mass along the text", caption, svg_of(figure))
+    yield Plot("mass", "Top-k mass along the text", caption, figure)
 
 
 def ablations_plot(by_table: dict[str, dict[str, ScoredCell]]) -> Iterator[Plot]:
@@ -113,7 +113,7 @@ def ablations_plot(by_table: dict[str, dict[str, ScoredCell]]) -> Iterator[Plot]
         axes.grid(color=GRID_COLOUR)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     caption = f"Penalty decoding on {len(first.results):,} prompts, with one setting changed at a time."
-    yield Plot("ablations", "Ablations", caption, svg_of(figure))
+    yield Plot("ablations", "Ablations", caption, figure)
 
 
 def _read_cells(folder: Path, sweep: Manifest) -> tuple[dict[str, ScoredCell], dict[str, str]]:
@@ -145,12 +145,14 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
     by_table = _by_table(sweep, finished)
     first, scores = next(iter(by_table.values())), next(iter(finished.values())).scores
     suspects = {name: sweep.suspects(row.results) for name, row in finished.items()}
+    score_tables = [table for title, rows in by_table.items() for table in _tables(sweep, title, rows, task)]
     return Content(
         list(scores),
         _LEGEND,
+        score_tables,
         [
             *tables.unfinished(missing),
-            *(t for title, rows in by_table.items() for t in _tables(sweep, title, rows, task)),
+            *score_tables,
             *(_tuning(folder / DEVELOPMENT) if sweep.tuned else ()),
             *judgement_tables(folder, sweep, task),
             tables.suspects({name: row.results for name, row in finished.items()}, suspects),
@@ -166,6 +168,10 @@ def continuations_content(folder: Path, sweep: Manifest, task: str | None) -> Co
         tables.signatures([row.results for row in finished.values()], scores.signature),
         [
             {"cell": name, "suspects": suspects[name], "figures": as_records(row.scores)}
+            for name, row in finished.items()
+        ],
+        [
+            {"cell": name, "lines": len(row.results), **row.scores, "rows a token": _cost(row), **suspects[name]}
             for name, row in finished.items()
         ],
     )

@@ -17,7 +17,16 @@ from ..sweep.manifest import Manifest
 from .findings import BASELINE, Finding, Findings
 from .tables import HEADINGS
 
-STYLE = {"svg.hashsalt": "report", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+STYLE = {
+    "svg.hashsalt": "report",
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3 fonts.
+    "text.parse_math": False,  # A dollar sign in a user's text is no formula.
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+# This is left out of each format, so that the same sweep gives the same bytes.
+_METADATA = {"svg": ("Date", "Creator", "Format", "Type"), "pdf": ("CreationDate", "Creator", "Producer")}
 GRID_COLOUR = "#eeeeee"
 # From the palette of Okabe and Ito, which stays distinct under colour blindness.
 _COLOURS = ("#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -38,7 +47,13 @@ class Plot(NamedTuple):
     name: str
     heading: str
     caption: str
-    svg: str
+    figure: Any
+
+    def as_file(self, kind: str) -> bytes:
+        """Call it under the `STYLE`."""
+        self.figure.savefig(file := io.BytesIO(), format=kind, metadata=dict.fromkeys(_METADATA[kind]))
+        self.figure.set_layout_engine("none")  # Another format takes the same layout.
+        return file.getvalue()
 
 
 class Label(NamedTuple):
@@ -59,12 +74,6 @@ def figure_of(width: float, height: float) -> Any:
     figure = import_extra("matplotlib.figure", "the report").Figure((width, height), layout="constrained")
     import_extra("matplotlib.backends.backend_agg", "the report").FigureCanvasAgg(figure)  # It measures the labels.
     return figure
-
-
-def svg_of(figure: Any) -> str:
-    text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return text.getvalue()
 
 
 def ratio_axis(axes: Any) -> None:
@@ -109,7 +118,7 @@ def add_labels(axes: Any, labels: Sequence[Label]) -> None:
     centres = [axes.transData.transform((label.x, label.y)) for label in labels]
     taken = [box_of([centre, centre]).padded(4) for centre in centres]
     for label in labels:
-        style = {"textcoords": "offset points", "fontsize": 7, "color": label.colour, "parse_math": False}
+        style = {"textcoords": "offset points", "fontsize": 7, "color": label.colour}
         note = axes.annotate(label.text, (label.x, label.y), (0, 0), bbox=_LABEL_GROUND, in_layout=False, **style)
         tried = []
         for distance, place in _places():
@@ -145,11 +154,11 @@ def plots(findings: Findings, margin: float) -> Iterator[Plot]:
     caption = (
         f"Against {BASELINE} on the same lines. A fall shows a search finding short outputs that the model overrates."
     )
-    yield Plot("length", "Length against width", caption + _LABELS + _sample(findings), length.svg())
+    yield Plot("length", "Length against width", caption + _LABELS + _sample(findings), length.labelled())
     if any(found.empty_share for found in cells):
         empty = _PlotPanels(findings, width, ("empty outputs, %", lambda found: 100 * found.empty_share))
         caption = "Outputs without any text. They need --min-len 0, or a token that prints as nothing."
-        yield Plot("empty", "Empty outputs against width", caption + _LABELS + _sample(findings), empty.svg())
+        yield Plot("empty", "Empty outputs against width", caption + _LABELS + _sample(findings), empty.labelled())
     provable = [found for found in cells if "search_p" in found.cell.settings and found.exact_share is not None]
     if any(found.exact_share for found in provable):
         caption = "The share of p-exact's results that no wider search of the same tree could beat." + _sample(findings)
@@ -174,7 +183,7 @@ def quality_plot(findings: Findings, margin: float) -> Plot:
     )
     if difference_axis(next(iter(panels.cells))):
         caption += " The vertical scale is logarithmic beyond 2."
-    return Plot("quality", "Quality against cost", caption + _LABELS + _sample(findings), panels.svg())
+    return Plot("quality", "Quality against cost", caption + _LABELS + _sample(findings), panels.labelled())
 
 
 def _sample(findings: Findings) -> str:
@@ -235,13 +244,13 @@ class _PlotPanels:
         for axes in self.cells:
             axes.axhline(level, color="#999999", linewidth=0.8, zorder=1, **style)
 
-    def svg(self) -> str:
+    def labelled(self) -> Any:
         for axes, labels in self._labels.items():
             add_labels(axes, labels)
-        return svg_of(self._figure)
+        return self._figure
 
 
-def _exactness(findings: Findings, provable: list[Finding]) -> str:
+def _exactness(findings: Findings, provable: list[Finding]) -> Any:
     figure, by_cap = figure_of(5, 3.2), defaultdict(list)
     axes = figure.subplots()
 
@@ -256,7 +265,7 @@ def _exactness(findings: Findings, provable: list[Finding]) -> str:
     axes.set(xlabel="p", ylabel="provably exact, %", xlim=(0, 1.02), ylim=(-4, 104))
     axes.grid(color=GRID_COLOUR)
     axes.legend(frameon=False)
-    return svg_of(figure)
+    return figure
 
 
 def _curve(axes: Any, findings: Findings, cells: list[Finding], x: Measure, y: Measure, **style: Any) -> None:

@@ -13,7 +13,7 @@ from ...metrics.scores import direction
 from ...metrics.significance import RESAMPLES
 from ...metrics.suspects import KINDS
 from ..sweep.cell_folder import ReferenceFolder, Result, seconds_of, signature_of
-from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES, PAPERS_P
+from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES, PAPERS_P, SMALL
 from ..sweep.manifest import MANIFEST, Manifest
 from .findings import Finding, Findings, texts_of
 from .published import RANK_SPLIT, published_scores
@@ -23,6 +23,7 @@ logger = logging.getLogger("fairseq_nucleus")
 NEAR = 0.2
 SIGNIFICANT = 0.05
 HEADINGS = {
+    SMALL: "Narrow beams and nucleus searches",
     "plain": "Plain: no reranking",
     "cap5": "Capped at 5, no reranking",
     "reranked": "Reranked by length",
@@ -80,7 +81,7 @@ def _marked(score: float | None, rivals: Sequence[float], sign: int = 1) -> Tabl
 def score_tables(findings: Findings, task: str | None) -> Iterator[ReportTable]:
     for title in findings.sweep.tables:
         if cells := findings.table(title):
-            rows = [_labels(found, title) for found in cells]
+            rows = _labels(cells, title)
             papers = [published_scores(task, title, found.cell.settings) for found in cells]
             for metric in findings.titles:
                 ours = [found.scores[metric] for found in cells if findings.is_whole(found)]
@@ -99,12 +100,13 @@ def score_tables(findings: Findings, task: str | None) -> Iterator[ReportTable]:
             yield table_of(HEADINGS.get(title, title), _note(findings, title, cells), rows)
 
 
-def _labels(found: Finding, table: str) -> dict[str, TableEntry | str]:
-    settings, lines = found.cell.settings, f"{len(found.results):,}"
-    if table not in PAPER_TABLES:
-        return {"cell": TableEntry(found.cell.name, "label"), "lines": lines}
-    setting = str(settings.get("search_p", settings["beam"]))
-    return {"search": TableEntry(found.search, "label"), "beam or p": setting, "lines": lines}
+def _labels(cells: list[Finding], table: str) -> list[dict[str, TableEntry | str]]:
+    """A named table gives each cell's search and its beam or p, unless a flag for all cells makes two alike."""
+    short = [(found.search, str(found.cell.settings.get("search_p", found.cell.settings["beam"]))) for found in cells]
+    labels: list[dict[str, TableEntry | str]] = [{"cell": TableEntry(found.cell.name, "label")} for found in cells]
+    if table in (SMALL, *PAPER_TABLES) and len(set(short)) == len(short):
+        labels = [{"search": TableEntry(search, "label"), "beam or p": setting} for search, setting in short]
+    return [{**label, "lines": f"{len(found.results):,}"} for label, found in zip(labels, cells, strict=True)]
 
 
 def _difference(found: Finding, metric: str) -> str:
@@ -125,7 +127,7 @@ def _behaviour(found: Finding) -> dict[str, TableEntry | str]:
 
 
 def _note(findings: Findings, title: str, cells: list[Finding]) -> str:
-    if title in PAPER_TABLES:
+    if title in (SMALL, *PAPER_TABLES):
         return f"The cap is {max(found.cell.settings['beam'] for found in cells)}."
     return tuning_note(findings.sweep)
 

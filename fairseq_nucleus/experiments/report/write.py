@@ -1,4 +1,4 @@
-"""The report's files. Text from the model, the data and the user is escaped in both."""
+"""The report's files. Text from the model, the data and the user is escaped in each."""
 
 from __future__ import annotations
 
@@ -16,14 +16,11 @@ from ...files.output_file import output_folder, visible
 from ..sweep.manifest import Manifest
 from .content import Answer, searches_content
 from .continuations import continuations_content
+from .formats import csv_table, latex_tables, markdown_table, markdown_text
 from .plots import STYLE, Plot, looks_of
 from .published import TASKS, WEBTEXT
-from .tables import ReportTable, TableEntry
 
 logger = logging.getLogger("fairseq_nucleus")
-
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
-_MARKS = {"best": "**{}**", "near": "<ins>{}</ins>"}
 
 
 def write_report(
@@ -37,6 +34,8 @@ def write_report(
             content = continuations_content(sweep, manifest, task)
         else:
             content = searches_content(sweep, manifest, task, margin)
+        drawings = {f"{plot.name}.svg": plot.as_file("svg") for plot in content.plots}
+        drawings.update((f"{plot.name}.pdf", plot.as_file("pdf")) for plot in content.plots if plot.name == "quality")
     title = f"{manifest.model} on {manifest.data}"
     sentences = [f"{len(manifest.examples):,} of {manifest.lines:,} lines.", note]
     for problem in content.mismatches:
@@ -58,26 +57,30 @@ def write_report(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
     )
-    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        title=title, opening=opening, content=content, looks=looks_of(manifest)
+        title=title, opening=opening, content=content, drawings=drawings, looks=looks_of(manifest)
     )
     answer = content.answer
-    lead = [] if answer is None else [f"**{_escaped(answer.text)}**", f"    {visible(answer.flags)}"]
+    lead = [] if answer is None else [f"**{markdown_text(answer.text)}**", f"    {visible(answer.flags)}"]
     blocks = [
-        f"# {_escaped(title)}",
+        f"# {markdown_text(title)}",
         *filter(str.strip, lead),
-        _escaped(opening),
-        _escaped(content.legend),
-        *map(_table, content.tables),
+        markdown_text(opening),
+        markdown_text(content.legend),
+        *map(markdown_table, content.tables),
     ]
-    blocks += [*map(_plot, content.plots), _table(content.signatures)]
-    files = {"report.html": page, "report.md": "\n\n".join(blocks) + "\n"}
-    record = {"answer": answer and answer._asdict(), "cells": content.figures}
-    files["report.json"] = json.dumps(record, indent=2) + "\n"
+    blocks += [*map(_plot, content.plots), markdown_table(content.signatures)]
+    texts = {
+        "report.html": page,
+        "report.md": "\n\n".join(blocks) + "\n",
+        "report.json": json.dumps({"answer": answer and answer._asdict(), "cells": content.figures}, indent=2) + "\n",
+        "table.tex": latex_tables(title, content.score_tables, content.legend),
+        "table.csv": csv_table(content.rows),
+    }
     with output_folder(destination, {"kind": "report"}) as folder:
-        for name, text in {**files, **{f"{plot.name}.svg": plot.svg for plot in content.plots}}.items():
-            (folder / name).write_text(text, encoding="utf-8")
+        for name, data in {**drawings, **{name: text.encode() for name, text in texts.items()}}.items():
+            (folder / name).write_bytes(data)
     return answer
 
 
@@ -86,20 +89,5 @@ def _shown(value: object) -> object:
     return visible(re.sub(r"[\t\n]", " ", value)) if type(value) is str else value
 
 
-def _escaped(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", visible(" ".join(text.split())))
-
-
-def _entry(entry: TableEntry) -> str:
-    return _MARKS.get(entry.mark, "{}").format(_escaped(entry.text))
-
-
-def _table(table: ReportTable) -> str:
-    rule = ["---" if entry.mark == "label" else "--:" for entry in table.rows[0]]
-    lines = [map(_escaped, table.columns), rule, *(map(_entry, row) for row in table.rows)]
-    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join(filter(None, [f"## {_escaped(table.heading)}", _escaped(table.note), body]))
-
-
 def _plot(plot: Plot) -> str:
-    return f"## {plot.heading}\n\n![{plot.heading}]({plot.name}.svg)\n\n{_escaped(plot.caption)}"
+    return f"## {plot.heading}\n\n![{plot.heading}]({plot.name}.svg)\n\n{markdown_text(plot.caption)}"

@@ -1,4 +1,4 @@
-"""Which cells a sweep has: the papers' tables, or a user's own products of settings."""
+"""Which cells a sweep has: a small grid, the papers' tables, or a user's own products of settings."""
 
 from __future__ import annotations
 
@@ -22,9 +22,11 @@ Point = Dict[str, Any]  # of a grid: values by the names of their flags, as swee
 Item = TypeVar("Item")
 
 BASELINE_BEAM = 5
+SMALL = "small"  # the default grid
 PAPER_TABLES = ("plain", "cap5", "reranked")
 _BEAMS = (1, 2, 3, 4, 5, 10, 20, 40, 80, 160, 320)
 _MASSES = [tenths / 10 for tenths in range(1, 10)]
+_SMALL_BEAMS, _SMALL_MASSES = (1, 2, 3, 5), (0.4, 0.6, 0.8)
 _PAPERS_SEARCHES = ("p-exact", "dynamic-beam")
 PAPERS_P = 0.6  # At this p, the nucleus paper splits its results by rank.
 _NARROW_CAP = 10  # Up to this cap, any search is cheap.
@@ -51,9 +53,10 @@ def read_grids(grids: Sequence[Sequence[str]], settings: SweepSettings, continue
     tables: dict[str, list[Point]] = {}
     flags = settings.decoding.searching.explicit()
     presets = {title: _paper_table(title, settings.paper_cap) for title in PAPER_TABLES}
+    presets[SMALL] = _beams_and_masses(_SMALL_BEAMS, _SMALL_MASSES, BASELINE_BEAM)
     if continues:
         presets = {title: list(cells.values()) for title, cells in penalty_paper.TABLES.items()}
-    for words in grids or [list(presets)]:
+    for words in grids or [list(presets) if continues else [SMALL]]:
         if all(word in presets for word in words):
             tables.update({word: presets[word] for word in words})
         else:
@@ -74,9 +77,12 @@ def shared_flags(flags: Point) -> Point:
 
 def _paper_table(title: str, widest: int) -> list[Point]:
     cap = BASELINE_BEAM if title == "cap5" else widest
-    cells: list[Point] = [{"search": "beam", "beam": beam} for beam in _BEAMS if beam <= cap]
-    cells += [{"search": search, "search_p": p, "beam": cap} for search in _PAPERS_SEARCHES for p in _MASSES]
-    return [{**cell, "unnormalized": title != "reranked"} for cell in cells]
+    return [{**cell, "unnormalized": title != "reranked"} for cell in _beams_and_masses(_BEAMS, _MASSES, cap)]
+
+
+def _beams_and_masses(beams: Sequence[int], masses: Sequence[float], cap: int) -> list[Point]:
+    cells: list[Point] = [{"search": "beam", "beam": beam} for beam in beams if beam <= cap]
+    return cells + [{"search": search, "search_p": p, "beam": cap} for search in _PAPERS_SEARCHES for p in masses]
 
 
 def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -> list[Point]:
@@ -131,6 +137,10 @@ def even_sample(items: Sequence[Item], limit: int | None) -> list[Item]:
     """A sample holds every one whose size divides its own, so a doubled limit reuses all that was decoded."""
     count = min(limit or len(items), len(items))
     return [items[place * len(items) // count] for place in range(count)]
+
+
+def is_plain_beam(cell: Point) -> bool:
+    return cell.get("search") == "beam" and cell.keys() <= {"search", "beam", "unnormalized"}
 
 
 def is_wide(cell: Point) -> bool:

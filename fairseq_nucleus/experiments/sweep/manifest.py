@@ -113,12 +113,13 @@ def check_ours(folder: Path) -> None:
         raise InputError(f"--out must be a new folder or that of a sweep, got {folder}")
 
 
-def began_in_an_earlier_release(folder: Path) -> bool:
+def stored_manifests(folder: Path) -> list[dict[str, Any]]:
+    """Those that are intact, of the sweep in this folder and of its development set."""
+    found = []
     for place in (folder, folder / DEVELOPMENT):
         with suppress(DamagedError):
-            if stored := read_manifest(place, MANIFEST, FORMAT):
-                return stored.get("is_earlier_run", True)
-    return False
+            found.append(read_manifest(place, MANIFEST, FORMAT))
+    return list(filter(None, found))
 
 
 def _has_begun(folder: Path) -> bool:

@@ -59,6 +59,8 @@ class SweepPlan:
         own = own_defaults(self._model.conventions.defaults, cell.get("search", DEFAULT_SEARCH))
         point = grid.spelled_out(cell, own.get("beam", GeneratorSettings.beam_size))
         name = grid.name_of(point) + (_ABLATION if self._sweep.data.ablation_limit and table in ABLATIONS else "")
+        if name in self.points:
+            return name
         asked = {**self.shared_flags, **point, "output_format": "jsonl"}
         draws = DecodeSettings.read(asked).searching.draws
         if point.get("unnormalized") and self._any_reranked and "lenpen" not in point:

@@ -27,7 +27,7 @@ from ...settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, WIDE_SHARD_LINES, S
 from . import grid
 from .cell_folder import CellFolder, ReferenceFolder, rows_of, seconds_of
 from .examples import Examples, check_data_choice, check_data_flags, is_open_ended, read_examples
-from .manifest import DEVELOPMENT, Cell, Manifest, check_ours
+from .manifest import DEVELOPMENT, Cell, Manifest, check_ours, stored_manifests
 from .plan import SweepPlan
 from .worker import ScoringWork, Shard, ShardWork, score_cell
 
@@ -44,9 +44,15 @@ class Sweep:
         grids: Sequence[Sequence[str]],
         tune_on: Sequence[str],
         metrics_for: Callable[[bool, str], Metrics],
-        is_earlier_run: bool = False,
+        out: Path,
     ) -> None:
-        self._is_earlier_run = is_earlier_run
+        stored = stored_manifests(out)
+        self._out = out
+        self._is_earlier_run = is_earlier_run = bool(stored) and stored[0].get("is_earlier_run", True)
+        # Earlier releases ran these tables by default, and the same command has to resume such a sweep.
+        if not grids and any(set(one.get("tables", ())) == set(grid.PAPER_TABLES) for one in stored):
+            logger.warning(f"going on with the papers' tables that {out} has: --grid {grid.SMALL} is the usual grid")
+            grids = [grid.PAPER_TABLES]
         self._launcher = Launcher(settings.workers, settings.decoding, settings.dry_run)
         check_data_choice(settings)
         if tune_on and (other := next(iter(settings.explicit("wide_limit", "ablation_limit")), None)):
@@ -70,8 +76,8 @@ class Sweep:
         if not settings.dry_run:
             self._metrics.check_available(model)
 
-    def run(self, out: Path) -> None:
-        settings, data, tables = self._settings, self._settings.data, self._plan.tables
+    def run(self) -> None:
+        settings, data, tables, out = self._settings, self._settings.data, self._plan.tables, self._out
         check_ours(out)
         read = partial(read_examples, self._model.conventions, settings, needs_task=not self._is_earlier_run)
         test = read(data.source or data.gen_subset, *data.reference)

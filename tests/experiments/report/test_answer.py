@@ -70,11 +70,11 @@ def test_a_repeated_flag_is_copied_once_for_each_value_and_a_mismatch_is_on_the_
     assert "do not compare with published ones, since the outputs are lower-cased" in markdown
 
 
-def answer_among(*cells, metric="BLEU"):
-    """Each cell is its cost, its gain, and that one's interval, on 200 lines."""
+def answer_among(*cells, metric="BLEU", plain=()):
+    """Each cell is its cost, its gain, and that one's interval, on 200 lines. `plain` has the plain beams' costs."""
     by_name = {
         str(cost): SimpleNamespace(
-            cell=SimpleNamespace(name=str(cost), settings={}),
+            cell=SimpleNamespace(name=str(cost), settings={"search": "beam", "beam": 3} if cost in plain else {}),
             cost=cost,
             gain=gain,
             gain_interval=bounds,
@@ -95,6 +95,22 @@ def test_a_loss_that_is_merely_not_significant_is_not_recommended():
     assert unsettled[1:] == (None, "", "0.3", 500)
     assert "(95% interval -0.75 to +0.75), for 30% of the decoder rows" in unsettled.text
     assert "about 500 lines would confirm it" in unsettled.text
+
+
+@pytest.mark.parametrize(
+    ("nucleus_cost", "beam_low", "cell", "opening", "ending"),
+    [
+        (0.7, -0.4, "0.6", "A plain beam is enough. The cheapest cell", "for 60% of the decoder rows."),
+        (0.57, -0.4, "0.6", "A plain beam is enough: 0.6 is shown", "0.57, saves only 5% of its rows."),
+        (0.4, -0.4, "0.4", "The cheapest cell", "The cheapest plain beam that is shown to do so, 0.6, takes 60%."),
+        (0.57, -0.6, "0.57", "The cheapest cell", "No narrower plain beam is shown to do so."),
+        (0.96, -0.6, None, "A plain beam is enough: keep beam 5.", "0.96, saves only 4% of its rows."),
+    ],
+)
+def test_it_says_when_a_plain_beam_is_enough(nucleus_cost, beam_low, cell, opening, ending):
+    found = answer_among((nucleus_cost, 0.0, -0.2, 0.2), (0.6, -0.1, beam_low, 0.2), plain=[0.6])
+    assert (found.cell, found.text.startswith(opening), found.text.endswith(ending)) == (cell, True, True)
+    assert (found.flags == "--search beam --beam 3") == (cell == "0.6")
 
 
 @pytest.mark.parametrize(

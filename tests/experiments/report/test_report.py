@@ -1,7 +1,9 @@
 import base64
+import csv
 import json
 import re
 import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -10,7 +12,8 @@ import sacrebleu
 
 from fairseq_nucleus.backports import removeprefix, zip
 from fairseq_nucleus.experiments.report.findings import Finding
-from fairseq_nucleus.experiments.report.tables import _marked
+from fairseq_nucleus.experiments.report.formats import csv_table, latex_tables
+from fairseq_nucleus.experiments.report.tables import ReportTable, TableEntry, _marked
 from tests.support.commands import nucleus
 
 # A sweep in format 1, with made-up results. It must open in every later release.
@@ -70,6 +73,48 @@ def test_the_tables_compare_with_beam_5_on_the_same_lines(stored):
     assert wide["Δ BLEU"].startswith(f"{short - bleu(baseline, [0, 2]):+.1f}")
     published = [row["paper's BLEU"] for row in (beam, wide, exact, dynamic)]
     assert published == ["**40.6**", "11.8", "<ins>40.5</ins>", "**40.6**"]
+
+
+def test_the_scores_come_as_latex_and_csv_and_the_plot_as_pdf(stored):
+    with (stored / "table.csv").open(encoding="utf-8-sig") as file:
+        rows = {row["cell"]: row for row in csv.DictReader(file)}
+    dynamic, baseline = rows["dynamic-beam p=0.6 beam=320 unnormalized"], bleu("beam beam=5 unnormalized", range(4))
+    low, gain, high = (float(dynamic[f"BLEU difference{end}"]) for end in (" low", "", " high"))
+    assert (len(rows), float(dynamic["BLEU"]), gain) == (4, 100, pytest.approx(100 - baseline, abs=1e-4))
+    assert low < gain < high
+    latex = (stored / "table.tex").read_text("utf-8")
+    assert rf"dynamic-beam & 0.6 & 4 & \textbf{{100.0}} & +{100 - baseline:.1f}" in latex
+    pdf = (stored / "quality.pdf").read_bytes()
+    assert (pdf[:5], b"/Type3" in pdf, b"/FontFile2" in pdf) == (b"%PDF-", False, True)
+
+
+TYPED = r"[a] \input{x} 5% a_b & #1 $2 --no-x"
+
+
+def latex_of(text):
+    rows = [[TableEntry(text, "label"), TableEntry("-1.0", "best")]] * 2
+    return latex_tables(f"{text}\n\\undefined", [ReportTable(text, "", [text, "Δ"], rows)], '~^<>|`"')
+
+
+def test_a_users_text_stays_text_in_latex_and_in_a_spreadsheet():
+    row = r"{[}a{]} \textbackslash{}input\{x\} 5\% a\_b \& \#1 \$2 -{}-no-x & \textbf{$-$1.0} \\"
+    assert latex_of(TYPED).splitlines().count(row) == 2
+    written = csv_table([{"cell": '=A1,"x"', "@me": -1.5}, {"cell": "-x\ny", "more": 0}])
+    assert list(csv.reader(written[1:].splitlines())) == [
+        ["cell", "'@me", "more"],
+        ['\'=A1,"x"', "-1.5", ""],
+        ["'-x y", "", "0"],
+    ]
+
+
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and poppler")
+def test_the_latex_compiles(stored, tmp_path):
+    body = (stored / "table.tex").read_text("utf-8") + latex_of(TYPED)
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}", "utf-8")
+    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["pdftotext", tmp_path / "paper.pdf", "-"], text=True)
+    assert (printed.count(r"[a] \input{x} 5%"), "100.0" in printed) == (4, True)
 
 
 def test_the_plotted_length_does_not_blame_a_search_for_its_samples_long_references():

@@ -11,6 +11,7 @@ from fairseq_nucleus.experiments.sweep.cell_folder import CellFolder
 from fairseq_nucleus.experiments.sweep.grid import even_sample
 from fairseq_nucleus.text.pipeline import Pipeline
 from tests.experiments.report.test_report import section
+from tests.release.record import stopping_after_one_batch
 from tests.support import tiny
 from tests.support.commands import generate, markdown_table, nucleus
 from tests.support.sweeps import cell_folders, outputs, summary, traces
@@ -58,8 +59,22 @@ def test_each_cell_is_what_decode_gives_and_the_model_loads_once(sweep, download
     )
 
 
+def test_the_default_grid_is_small(sweep):
+    nucleus_cells = [f"{search} p={p} beam=5" for search in ("p-exact", "dynamic-beam") for p in (0.4, 0.6, 0.8)]
+    assert list(sweep("--dry-run").table()) == [*(f"beam beam={beam}" for beam in (5, 1, 2, 3)), *nucleus_cells]
+
+
+@pytest.mark.parametrize("is_tuned", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_sweep_of_the_earlier_default_grid_resumes_whole(sweep, toy, is_tuned):
+    flags = ["--tune-on", toy.text / "valid.en", toy.text / "valid.fr"] if is_tuned else ["--wide-limit 2"]
+    with stopping_after_one_batch():
+        assert sweep("--grid plain cap5 reranked", *flags).status == 130
+    assert len(sweep("--dry-run", *flags).table()) == 76
+    assert len(sweep("--dry-run --grid small").table()) == 10
+
+
 def test_the_presets_are_the_papers_tables(sweep, tmp_path, decoded):
-    table = sweep("--dry-run --limit 8 --wide-limit 2 --lenpen 2").table()
+    table = sweep("--grid plain cap5 reranked --dry-run --limit 8 --wide-limit 2 --lenpen 2").table()
     assert len(table) == (11 + 18) + 18 + (11 + 18)  # the capped table's beams are the plain one's
     lines = {name: int(row["lines"]) for name, row in table.items()}
     assert lines["beam beam=10"] == lines["p-exact p=0.9 beam=5 unnormalized"] == 8
@@ -193,7 +208,7 @@ def test_fairseq_generate_as_the_engine_gives_the_same(sweep, bart, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--grid plane", "any of plain, cap5, reranked, or else words such as"),
+        ("--grid plane", "any of plain, cap5, reranked, small, or else words such as"),
         ("--grid serch=beam", "unknown setting serch: did you mean search?"),
         ("--grid search=p-exact search-p=0.5,2", "--search-p must be in (0, 1], got 2.0"),
         ("--grid unnormalized=yes", "--unnormalized must be true or false, got 'yes'"),
@@ -205,7 +220,8 @@ def test_fairseq_generate_as_the_engine_gives_the_same(sweep, bart, tmp_path):
             "1,000,000,000 cells, beyond the limit of 10,000",
         ),
         ("--jobs 5000", "--jobs is beyond its limit of 1,000"),
-        ("--beam 7", "--beam is also set by the grid 'plain'"),
+        ("--beam 7", "--beam is also set by the grid 'small'"),
+        ("--paper-cap 160", "--paper-cap 160 needs --grid plain or reranked"),
         ("--grid cap5 --paper-cap 160", "--paper-cap 160 needs --grid plain or reranked"),
         ("--grid cap5 --wide-limit 2", "no cell is wide"),
         ("--wide-limit 2 --tune-on a b", "does not go with --wide-limit"),
@@ -251,6 +267,8 @@ def test_a_language_model_s_own_grids_share_a_table_that_names_no_paper(gpt2, tm
     assert "paper" not in report
     table = report.split("## Your settings")[1].split("##")[0]
     assert ("| beam beam=1" in table, "| penalty beam=1" in table) == (True, True)
+    assert "\npenalty beam=1 & 2 & " in (tmp_path / "out/report/table.tex").read_text("utf-8")
+    assert (tmp_path / "out/report/table.csv").read_text("utf-8-sig").startswith("cell,lines,diversity,")
 
 
 def test_a_finished_cell_is_parsed_once(sweep, monkeypatch):
