@@ -50,15 +50,20 @@ def run(args: argparse.Namespace) -> None:
         refuse_without("a sweep with references: open-ended text has no beam 5 to match", settings.explicit())
     if args.target_lang and not args.tokenize:
         metrics = replace(metrics, tokenize=tokenizer_for(args.target_lang))
-    if (manifest.continues or metrics.of_models) and (metrics != manifest.metrics or args.reference):
-        raise SettingsError("a language model's scores are made by its sweep: run that again with these flags")
+    if metrics != manifest.metrics or args.reference:
+        if manifest.continues or metrics.of_models:
+            raise SettingsError("a language model's scores are made by its sweep: run that again with these flags")
+        if metrics.of_users:
+            raise SettingsError("your own metrics are computed by the sweep: run that again with these flags")
     manifest.metrics = metrics
     if args.reference:
         refuse_overwriting(out.glob("*"), args.reference)
         _replace_references(manifest, args)
     else:
         refuse_without("--reference", used_flags(args, "reference_field", "reference_column", "encoding"))
-    answer = write_report(args.sweep, manifest, out, args.published, args.note, settings.margin)
+    # The default margin is in points out of 100, and a user's own metric may have any scale.
+    margin = settings.margin if args.margin is not None or metrics.names[0] not in metrics.of_users else None
+    answer = write_report(args.sweep, manifest, out, args.published, args.note, margin)
     if answer is not None:
         print(answer.text + (f"\n  {answer.flags}" if answer.flags else ""))
     print(f"Wrote {out / 'report.md'} and {out / 'report.html'}, with table.tex, table.csv and the plots beside them.")

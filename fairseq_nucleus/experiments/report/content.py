@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...metrics.choice import OVERLAP, mismatches
+from ...metrics.scorers import is_function_name
 from ...metrics.scores import as_records, direction
 from ...settings.option import as_words
-from ..sweep.cell_folder import rows_of, seconds_of
+from ..sweep.cell_folder import decimals_of, rows_of, seconds_of
 from ..sweep.grid import is_plain_beam
 from ..sweep.manifest import DEVELOPMENT, Manifest
 from . import tables
@@ -37,11 +38,12 @@ class Answer(NamedTuple):
     lines_needed: int | None = None
 
 
-def answer(findings: Findings, margin: float) -> Answer | None:
-    """There is no answer unless the first metric compares with references, and beam 5 has a rival."""
+def answer(findings: Findings, margin: float | None) -> Answer | None:
+    """There is no answer unless the first metric measures quality and has a `margin`, and beam 5 has a rival."""
     metric, lines = findings.titles[0], len(findings.sweep.examples)
     rivals = [found for found in findings.by_name.values() if findings.is_whole(found) and not found.is_baseline]
-    if not rivals or findings.sweep.metrics.names[0] not in OVERLAP:
+    first = findings.sweep.metrics.names[0]
+    if not rivals or margin is None or not (first in OVERLAP or is_function_name(first)):
         return None
     if lines < LEAST_LINES:
         return Answer(
@@ -105,10 +107,10 @@ def _interval(found: Finding, metric: str) -> list[float]:
 
 
 def _figures(found: Finding, metric: str) -> str:
-    sign, (low, high) = direction(metric), _interval(found, metric)
+    (low, high), form = _interval(found, metric), f"+.{decimals_of(metric, 2)}f"
     return (
-        f"On {len(found.results):,} lines it differs by {sign * found.gain + 0.0:+.2f} {metric} "
-        f"(95% interval {low:+.2f} to {high:+.2f}), for {found.cost:.0%} of the decoder rows."
+        f"On {len(found.results):,} lines it differs by {direction(metric) * found.gain + 0.0:{form}} {metric} "
+        f"(95% interval {low:{form}} to {high:{form}}), for {found.cost:.0%} of the decoder rows."
     )
 
 
@@ -139,7 +141,7 @@ class Content(NamedTuple):
     mismatches: tuple[str, ...] = ()  # between the outputs and the references
 
 
-def searches_content(folder: Path, sweep: Manifest, task: str | None, margin: float) -> Content:
+def searches_content(folder: Path, sweep: Manifest, task: str | None, margin: float | None) -> Content:
     findings = Findings(folder, sweep)
     cells, disputed = list(findings.by_name.values()), disputes(findings)
     problems = mismatches(sweep.metrics, texts_of(cells[0].results), cells[0].references)
@@ -190,7 +192,7 @@ def _row(found: Finding) -> dict[str, Any]:
     return {**row, **cost, "length ratio": found.length_ratio}
 
 
-def _tuning(folder: Path, margin: float) -> tuple[list[ReportTable], list[Plot]]:
+def _tuning(folder: Path, margin: float | None) -> tuple[list[ReportTable], list[Plot]]:
     """All the cells that --tune-on chose among, as they were scored then."""
     if (sweep := tables.development_sweep(folder)) is None:
         return [], []

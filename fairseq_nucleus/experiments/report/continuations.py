@@ -12,7 +12,7 @@ from ...metrics import Scores
 from ...metrics.open_ended import TOP_SIZES
 from ...metrics.scores import as_records
 from ..sweep import penalty_paper
-from ..sweep.cell_folder import CellFolder, Result, rows_of
+from ..sweep.cell_folder import CellFolder, Result, decimals_of, rows_of
 from ..sweep.grid import even_sample
 from ..sweep.manifest import DEVELOPMENT, Cell, Manifest
 from . import tables
@@ -193,7 +193,7 @@ def _tables(sweep: Manifest, title: str, rows: dict[str, ScoredCell], task: str 
                 "prompts": f"{len(row.results):,}",
             }
             for name in columns:
-                digits, paper = 2 if name == "coherence" else 1, published.get(label, {}).get(name)
+                digits, paper = 2 if name == "coherence" else decimals_of(name), published.get(label, {}).get(name)
                 line[name] = f"{row.scores[name]:.{digits}f}"
                 line[f"paper's {name}"] = "" if paper is None else f"{paper:.{digits}f}"
             lines.append(line)

@@ -87,6 +87,24 @@ def texts_of(results: list[Result]) -> list[str]:
     return [result["text"] for result in results]
 
 
+def scored_of(results: list[Result]) -> dict[str, list[float]]:
+    """What the user's scorers gave these lines."""
+    return {name: [result["scored"][name] for result in results] for name in results[0].get("scored", ())}
+
+
+def _results(folder: CellFolder, sweep: Manifest, cell: Cell) -> dict[int, Result]:
+    """A report runs no code that a sweep's files name, so it takes the values of the user's scorers from the sweep."""
+    results = folder.results()
+    if not sweep.metrics.of_users:
+        return results
+    scores = folder.scores(sweep.scoring_key(cell))
+    return {
+        line: {**results[line], "scored": {name: values[place] for name, values in scores.scored.items()}}
+        for place, line in enumerate(cell.ids)
+        if scores and line in results
+    }
+
+
 def _words(texts: list[str]) -> int:
     return sum(len(words(text)) for text in texts)
 
@@ -96,7 +114,7 @@ class Findings:
         self.sweep = sweep
         self.by_name: dict[str, Finding] = {}
         self.missing: dict[str, str] = {}  # why
-        stored = {cell.name: CellFolder(folder / cell.folder).results() for cell in self.sweep.cells}
+        stored = {cell.name: _results(CellFolder(folder / cell.folder), sweep, cell) for cell in self.sweep.cells}
         groups = defaultdict(list)
         for cell in self.sweep.cells:
             if not stored[cell.name].keys() >= set(cell.ids):
@@ -109,12 +127,13 @@ class Findings:
         for (name, ids), cells in groups.items():
             baseline, *systems = ([stored[n][line] for line in ids] for n in [name, *(cell.name for cell in cells)])
             references = sweep.references_of(ids)
-            baseline_scores = metrics.score(texts_of(baseline), references)
-            p_values = metrics.p_values(texts_of(baseline), list(map(texts_of, systems)), references)
+            baseline_scores = metrics.score(texts_of(baseline), references, scored=scored_of(baseline))
+            scored = list(map(scored_of, [baseline, *systems]))
+            p_values = metrics.p_values(texts_of(baseline), list(map(texts_of, systems)), references, scored=scored)
             metric = next(iter(baseline_scores))
             baseline_draws = resampled(baseline_scores, len(ids))[metric]
             for cell, results, p in zip(cells, systems, p_values, strict=True):
-                scores = metrics.score(texts_of(results), references)
+                scores = metrics.score(texts_of(results), references, scored=scored_of(results))
                 bounds = interval(direction(metric) * (resampled(scores, len(ids))[metric] - baseline_draws))
                 found = Finding(cell, results, baseline, references, scores, baseline_scores, p, bounds)
                 self.by_name[cell.name] = found

@@ -91,6 +91,6 @@ def csv_table(rows: Sequence[dict[str, Any]]) -> str:
         return re.sub(r'^(?="*[=+@-])', "'", _one_line(value))  # After an apostrophe, nothing is a formula.
 
     columns, text = list(dict.fromkeys(title for row in rows for title in row)), io.StringIO()
-    lines = [columns, *([row.get(title) for title in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(title) for title in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(written, line) for line in lines)
     return BYTE_ORDER_MARK + text.getvalue()  # Without the mark, Excel does not read UTF-8.

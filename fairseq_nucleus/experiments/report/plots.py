@@ -144,7 +144,7 @@ def _places() -> Iterator[tuple[int, dict[str, Any]]]:
             yield distance, {"position": (across * scale, up * scale), **alignment}
 
 
-def plots(findings: Findings, margin: float) -> Iterator[Plot]:
+def plots(findings: Findings, margin: float | None) -> Iterator[Plot]:
     if not any(map(findings.table, findings.sweep.tables)):  # Only a baseline is finished.
         return
     yield quality_plot(findings, margin)
@@ -165,7 +165,7 @@ def plots(findings: Findings, margin: float) -> Iterator[Plot]:
         yield Plot("exact", "Provably exact results against p", caption, _exactness(findings, provable))
 
 
-def quality_plot(findings: Findings, margin: float) -> Plot:
+def quality_plot(findings: Findings, margin: float | None) -> Plot:
     metric = findings.titles[0]
     title = f"{metric} minus {BASELINE}'s" if direction(metric) > 0 else f"{BASELINE}'s {metric} minus the cell's"
     panels = _PlotPanels(
@@ -176,11 +176,13 @@ def quality_plot(findings: Findings, margin: float) -> Plot:
             colour = panels.looks[found.search]["color"]
             axes.vlines(found.cost, *found.gain_interval, color=colour, linewidth=1.2, alpha=0.35, zorder=1)
     panels.add_level(0)
-    panels.add_level(-margin, linestyle="--")
     caption = (
         f"Each mark is a cell, against {BASELINE} on the same lines, with its 95% interval. Up and to the left is "
-        f"better. The dashed line is a loss of {margin:g}."
+        "better."
     )
+    if margin is not None:
+        panels.add_level(-margin, linestyle="--")
+        caption += f" The dashed line is a loss of {margin:g}."
     if difference_axis(next(iter(panels.cells))):
         caption += " The vertical scale is logarithmic beyond 2."
     return Plot("quality", "Quality against cost", caption + _LABELS + _sample(findings), panels.labelled())

@@ -12,10 +12,10 @@ from ...backports import zip
 from ...metrics.scores import direction
 from ...metrics.significance import RESAMPLES
 from ...metrics.suspects import KINDS
-from ..sweep.cell_folder import ReferenceFolder, Result, seconds_of, signature_of
+from ..sweep.cell_folder import ReferenceFolder, Result, decimals_of, seconds_of, signature_of
 from ..sweep.grid import BASELINE_BEAM, PAPER_TABLES, PAPERS_P, SMALL
 from ..sweep.manifest import MANIFEST, Manifest
-from .findings import Finding, Findings, texts_of
+from .findings import Finding, Findings, scored_of, texts_of
 from .published import RANK_SPLIT, published_scores
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -70,12 +70,14 @@ def table_of(heading: str, note: str, rows: Sequence[Mapping[str, TableEntry | s
     return ReportTable(heading, note, columns, [[row[title] for title in columns] for row in filled])
 
 
-def _marked(score: float | None, rivals: Sequence[float], sign: int = 1) -> TableEntry:
+def _marked(score: float | None, rivals: Sequence[float], sign: int = 1, digits: int = 1) -> TableEntry:
     """Mark the best score and those near it, by the figures as printed, so that a reader can check the marks."""
     if score is None:
         return TableEntry("")
-    behind = round(max(sign * round(rival, 1) for rival in rivals) - sign * round(score, 1), 1)
-    return TableEntry(f"{score:.1f}", "best" if behind == 0 else "near" if behind <= NEAR else "")
+    behind = round(max(sign * round(rival, digits) for rival in rivals) - sign * round(score, digits), digits)
+    return TableEntry(
+        f"{score:.{digits}f}", "best" if behind == 0 else "near" if digits == 1 and behind <= NEAR else ""
+    )
 
 
 def score_tables(findings: Findings, task: str | None) -> Iterator[ReportTable]:
@@ -87,13 +89,12 @@ def score_tables(findings: Findings, task: str | None) -> Iterator[ReportTable]:
                 ours = [found.scores[metric] for found in cells if findings.is_whole(found)]
                 theirs = [paper[metric] for paper in papers if metric in paper]
                 for row, found, paper in zip(rows, cells, papers, strict=True):
-                    score = found.scores[metric]
+                    score, bounds = found.scores[metric], found.scores.intervals.get(metric, ())
+                    is_whole, digits = findings.is_whole(found), decimals_of(metric)
                     row[metric] = (
-                        _marked(score, ours, direction(metric)) if findings.is_whole(found) else f"({score:.1f})"
+                        _marked(score, ours, direction(metric), digits) if is_whole else f"({score:.{digits}f})"
                     )
-                    row[f"{metric}, 95%"] = " to ".join(
-                        f"{bound:.1f}" for bound in found.scores.intervals.get(metric, ())
-                    )
+                    row[f"{metric}, 95%"] = " to ".join(f"{bound:.{digits}f}" for bound in bounds)
                     row[f"Δ {metric}"] = _difference(found, metric)
                     row[f"paper's {metric}"] = _marked(paper.get(metric), theirs)
             rows = [{**row, **_behaviour(found)} for row, found in zip(rows, cells, strict=True)]
@@ -112,7 +113,8 @@ def _labels(cells: list[Finding], table: str) -> list[dict[str, TableEntry | str
 def _difference(found: Finding, metric: str) -> str:
     if found.is_baseline:
         return ""
-    difference = f"{found.scores[metric] - found.baseline_scores[metric]:+.1f}".replace("-0.0", "+0.0")
+    digits = decimals_of(metric)
+    difference = f"{round(found.scores[metric] - found.baseline_scores[metric], digits) + 0.0:+.{digits}f}"
     p = found.p_values.get(metric)
     return difference if p is None else f"{difference}{'*' if p < SIGNIFICANT else ''} (p={p:.3f})"
 
@@ -135,7 +137,7 @@ def _note(findings: Findings, title: str, cells: list[Finding]) -> str:
 def tuning_note(sweep: Manifest) -> str:
     return " ".join(
         f"Of {choice['among']} cells of {search}, the best on {choice['lines']:,} lines of {choice['data']} was "
-        f"{choice['cell']}, with {score:.1f} {metric} there."
+        f"{choice['cell']}, with {score:.{decimals_of(metric)}f} {metric} there."
         for search, choice in sweep.tuned.items()
         for metric, score in list(choice["scores"].items())[:1]
     )
@@ -175,8 +177,9 @@ def rank_split(findings: Findings, task: str | None) -> Iterator[ReportTable]:
                 "lines": f"{len(places):,}",
             }
             for name, results in ((f"beam {BASELINE_BEAM}", found.baseline), ("dynamic beam", found.results)):
-                part = texts_of([results[place] for place in places]), [found.references[place] for place in places]
-                row[name] = f"{findings.sweep.metrics.score(*part).first:.1f}" if places else ""
+                part, references = [results[place] for place in places], [found.references[place] for place in places]
+                scores = part and findings.sweep.metrics.score(texts_of(part), references, scored=scored_of(part))
+                row[name] = f"{scores.first:.{decimals_of(metric)}f}" if scores else ""
             paper = RANK_SPLIT[task][went_below] if is_papers and task in RANK_SPLIT else None
             row["in the paper"] = "{:,} lines: {}, {}".format(*paper) if paper else ""
             rows.append(row)

@@ -24,7 +24,7 @@ logger = logging.getLogger("fairseq_nucleus")
 
 
 def write_report(
-    sweep: Path, manifest: Manifest, destination: Path, task: str | None, note: str, margin: float
+    sweep: Path, manifest: Manifest, destination: Path, task: str | None, note: str, margin: float | None
 ) -> Answer | None:
     """`task` names the published figures to show. `margin` is the largest loss that the answer accepts."""
     if task is not None and manifest.continues != (task == WEBTEXT):

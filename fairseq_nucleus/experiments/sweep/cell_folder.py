@@ -18,6 +18,7 @@ from ...files.line_breaks import json_line, text_line
 from ...files.output_file import CHUNKS, encoded, write_lines
 from ...files.scratch import SUFFIX
 from ...metrics import Scores
+from ...metrics.scorers import is_function_name
 from .grid import Point
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -87,6 +88,7 @@ class CellFolder:
             summary = json.loads((self.path / _SUMMARY).read_bytes())
             scores = Scores(summary["scores"], summary["metrics"], summary["curves"])
             scores.intervals = summary.get("intervals", {})
+            scores.scored = summary.get("scored", {})
             return scores if summary["scoring"] == key else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
@@ -139,6 +141,7 @@ class CellFolder:
             "metrics": scores.signature,
             "curves": scores.curves,
             "scoring": key,
+            **({"scored": scores.scored} if scores.scored else {}),
         }
         with writing(self.path):  # A summary shows that the other two files are whole, so it goes first.
             (self.path / _SUMMARY).unlink(missing_ok=True)
@@ -153,6 +156,11 @@ class ReferenceFolder(CellFolder):
 
     def _is_whole(self, result: Result) -> bool:
         return _has(result, {"id": int, "model_score": _NUMBER_OR_NONE, "least_p": _NUMBER_OR_NONE})
+
+
+def decimals_of(metric: str, usual: int = 1) -> int:
+    """Our metrics are points out of 100. A user's own may lie between 0 and 1, as COMET does."""
+    return 4 if is_function_name(metric) else usual
 
 
 def rows_of(results: Iterable[Result]) -> int:

@@ -25,7 +25,7 @@ from ...model import Model
 from ...settings.option import flag
 from ...settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, WIDE_SHARD_LINES, SweepSettings
 from . import grid
-from .cell_folder import CellFolder, ReferenceFolder, rows_of, seconds_of
+from .cell_folder import CellFolder, ReferenceFolder, decimals_of, rows_of, seconds_of
 from .examples import Examples, check_data_choice, check_data_flags, is_open_ended, read_examples
 from .manifest import DEVELOPMENT, Cell, Manifest, check_ours, stored_manifests
 from .plan import SweepPlan
@@ -167,7 +167,8 @@ class Sweep:
         lines = [row[1] for row in rows.values() if row]
         absent = [kind for kind in KINDS if not any(line.get(kind) for line in lines)]
         lines = [{title: value for title, value in line.items() if title not in absent} for line in lines]
-        print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt='.2f')}\n")
+        formats = [f".{decimals_of(title, 2)}f" for title in dict.fromkeys(title for line in lines for title in line)]
+        print(f"{examples.name}, in {out}:\n\n{tabulate(lines, 'keys', 'github', floatfmt=formats)}\n")
         if failures:
             raise UnfinishedError(
                 f"{len(failures)} of {len(manifest.cells)} cells failed. The rest is kept, and the same command "
@@ -186,7 +187,7 @@ class Sweep:
             for warning in mismatches(self._metrics, [r["text"] for r in results], manifest.references_of(cell.ids)):
                 logger.warning(warning)
         cost = {"rows a line": rows_of(results) / len(results), "seconds": seconds_of(results)}
-        shown = {title: scores.shown(title) for title in scores}
+        shown = {title: scores.shown(title, decimals_of(title, 2)) for title in scores}
         return scores, {"cell": cell.name, "lines": len(results), **shown, **cost, **manifest.suspects(results)}
 
     def _share_out(self, work_of: Callable[..., Work], chunks: list[Any], out: Path) -> None:

@@ -156,7 +156,9 @@ def score_cell(
         tokens = [(prompt, result["tokens"]) for prompt, result in zip(prompts, results, strict=True)]
         context = Continuations(sweep.column("source", cell.ids), texts, reader, tokens, cpu)
     try:
-        scores = sweep.metrics.score(texts, sweep.references_of(cell.ids), context)
+        references = sweep.references_of(cell.ids)
+        scored = sweep.metrics.run_scorers(sweep.column("source", cell.ids), texts, references)
+        scores = sweep.metrics.score(texts, references, context, scored)
     except NucleusError as error:
         folder.fail(str(error))
     else:
