@@ -33,7 +33,8 @@ _SECTIONS = {
     "the flags that most runs need": "source_lang target_lang source_prefix search search_p beam nbest "
     "max_new_tokens glossary fp16 jobs quiet",
     "length": "max_len_a max_len_b min_len max_total_len min_total_len match_source_len lenpen unnormalized",
-    "sampling": "sampling seed temperature sampling_topk sampling_topp sampling_typical sampling_eta sampling_mirostat",
+    "sampling": "sampling seed temperature sampling_topk sampling_topp sampling_epsilon sampling_eta "
+    "sampling_typical sampling_mirostat",
     "repetition": "repetition_penalty penalty_window penalty_target_len penalty_space penalty_skips_prompt "
     "no_repeat_ngram_size retry_loops",
     "diverse beams": "diverse_beam_groups diverse_beam_strength diversity_rate",
