@@ -10,12 +10,13 @@ from typing import NamedTuple, Sequence, Tuple
 
 from ..backports import zip
 from ..errors import InputError
-from .writing_systems import compiled, is_spaced_word, words_and_marks
+from .writing_systems import SPACED_LETTER, compiled, is_spaced_word, words_and_marks
 
 Units = Tuple[str, ...]
 
 # One capital at a word's end is none, since the engine adds any one letter to learn whether a word may go on.
 _CHANGE_OF_CASE = r"(?<=\p{Ll})(?=\p{Lu}\p{L})|(?<=\p{Lu})(?=\p{Lu}\p{Ll})"
+_PIECE = rf"&#?\w+;|@-@|{SPACED_LETTER}+|\S\p{{M}}*"  # `Text.of` reads one the same alone as in its text.
 
 MAX_TERM_CHARACTERS = 1000  # of a term, and of each form
 _BEFORE_A_SENTENCE = set('.!?:"(-\u201c\u2013\u2014\u2022')
@@ -133,15 +134,24 @@ class Glossary:
 
     def terms_in(self, source: str) -> list[Term]:
         """The terms that a source has, each once. Entries such as "Fever" and "fever" pool their forms."""
-        at_place: dict[int, list[str]] = {}
-        text = Text.of(source)
+        return list(dict.fromkeys(self._by_place(Text.of(source)).values()))
+
+    def occurrences_in(self, source: str) -> list[tuple[Term, tuple[int, int]]]:
+        """Each with its span of characters."""
+        pieces = [(found.span(), Text.of(found[0])) for found in compiled(_PIECE).finditer(source)]
+        spans = [span for span, piece in pieces for _ in piece.units]
+        units = tuple(unit for _, piece in pieces for unit in piece.units)
+        by_place = self._by_place(Text(units, tuple(map(str.casefold, units))))
+        return [(term, (spans[start][0], spans[stop - 1][1])) for (start, stop), term in by_place.items()]
+
+    def _by_place(self, text: Text) -> dict[tuple[int, int], Term]:
+        found: dict[tuple[int, int], list[str]] = {}
         for match in longest(match for match in self._sources.find(text) if _has_its_capitals(match, text)):
-            at_place.setdefault(match.start, []).append(match.phrase)
-        terms = (
-            Term(entries[0], tuple(dict.fromkeys(form for entry in entries for form in self.forms[entry])))
-            for entries in at_place.values()
-        )
-        return list(dict.fromkeys(terms))
+            found.setdefault((match.start, match.stop), []).append(match.phrase)
+        return {
+            place: Term(entries[0], tuple(dict.fromkeys(form for entry in entries for form in self.forms[entry])))
+            for place, entries in found.items()
+        }
 
     def with_line_terms(self, line_terms: Mapping[str, Sequence[str]], source: str) -> Glossary:
         """The glossary for one source, whose `line_terms` overrule its entries."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from .mending import mended
 from .pipeline import Pipeline
 from .records import Record
 from .sources import SourceLine
-from .work import Align, Decode, Work
+from .terms import with_terms
+from .work import Align, Work
 
 
 def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[Record]:
-    def translated(source: SourceLine) -> Work[Record]:
-        return (yield Decode(source))
-
+    translated = partial(with_terms, pipeline)
     record = yield from mended(pipeline, source, translated, is_streamed)
     if source.markup is not None:
         tagged = yield from _with_tags(source, record)

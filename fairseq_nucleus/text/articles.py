@@ -1,0 +1,72 @@
+"""The article before a noun that has been replaced. The model chooses it again, now that it sees the new noun."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ..alignment.spans import Span
+from ..backports import zip
+from .pipeline import Pipeline
+from .placeholders import with_stand_ins
+from .rescoring import target_ids
+from .sources import SourceLine
+from .work import Rescore, Work
+
+_CONTEXT_WORDS = 6
+# Those of one group differ only by what follows them.
+_GROUPS = {
+    "de": "der,die,das,den,dem;ein,eine,einen,einem,einer;im,in der;am,an der;zum,zur;vom,von der;"
+    "dieser,diese,dieses,diesen,diesem;sein,seine,seinen,seinem,seiner;ihr,ihre,ihren,ihrem,ihrer",
+    "en": "a,an;the",
+    "fr": "le,la,l';du,de la,de l';au,à la,à l';un,une;ce,cet,cette;mon,ma;ton,ta;son,sa;les;des",
+}
+_BEFORE_VOWELS = ("an", "l'", "de l'", "à l'")
+_VOWEL = re.compile("(?!eu|one)[aeioâéèêîô]")  # The model decides for "a euro", "an hour" and "l'usine".
+
+
+def without_article(language: str | None, text: str, span: Span) -> Span:
+    """An alignment may count the article as a part of the noun."""
+    found = re.compile(rf"{_any_article(language)}(?=\w)", re.IGNORECASE).match(text, *span)
+    return (found.end(), span[1]) if found else span
+
+
+def with_fitting_articles(pipeline: Pipeline, source: SourceLine, text: str, nouns: Sequence[Span]) -> Work[str]:
+    language, hidden = pipeline.languages(source)[1], source.constraints.placeholders
+    articles = {found.end(): found for found in re.finditer(_any_article(language), text, re.IGNORECASE)}
+    choices = [
+        (articles[start].start(), start, stop, _alternatives(language, articles[start][0], text[start:stop]))
+        for start, stop in nouns
+        if start in articles and articles[start].start() >= len(source.constraints.beginning)
+    ]
+    phrases = [
+        " ".join(text[:first].split(" ")[-_CONTEXT_WORDS:]) + article + text[start:stop]
+        for first, start, stop, alternatives in choices
+        for article in alternatives
+    ]
+    targets = [target_ids(pipeline.conventions, with_stand_ins(phrase, hidden))[:-1] for phrase in phrases]
+    scores = iter(map(sum, (yield Rescore(source, targets)) if targets else ()))
+    best = [max(zip(alternatives, scores, strict=False), key=lambda one: one[1])[0] for *_, alternatives in choices]
+    for (first, start, *_), article in reversed(list(zip(choices, best, strict=True))):
+        text = text[:first] + article + text[start:]
+    return text
+
+
+def _any_article(language: str | None) -> str:
+    """With the space after it. For a language that is not listed, it matches nothing."""
+    articles = re.split("[,;]", _GROUPS.get(language or "", "(?!)"))
+    return rf"\b(?:{'|'.join(map(_spaced, articles))})".replace("'", "['\u2019]")
+
+
+def _alternatives(language: str | None, written: str, noun: str) -> list[str]:
+    """Each with the capital and the apostrophe of the one that is `written`."""
+    article = written.strip().lower().replace("\u2019", "'")
+    group = next(group.split(",") for group in _GROUPS[language or ""].split(";") if article in group.split(","))
+    if _VOWEL.match(noun) and language != "de":
+        group = [one for one in group if one in _BEFORE_VOWELS] or group
+    cased = (one.capitalize() if written[0].isupper() else one for one in group)
+    return [_spaced(one).replace("'", "\u2019" if "\u2019" in written else "'") for one in cased]
+
+
+def _spaced(article: str) -> str:
+    return article if article.endswith("'") else f"{article} "

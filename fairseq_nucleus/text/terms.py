@@ -1,0 +1,230 @@
+"""A term takes the place of the words that translated its source, and the rest of the sentence survives.
+
+The model first reads the source with the term's form written into it, and mostly builds its sentence around that form.
+Where it does not, the form is spliced into the output in place of the aligned words.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from ..alignment.links import WordAlignment
+from ..alignment.spans import Span
+from ..backports import zip
+from ..metrics.phrases import Glossary, Phrases, Term, Text
+from ..metrics.suspects import UNKNOWN, faults
+from ..metrics.writing_systems import size, words_of_letters
+from .articles import with_fitting_articles, without_article
+from .pipeline import Pipeline
+from .placeholders import stand_ins_of, with_stand_ins
+from .records import NbestEntry, Record
+from .rescoring import Target, target_ids
+from .second_tries import Remedy
+from .sources import SourceLine
+from .work import Align, Decode, FailedTry, Rescore, Work
+
+_RELATED, _NEARLY_SAME = 0.6, 0.8  # how like a form is to the words that it replaces
+_LEAST_KEPT = 0.4  # of the free output's other words, by their letters
+_LEAST_LENGTH = 0.8  # of the free output's, once its words are replaced by the forms
+_LEAST_SHARE = 0.35  # of a word's attention
+_MOST_WORDS_MORE = 3  # that a form replaces than the source term has
+_ELISION = re.compile(r"['\u2019](?!s\b)\w")
+_HIDDEN = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+
+class Place(NamedTuple):
+    """One occurrence of a term that an output lacks."""
+
+    term: Term
+    in_source: Span
+    in_output: Span | None  # the words that translate it, if any do
+    form: str
+    likeness: float  # of the form to those words, from 0 to 1
+
+
+def with_terms(pipeline: Pipeline, source: SourceLine, remedy: Remedy | None = None, least: int = 0) -> Work[Record]:
+    """The source's translation. If a term cannot be put in its place, the output lacks it."""
+    guided = Decode(source, remedy, least)
+    if not (source.input.terms and source.input.is_translated and _may_rewrite(pipeline)):
+        return (yield guided)
+    read = source
+    free = record = yield _without_terms(guided, read)
+    if any(_lacking(source, entry.text) for entry in free.nbest):
+        alignment = yield Align(source, free.text, free.nbest[0].token_ids)
+        if alignment is None:
+            return (yield guided)
+        places = _places(pipeline, source, alignment)
+        with suppress(FailedTry):
+            if rewritten := _rewritten(pipeline, source, places):
+                other = yield _without_terms(guided, rewritten)
+                if _is_better(source, other, free, places):
+                    read, record = rewritten, other
+        texts = []
+        for entry in record.nbest:
+            texts.append((yield from _spliced(pipeline, read, entry, alignment, _limit(pipeline, source, record))))
+        record = yield from _with_texts(pipeline, source, replace(free, trace=record.trace), texts)
+    trace = {"guided": False, **(record.trace or {})}
+    trace["unmet"] = [*(term.source for term in _lacking(source, record.text)), *trace.get("unmet", ())]
+    return replace(record, trace=trace)
+
+
+def _may_rewrite(pipeline: Pipeline) -> bool:
+    """Otherwise the output must be the search's own, token for token."""
+    bound_to_tokens = pipeline.settings.explicit("raw", "print_alignment", "replace_unk", "match_source_len")
+    return pipeline.settings.by_default.apply and not bound_to_tokens
+
+
+def _without_terms(guided: Decode, read: SourceLine) -> Decode:
+    """The model reads `read`. The output must still have its stand-ins, and begin as it was to."""
+    stand_ins = [one for one in read.constraints.required if one.is_unique]
+    constraints = guided.source.constraints._replace(required=stand_ins, placeholders=read.constraints.placeholders)
+    return guided._replace(source=read._replace(constraints=constraints))
+
+
+def _terms_of(source: SourceLine) -> list[Term]:
+    return [Term(*fields) for fields in source.input.terms]
+
+
+def _lacking(source: SourceLine, output: str) -> list[Term]:
+    terms = _terms_of(source)
+    found = {match.phrase for match in Phrases(form for term in terms for form in term.forms).find(Text.of(output))}
+    return [term for term in terms if found.isdisjoint(term.forms)]
+
+
+def _places(pipeline: Pipeline, source: SourceLine, alignment: WordAlignment) -> list[Place]:
+    """A term's first form is used, unless the output's words are related to another, as a plural is."""
+    output, bans, places = alignment.output.text, pipeline.bans, []
+    lacking = set(_lacking(source, output))
+    for term, span in Glossary(dict(_terms_of(source))).occurrences_in(_masked(source, source.input.text)):
+        forms = [form for form in term.forms if not (bans and bans.first_in(form))]
+        if term in lacking and forms:
+            found = _words_for(alignment, span)
+            words = output[slice(*found)].casefold() if found else ""
+            likeness = {form: SequenceMatcher(None, words, form.casefold()).ratio() for form in forms}
+            form = max(forms, key=lambda form: max(likeness[form], _RELATED))
+            places.append(Place(term, span, found, form, likeness[form]))
+    return places
+
+
+def _words_for(alignment: WordAlignment, span: Span) -> Span | None:
+    """Where the attention is too spread out for any run of words, one word must at least look mostly at the span."""
+    found, is_inside = alignment.translation_of(span), alignment.source.words_in(span)
+    if found is None:
+        shares = alignment.links[:, is_inside].sum(1) * is_inside[alignment.links.argmax(1)]
+        if not (shares >= _LEAST_SHARE).any():
+            return None
+        found = alignment.output.words[shares.argmax()]
+    text, words = alignment.output.text, [word for word in alignment.output.words if found[0] <= word[0] < found[1]]
+    # Marks at its edges stay, and so does the "d" of "d'eau".
+    kept = [word for word in words if text[word[0]].isalnum() or text.startswith(UNKNOWN, word[0])]
+    if kept[1:] and _ELISION.match(text, kept[-1][1]):
+        kept.pop()
+    return (kept[0][0], kept[-1][1]) if kept else None
+
+
+def _masked(source: SourceLine, text: str) -> str:
+    """At its own length, with marks in place of the placeholders, which no term may change."""
+    for hidden in sorted(stand_ins_of(source.constraints.placeholders).values(), key=len, reverse=True):
+        text = text.replace(hidden, _HIDDEN * len(hidden), 1)
+    return text
+
+
+def _replaced(text: str, replacements: Iterable[tuple[Span, str]]) -> tuple[str, list[Span]]:
+    """The new text, and where the forms are in it. Of spans that overlap, the first is replaced."""
+    new, spans, done = "", [], 0
+    for (start, stop), form in sorted(replacements):
+        if start >= done:
+            new, done = new + text[done:start], stop
+            has_capital = text[start].isupper() and not any(map(str.isalnum, new)) and form[1:2].islower()
+            spans.append((len(new), len(new) + len(form)))
+            new += form[0].upper() + form[1:] if has_capital else form
+    return new + text[done:], spans
+
+
+def _rewritten(pipeline: Pipeline, source: SourceLine, places: list[Place]) -> SourceLine | None:
+    """With forms in place of its terms. A form that differs only in its spelling or ending would be changed back."""
+    places = [place for place in places if place.likeness < _NEARLY_SAME]
+    text, _ = _replaced(source.input.text, ((place.in_source, place.form) for place in places))
+    if text == source.input.text:
+        return None
+    new, forms = pipeline.reworded(source, text), {place.term: place.form for place in places}
+    terms = [Term(forms.get(term, term.source), term.forms) for term in _terms_of(source)]
+    return new._replace(input=new.input._replace(terms=terms))
+
+
+def _is_better(source: SourceLine, new: Record, free: Record, places: list[Place]) -> bool:
+    """A model that is thrown by foreign words in its source may end early, or copy the source."""
+    judged = source.input._replace(terms=())  # The terms do not count as a fault here, so that a lost placeholder does.
+    new_faults, old_faults = ({one["kind"] for one in faults(judged, each.text, each.trace)} for each in (new, free))
+    rest, _ = _replaced(free.text, [(place.in_output, "") for place in places if place.in_output])
+    kept = Counter(words_of_letters(rest.casefold())) & Counter(words_of_letters(new.text.casefold()))
+    return (
+        set(_lacking(source, new.text)) < set(_lacking(source, free.text))
+        and new_faults <= old_faults
+        and size(" ".join(kept.elements())) >= _LEAST_KEPT * size(rest)
+        and size(new.text) >= _LEAST_LENGTH * (size(rest) + sum(size(one.form) for one in places if one.in_output))
+    )
+
+
+def _limit(pipeline: Pipeline, source: SourceLine, record: Record) -> int:
+    """The most tokens of an output with its terms. Unless the user set a limit, only the model's positions do."""
+    if not pipeline.settings_for(source.task).by_default.raises_limit:
+        return (record.trace or {})["limit"]
+    positions = min(network.max_decoder_positions() for network in pipeline.model.networks)
+    return positions - len(pipeline.conventions.decoder_input(source.tokens)) - 2  # for a tag and <s>
+
+
+def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: WordAlignment, limit: int) -> Work[str]:
+    """Its text, with each form that it lacks in place of the aligned words."""
+    text, bans, language = entry.text, pipeline.bans, pipeline.languages(source)[1]
+    if not (lacking := set(_lacking(source, text))):
+        return text
+    alignment = known if known.output.text == text else (yield Align(source, text, entry.token_ids))
+    changeable, replacements = _changeable(source, text, lacking), []
+    for term, _, span, form, _ in _places(pipeline, source, alignment) if alignment else ():
+        words = changeable[slice(*span)] if span else ""
+        is_few = len(words_of_letters(words)) <= len(words_of_letters(term.source)) + _MOST_WORDS_MORE
+        if span and is_few and _HIDDEN not in words:
+            brings_article = without_article(language, form, (0, len(form)))[0] > 0
+            replacements.append((span if brings_article else without_article(language, text, span), form))
+    new = yield from with_fitting_articles(pipeline, source, *_replaced(text, replacements))
+    is_allowed = len(_tokens_of(pipeline, source, new)) <= limit + 1 and not (bans and bans.first_in(new))
+    return new if is_allowed and set(_lacking(source, new)) < lacking else text
+
+
+def _changeable(source: SourceLine, output: str, lacking: set[Term]) -> str:
+    """The output with marks for what must stay: its forced beginning, placeholders, and one of each form it needs."""
+    forms = Glossary({form: [form] for term in _terms_of(source) if term not in lacking for form in term.forms})
+    characters = list(_masked(source, output))
+    for start, stop in [(0, len(source.constraints.beginning)), *dict(forms.occurrences_in(output)).values()]:
+        characters[start:stop] = _HIDDEN * (stop - start)
+    return "".join(characters)
+
+
+def _with_texts(pipeline: Pipeline, source: SourceLine, free: Record, texts: Sequence[str]) -> Work[Record]:
+    """The first text, and those with the same terms. Each new one is scored as a translation of the real source."""
+    lacking = _lacking(source, texts[0])
+    texts = [text for text in dict.fromkeys(texts) if _lacking(source, text) == lacking]
+    entries = {entry.text: entry for entry in reversed(free.nbest)}
+    new = {text: _tokens_of(pipeline, source, text) for text in texts if text not in entries}
+    scores = (yield Rescore(source, list(new.values()))) if new else []
+    trace, params = dict(free.trace or {}), pipeline.params
+    for (text, tokens), lprobs in zip(new.items(), scores, strict=True):
+        entries[text] = NbestEntry(text, sum(lprobs) / (len(tokens) + params.tags) ** params.length_power, tokens)
+        if text == texts[0]:
+            trace.update(guided=True, exact=None, model_score=sum(lprobs))
+    nbest = [entries[texts[0]], *sorted(map(entries.__getitem__, texts[1:]), key=lambda entry: -entry.score)]
+    return replace(free, text=nbest[0].text, score=nbest[0].score, nbest=nbest, trace=trace)
+
+
+def _tokens_of(pipeline: Pipeline, source: SourceLine, output: str) -> list[int]:
+    """As a hypothesis has them: with the end, and without a language's tag."""
+    model = pipeline.conventions
+    target = Target.of(model, target_ids(model, with_stand_ins(output, source.constraints.placeholders)), False)
+    return target.tokens[target.forced :]
