@@ -50,8 +50,9 @@ class ConsensusSearch(SamplingSearch):
         self._utility = utility_named(utility)
         self.reads_source = self._utility.reads_source
         self._sampler = sampler
-        if sampler is not None:
-            self.mixes_steps, self.reads_tokens = sampler.mixes_steps, sampler.reads_tokens
+        if sampler is not None:  # Its `choose` relies on these.
+            for name in ("mixes_steps", "reads_tokens", "initial_states", "next_state"):
+                setattr(self, name, getattr(sampler, name))
 
     def choose(self, frontier: Frontier, cap: int) -> Candidates:
         return super().choose(frontier, cap) if self._sampler is None else self._sampler.choose(frontier, cap)
