@@ -145,6 +145,7 @@ def test_stored_settings_that_change_no_text_in_transformers_are_passed_over(t5,
     ("stored", "ours"),
     [
         ({"do_sample": True}, {"sampling": True, "sampling_topk": 50}),
+        ({"do_sample": True, "top_k": 0, "epsilon_cutoff": 0.02}, {"sampling": True, "sampling_epsilon": 0.02}),
         ({"do_sample": True, "top_k": 0, "typical_p": 0.5}, {"sampling": True, "sampling_typical": 0.5}),
         (
             {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.0},
