@@ -51,7 +51,7 @@ class Place(NamedTuple):
 def with_terms(pipeline: Pipeline, source: SourceLine, remedy: Remedy | None = None, least: int = 0) -> Work[Record]:
     """The source's translation. If a term cannot be put in its place, the output lacks it."""
     guided = Decode(source, remedy, least)
-    if not (source.input.terms and source.input.is_translated and _may_rewrite(pipeline)):
+    if not (source.input.terms and source.input.is_translated and _may_rewrite(pipeline, source)):
         return (yield guided)
     read = source
     free = record = yield _without_terms(guided, read)
@@ -68,16 +68,18 @@ def with_terms(pipeline: Pipeline, source: SourceLine, remedy: Remedy | None = N
         texts = []
         for entry in record.nbest:
             texts.append((yield from _spliced(pipeline, read, entry, alignment, _limit(pipeline, source, record))))
-        record = yield from _with_texts(pipeline, source, replace(free, trace=record.trace), texts)
+        record = yield from _with_texts(pipeline, source, record, texts, free.nbest)
     trace = {"guided": False, **(record.trace or {})}
     trace["unmet"] = [*(term.source for term in _lacking(source, record.text)), *trace.get("unmet", ())]
     return replace(record, trace=trace)
 
 
-def _may_rewrite(pipeline: Pipeline) -> bool:
-    """Otherwise the output must be the search's own, token for token."""
+def _may_rewrite(pipeline: Pipeline, source: SourceLine) -> bool:
+    """Not if the output must be the search's own, token for token, or if the model is known not to align."""
     bound_to_tokens = pipeline.settings.explicit("raw", "print_alignment", "replace_unk", "match_source_len")
-    return pipeline.settings.by_default.apply and not bound_to_tokens
+    if bound_to_tokens or not pipeline.settings.by_default.apply:
+        return False
+    return bool(pipeline.reader.aligner(source.lead).heads)
 
 
 def _without_terms(guided: Decode, read: SourceLine) -> Decode:
@@ -207,20 +209,28 @@ def _changeable(source: SourceLine, output: str, lacking: set[Term]) -> str:
     return "".join(characters)
 
 
-def _with_texts(pipeline: Pipeline, source: SourceLine, free: Record, texts: Sequence[str]) -> Work[Record]:
-    """The first text, and those with the same terms. Each new one is scored as a translation of the real source."""
-    lacking = _lacking(source, texts[0])
-    texts = [text for text in dict.fromkeys(texts) if _lacking(source, text) == lacking]
-    entries = {entry.text: entry for entry in reversed(free.nbest)}
-    new = {text: _tokens_of(pipeline, source, text) for text in texts if text not in entries}
+def _with_texts(
+    pipeline: Pipeline, source: SourceLine, record: Record, texts: Sequence[str], free: list[NbestEntry]
+) -> Work[Record]:
+    """With a text for each entry. Those that have the first one's terms stay, and are scored for the real source."""
+    lacking, trace, params = _lacking(source, texts[0]), dict(record.trace or {}), pipeline.params
+    entries: dict[str, NbestEntry] = {}
+    for text, entry in zip(texts, record.nbest, strict=True):
+        if _lacking(source, text) == lacking:
+            entries.setdefault(text, entry)
+    new = {
+        text: _tokens_of(pipeline, source, text) for text, one in entries.items() if one.text != text or one not in free
+    }
     scores = (yield Rescore(source, list(new.values()))) if new else []
-    trace, params = dict(free.trace or {}), pipeline.params
     for (text, tokens), lprobs in zip(new.items(), scores, strict=True):
-        entries[text] = NbestEntry(text, sum(lprobs) / (len(tokens) + params.tags) ** params.length_power, tokens)
+        score = sum(lprobs) / (len(tokens) + params.tags) ** params.length_power
+        entries[text] = replace(entries[text], text=text, score=score, token_ids=tokens, model_score=sum(lprobs))
         if text == texts[0]:
             trace.update(guided=True, exact=None, model_score=sum(lprobs))
-    nbest = [entries[texts[0]], *sorted(map(entries.__getitem__, texts[1:]), key=lambda entry: -entry.score)]
-    return replace(free, text=nbest[0].text, score=nbest[0].score, nbest=nbest, trace=trace)
+    first, *others = entries.values()
+    if pipeline.chooser is None:  # Otherwise they keep the order of --rerank.
+        others.sort(key=lambda entry: -entry.score)
+    return replace(record, text=first.text, score=first.score, nbest=[first, *others], trace=trace)
 
 
 def _tokens_of(pipeline: Pipeline, source: SourceLine, output: str) -> list[int]:
