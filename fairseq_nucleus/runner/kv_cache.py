@@ -114,10 +114,11 @@ class KVCache:
         if widths.max() == 1 or size * slots.shape[1] * model.token_bytes < _SMALL_COPY_BYTES * len(model.layers):
             return None
         # Of the cells that have the same slot, the last one to write here stands for all.
-        cells, cell_of = np.arange(slots.size).reshape(slots.shape), np.empty(len(self.tables[0]), int)
-        cell_of[slots] = cells
-        is_listed = (cell_of[slots] == cells) & (slots != PADDING_SLOT)
-        distinct, counts = slots[is_listed], np.add.reduceat(is_listed.sum(1), widths.cumsum() - widths)
+        flat, cell_of = padded(slots, size).ravel().astype(np.int64), np.empty(len(self.tables[0]), int)
+        cells = np.flatnonzero(slots != PADDING_SLOT)
+        cell_of[flat[cells]] = cells
+        listed = cells[cell_of[flat[cells]] == cells]
+        distinct, counts = flat[listed], np.diff(listed.searchsorted(widths.cumsum() * slots.shape[1]), prepend=0)
         lines = devices.bucket(len(widths), device, _LEAST_LINES)
         width = devices.bucket(int(widths.max()), device, _LEAST_LINE_WIDTH)
         length = devices.bucket(int(counts.max()) + 1, device)  # The last column is for the padding.
@@ -129,7 +130,7 @@ class KVCache:
         column_of[distinct], column_of[PADDING_SLOT] = ranges(0 * counts, counts), length - 1
         line_slots[np.arange(len(counts)).repeat(counts), column_of[distinct]] = distinct
         grid = Grid.of(np.arange(len(widths)), widths, (lines, width), size)
-        return grid, line_slots, column_of[padded(slots, size)]
+        return grid, line_slots, column_of.take(flat).reshape(size, -1)
 
     def _plan_in_place(self, slots: np.ndarray, lengths: np.ndarray, window: int | None) -> PastInPlace:
         model, like = self._model, self.tables[0].permute(1, 2, 0, 3)[:, None]
