@@ -6,17 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..metrics.writing_systems import size
 from .spans import Segmented, Span
 
 # These were chosen on other lines than those that docs/translate.md reports.
 _BELONGS = 0.55  # A word translates a span if it gives that more than this share of its attention.
 _LINKED = 0.3  # A word that gives no source word this share translates none.
-_COVERED = 0.45  # A source word that gets this much attention in all is translated.
-
-
-class Omission(NamedTuple):
-    span: Span  # of the source
-    words: float  # how many of its words lack a translation, in effect
+_COVERED = 0.75  # A source word that gets this much attention in all is translated.
+_LEAST_OMITTED_LETTERS, _MOST_LETTERS_A_WORD = 10.25, 8
 
 
 class WordAlignment(NamedTuple):
@@ -43,11 +40,15 @@ class WordAlignment(NamedTuple):
         run, gain = best_run(self.links[word] - _LINKED)
         return self.source.span_of(run) if gain > 0 else None
 
-    def largest_omission(self) -> Omission:
-        """The stretch of the source that is translated least. Punctuation does not count."""
-        is_word = [any(map(str.isalnum, self.source.word(place))) for place in range(len(self.source.words))]
-        run, words = best_run((1 - np.minimum(self.links.sum(0), 1) / _COVERED) * is_word)
-        return Omission(self.source.span_of(run) if words > 0 else (0, 0), max(words, 0))
+    def omission(self) -> Span | None:
+        """The stretch of the source that is translated least, if that counts as left out.
+
+        Short words count little, since other languages do without many of them.
+        """
+        letters = np.array([size(self.source.word(place)) for place in range(len(self.source.words))])
+        lacking = 1 - np.minimum(self.links.sum(0), 1) / _COVERED
+        run, total = best_run(lacking * np.minimum(letters, _MOST_LETTERS_A_WORD))
+        return self.source.span_of(run) if total >= _LEAST_OMITTED_LETTERS else None
 
 
 def between_words(source: Segmented, output: Segmented, weights: np.ndarray) -> np.ndarray:

@@ -70,7 +70,8 @@ def _spans(pieces: list[str], text: str, stand_ins: Mapping[str, str]) -> np.nda
         (start, stop), value = found.span(), values[found[0]]
         is_inside, is_after = (places[:, 0] < stop) & (start < places[:, 1]), places >= stop
         places[is_after] += len(value) - len(found[0])
-        places[is_inside] = start, start + len(value)
+        places[is_inside, 0] = np.minimum(places[is_inside, 0], start)
+        places[is_inside & ~is_after[:, 1], 1] = start + len(value)
         spelt = spelt[:start] + value + spelt[stop:]
     # Each character of `spelt` gets the range of `wanted` that it stands for.
     firsts, lasts = np.arange(len(spelt) + 1), np.arange(len(spelt) + 1)

@@ -93,6 +93,9 @@ class OutputSettings(Settings):
             "jsonl has scores, the n best and the trace; by default as the output is named", changes=Changes.NOTHING
         ),
     ] = "text"
+    words: Annotated[
+        bool, Option("write JSON Lines with each word's confidence, and the part of the source that it translates")
+    ] = False
     restart: Annotated[bool, Option("discard an unfinished run, and do not resume it", changes=Changes.NOTHING)] = False
     resume_with_new_code: Annotated[
         bool, Option("resume although the code in --user-dir has changed", changes=Changes.NOTHING)
@@ -228,7 +231,7 @@ class RescoreSettings(Settings):
     def sections(cls, title: str = "") -> Iterator[tuple[str, Setting]]:
         groups = (DeviceSettings, ReadingSettings, SourceSettings, ModelSettings)
         taken = {
-            *("target_field", "target_column", "force_bos", "no_force_bos", "quiet", "no_chat", "raw"),
+            *("target_field", "target_column", "force_bos", "no_force_bos", "quiet", "no_chat", "raw", "words"),
             *(name for group in groups for name in group.declared()),
         }
         return (section for section in super().sections(title) if section[1].name in taken)

@@ -81,7 +81,7 @@ class ConstraintFinder:
         markup = Markup.of(source.text, paired)
         if markup is None or not any(map(str.isalpha, masked(markup.plain))):
             return None
-        return None if any(map(self._is_own_tag, markup.tag_texts)) else markup
+        return None if any(map(self._is_own_tag, markup.tags)) else markup
 
     def __call__(
         self, line: Line, source: Input, is_first: bool, is_markup: bool = False

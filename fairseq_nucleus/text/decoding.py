@@ -16,7 +16,7 @@ from .pipeline import Pipeline
 from .records import Record, line_record
 from .sentence import work_on
 from .sources import SourceLine
-from .work import Align, Choose, Decode, FailedTry, Rescore, Work
+from .work import Choose, Decode, FailedTry, Reading, Work
 
 _READ_TOGETHER = 64  # needs
 
@@ -30,7 +30,7 @@ class Window:
     batches: list[list[SourceLine]] = field(default_factory=list)  # of the sources that have to be decoded
     # These four go by the sources' ids.
     in_progress: dict[int, _Sentence] = field(default_factory=dict)
-    to_read: dict[int, Align | Rescore] = field(default_factory=dict)  # These needs are answered many at a time.
+    to_read: dict[int, Reading] = field(default_factory=dict)  # These needs are answered many at a time.
     to_choose: dict[int, Choose] = field(default_factory=dict)  # So are these.
     results: dict[int, Record] = field(default_factory=dict)
     error: BaseException | None = None
@@ -112,13 +112,13 @@ class Decoding:
     def finish(self, window: Window) -> list[Record]:
         """One record for each of its lines, in the input's order."""
         self.wait(window)
-        params, lists_sentences = self.pipeline.params, self.pipeline.settings.output.split_sentences
+        params = self.pipeline.params
         window.notes["proof_scope"] = params.search.proof_scope
         is_too_wide = bool(params.widths.widest_alone)
         params.widths.log_widest(None if self._has_warned_of_rows else params.settings.max_rows)
         self._has_warned_of_rows |= is_too_wide
         lines = groupby(window.sources, key=lambda source: source.line_id)
-        return [line_record(list(sources), window.results, lists_sentences) for _, sources in lines]
+        return [line_record(list(sources), window.results, self.pipeline.settings.output) for _, sources in lines]
 
     def cancel(self, window: Window) -> None:
         if window.unfinished:

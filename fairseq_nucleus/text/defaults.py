@@ -35,6 +35,8 @@ def with_defaults(asked: DecodeSettings, model: ModelFolder, base: Mapping[str, 
         of_tasks = asked.explicit("split_sentences", "translates", *_ASKING_FOR_TERMS)
         refuse_without("a model with a source, or else --chat or --prompt-template", of_tasks)
     ours = {"search": DEFAULT_SEARCH, "seed": 1, "buffer_size": max(asked.output.buffer_size, running.batch_size or 0)}
+    if asked.output.words:
+        ours["output_format"] = "jsonl"
     if not running.batch_size:
         ours["max_tokens"] = MAX_TOKENS
     of_the_model = own_defaults(
@@ -118,6 +120,7 @@ def _check(settings: DecodeSettings, models: int) -> None:
     if settings.output.output_format != "jsonl":
         lists = searching.generator.nbest > 1 and not settings.output.reranking.rerank
         unprinted = searching.explicit("nbest" if lists else "print_alignment")
+        unprinted.update(settings.explicit("words"))
         refuse_without("--output-format jsonl, since text has one output a line and no more", unprinted)
     for name, path in named_files(settings).items():
         if not os.path.isfile(path):

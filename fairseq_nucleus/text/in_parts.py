@@ -25,9 +25,8 @@ def in_parts(
     pipeline: Pipeline, source: SourceLine, record: Record, translate: Callable[[SourceLine], Work[Record]]
 ) -> Work[Record | None]:
     text = source.input.text
-    alignment = yield Align(source, record.text, record.nbest[0].token_ids)
-    omitted = alignment.largest_omission().span if alignment and record.warnings else (len(text) // 2,) * 2
-    cut = _cut_near(text, omitted)
+    alignment = (yield Align(source, record.text, record.nbest[0].token_ids)) if record.warnings else None
+    cut = _cut_near(text, (alignment and alignment.omission()) or (len(text) // 2, len(text) // 2))
     if cut is None or source.constraints.beginning:
         return None
     texts, parts = (text[:cut].rstrip(), text[cut:]), []
@@ -39,6 +38,8 @@ def in_parts(
             found.text
         ) == words_of_letters(part):
             return None
+    if sum(part.tokens_written for part in parts) >= (record.trace or {})["limit"]:
+        return None
     return Record.of_parts(_joined(*texts, *(part.text for part in parts)), parts)
 
 

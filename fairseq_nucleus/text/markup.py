@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ..alignment.links import WordAlignment, best_run
+from ..backports import zip
+from ..metrics.suspects import UNKNOWN
 from ..metrics.writing_systems import compiled, is_spaced_word
 from .placeholders import ENTITY, TAG, Span, usual_spans
 
 MAX_ELEMENTS, MAX_DEPTH = 200, 20  # in a sentence. With more, the tags are lone placeholders.
-_SPECIAL = "&<>"
+_SPECIAL, _TAGS = "&<>", ("open", "close")
 
 
 @dataclass
@@ -33,22 +35,22 @@ class Markup(NamedTuple):
     written: str  # the sentence with its tags
     plain: str
     elements: list[Element]  # the outermost
-    tags: list[Span]  # theirs, in `written`
+    paired: frozenset[str]  # the names of the elements that its line closes
     escaped: str  # which of &, < and > the sentence would write as entities
 
     @classmethod
     def of(cls, text: str, paired: frozenset[str]) -> Markup | None:
-        """`paired` names the elements that its line closes. It is None if the tags are not well nested."""
-        root, plain = Element("", 0), ""
-        tags: list[Span] = []
-        opened, parts = [root], list(_parts(text, paired))
-        prose = compiled(ENTITY).sub("", "".join(text[slice(*span)] for span, kind in parts if kind == "text"))
+        """The line's tags must be well nested, as `paired_names` finds. It is None for a sentence past a limit."""
+        parts = _parts(text, paired)
+        if sum(kind in _TAGS for _, kind in parts) > 2 * MAX_ELEMENTS:
+            return None
+        prose = compiled(ENTITY).sub("", "".join(part for part, kind in parts if kind == "text"))
         escaped = "".join(character for character in _SPECIAL if character not in prose)
-        for span, kind in parts:
-            part = text[slice(*span)]
+        root, plain, last_kind = Element("", 0), "", ""
+        opened = [root]
+        for part, kind in parts:
             if kind == "open":
-                # Elements that touch, as the items of a list or a menu do, are words of their own.
-                if tags and tags[-1][1] == span[0] and is_spaced_word(plain[-1:]) and opened[-1].start < len(plain):
+                if last_kind == "close" and is_spaced_word(plain[-1:]):  # These may be the items of a menu.
                     plain += " "
                 opened[-1].children.append(element := Element(part, len(plain)))
                 opened.append(element)
@@ -56,36 +58,28 @@ class Markup(NamedTuple):
                 if len(opened) == 1:  # It was opened in an earlier sentence, so it holds all that came before.
                     root.children = [Element("", 0, children=root.children)]
                     opened.append(root.children[0])
-                elif _name(opened[-1].opening) != _name(part):
-                    return None
                 element = opened.pop()
                 element.stop, element.closing = len(plain), part
             else:
                 plain += part if kind == "fixed" else _unescaped(part, escaped)
-            if kind in ("open", "close"):
-                tags.append(span)
-            if len(tags) > MAX_ELEMENTS * 2:
-                return None
+            last_kind = kind
         for element in opened[1:]:
             element.stop = len(plain)
-        return cls(text, plain, root.children, tags, escaped) if _depth(root) <= MAX_DEPTH else None
+        return cls(text, plain, root.children, paired, escaped) if _depth(root) <= MAX_DEPTH else None
 
     @property
-    def tag_texts(self) -> list[str]:
-        return [self.written[slice(*span)] for span in self.tags]
+    def tags(self) -> list[str]:
+        return [part for part, kind in _parts(self.written, self.paired) if kind in _TAGS]
 
     def blanked(self, text: str) -> str:
-        """The sentence or its output at its own length, with spaces for these tags."""
-        for tag in set(self.tag_texts):
-            text = text.replace(tag, " " * len(tag))
-        return text
+        """The sentence or its output at its own length, with spaces for the paired tags."""
+        return "".join(" " * len(part) if kind in _TAGS else part for part, kind in _parts(text, self.paired))
 
-    def without_tags(self, text: str) -> str:
-        for tag in set(self.tag_texts):
-            text = text.replace(tag, "")
-        parts = ((text[slice(*span)], kind) for span, kind in _parts(text, frozenset()))
+    def without_tags(self, output: str) -> str:
+        """As the model wrote it."""
+        parts = (one for one in _parts(output, self.paired) if one[1] not in _TAGS)
         text = "".join(part if kind == "fixed" else _unescaped(part, self.escaped) for part, kind in parts)
-        return text.replace("&lt;unk&gt;", "<unk>")
+        return text.replace(html.escape(UNKNOWN), UNKNOWN)
 
     @property
     def needs_alignment(self) -> bool:
@@ -116,7 +110,7 @@ class Markup(NamedTuple):
         if spans is None:
             return None
         pieces, done = [], part[0]
-        for span, element in sorted(zip(spans, elements), key=lambda pair: pair[0]):
+        for span, element in sorted(zip(spans, elements, strict=True), key=lambda pair: pair[0]):
             inner = self._filled(text, span, element.children, (element.start, element.stop), alignment)
             if inner is None:
                 return None
@@ -149,24 +143,23 @@ def _name(tag: str) -> str:
     return compiled(TAG).match(tag)["name"]
 
 
-def _parts(text: str, paired: frozenset[str]) -> Iterator[tuple[Span, str]]:
-    """Each is "text", "open", "close" or "fixed", as a placeholder and an element without content are."""
-    spans, done = usual_spans(text), 0
-    kinds = [_kind(text[start:stop], paired) for start, stop in spans]
-    opened: list[int] = []  # with nothing but spaces and the like after them so far
-    for place, (start, stop) in enumerate(spans):
-        if text[done:start].strip() or kinds[place] == "fixed":
-            opened = []
-        if kinds[place] == "open":
-            opened.append(place)
-        elif kinds[place] == "close" and opened:
-            kinds[opened.pop()] = kinds[place] = "fixed"
+def _parts(text: str, paired: frozenset[str]) -> list[tuple[str, str]]:
+    """Each with its kind: "text", "open", "close", or "fixed" for a placeholder and the tags of an empty element."""
+    parts, kinds, done = [], [], 0
+    empty: list[int] = []  # the places of the open tags that have no content so far
+    for start, stop in [*usual_spans(text), (len(text), len(text))]:
+        for part, kind in ((text[done:start], "text"), (text[start:stop], _kind(text[start:stop], paired))):
+            if kind == "open":
+                empty.append(len(parts))
+            elif kind == "close" and empty:
+                kinds[empty.pop()] = kind = "fixed"
+            elif part.strip():
+                empty.clear()
+            if part:
+                parts.append(part)
+                kinds.append(kind)
         done = stop
-    done = 0
-    for span, kind in zip(spans, kinds):
-        yield from [((done, span[0]), "text"), (span, kind)]
-        done = span[1]
-    yield (done, len(text)), "text"
+    return list(zip(parts, kinds, strict=True))
 
 
 def _kind(placeholder: str, paired: frozenset[str]) -> str:

@@ -7,15 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..alignment.links import WordAlignment
-from ..metrics.suspects import UNKNOWN, Fault, faults, mistyped_number, omission_fault
+from ..metrics.suspects import UNKNOWN, faults, mistyped_number, omission_fault
 from ..metrics.writing_systems import size
 from .in_parts import in_parts
 from .pipeline import Pipeline
 from .records import Record, Retry
 from .second_tries import Remedy, remedy_for
 from .sources import SourceLine
-from .unknown_tokens import with_letters, with_source_words
+from .unknown_tokens import with_another_word, with_letters, with_source_words
 from .work import Align, Decode, FailedTry, Work
 
 Translate = Callable[[SourceLine], Work[Record]]
@@ -23,9 +22,7 @@ Translate = Callable[[SourceLine], Work[Record]]
 # A translation has about this many letters for each of an English text's. Other languages count as `_USUAL_LENGTH`.
 _LENGTHS, _USUAL_LENGTH = {"en": 1.0, "fr": 1.14, "de": 1.2}, 1.07
 _MENDED_IN_PARTS = ("loop", "omitted", "short", "copied")
-_LETTERS_A_WORD = 5
-_LEAST_SHORTFALL = 1.5  # in words. Aligning every output would take a third as long as decoding it.
-_LEAST_OMITTED, _SHORTFALL_WEIGHT = 2.0, 0.0
+_LEAST_SHORTFALL = 6  # letters. Aligning every output would take a quarter as long as decoding it.
 
 
 class Means(NamedTuple):
@@ -81,8 +78,7 @@ def _means(
     kinds = _kinds(source, record) if source.input.is_translated or UNKNOWN in record.text else set()
     if not is_streamed and source.input.is_translated:
         of_parts = [kind for kind in _MENDED_IN_PARTS if kind in kinds]
-        # Parts would get around the user's length limit.
-        if of_parts and settings.may_split and settings.by_default.retries and ("cut" not in kinds or "loop" in kinds):
+        if of_parts and settings.may_split and (settings.by_default.retries or "loop" not in kinds):
             found.append(Means("parts", of_parts[0], in_parts(pipeline, source, record, translate)))
         if "number" in kinds:
             found.append(Means("number", "number", _with_number(pipeline, source, record, translate)))
@@ -90,6 +86,8 @@ def _means(
         if not is_streamed:
             found.append(Means("source", "unknown", with_source_words(pipeline, source, record)))
         found.append(Means("letter", "unknown", with_letters(pipeline, source, record)))
+        if not is_streamed:
+            found.append(Means("word", "unknown", with_another_word(pipeline, source, record)))
     return found
 
 
@@ -114,14 +112,8 @@ def _checked(pipeline: Pipeline, source: SourceLine, record: Record, always: boo
     if not (pipeline.settings.by_default.finds_omissions and judged.is_translated) or judged.is_truncated:
         return record
     ours, theirs = (_LENGTHS.get(language or "", _USUAL_LENGTH) for language in pipeline.languages(source))
-    shortfall = (size(judged.text) - size(record.text) * ours / theirs) / _LETTERS_A_WORD
-    if shortfall < _LEAST_SHORTFALL and not always:
-        return replace(record, warnings=[])
+    if size(judged.text) - size(record.text) * ours / theirs < _LEAST_SHORTFALL and not always:
+        return record
     alignment = yield Align(source, record.text, record.nbest[0].token_ids)
-    return replace(record, warnings=omissions(alignment, shortfall) if alignment else [])
-
-
-def omissions(alignment: WordAlignment, shortfall: float) -> list[Fault]:
-    span, words = alignment.largest_omission()
-    is_omitted = words and words + _SHORTFALL_WEIGHT * shortfall >= _LEAST_OMITTED
-    return [omission_fault(alignment.source.text[slice(*span)])] if is_omitted else []
+    span = alignment.omission() if alignment and record.text.strip() else None
+    return replace(record, warnings=[omission_fault(judged.text[slice(*span)])] if span else [])

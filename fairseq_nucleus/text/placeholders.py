@@ -78,7 +78,7 @@ def word_spans(text: str) -> list[Span]:
     word = rf"(?:{SPACED_LETTER}|<unk>|(?<=\d)[.,](?=\d))++|\S\p{{M}}*+"
     if compiled(f"{_SIGN_OF_USUAL}|&").search(text):
         word = f"(?!<unk>)(?:{_USUAL}|{ENTITY})|{word}"
-    return [found.span() for found in compiled(word).finditer(text)]
+    return [found.span() for found in compiled(word).finditer(text) if not found[0].isspace()]
 
 
 def masked(text: str, letter: str = " ") -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -20,7 +21,8 @@ from .placeholders import stand_ins_of, with_stand_ins, word_spans
 from .rescoring import Rescorer, Target, target_ids
 from .sources import SourceEncoder, SourceLine
 from .tasks import languages_for
-from .work import Align, Rescore
+from .words import ScoredToken, Word, words_of
+from .work import Align, ListWords, Reading, Rescore
 
 MAX_ALIGNED = 25_000_000  # the product of a source's characters and its output's
 
@@ -35,10 +37,29 @@ class OutputReader:
         self._forced = model.conventions.tokens.forced([], self._generator.force_bos)
         self._aligners: dict[str, Aligner] = {}  # by the task that a line begins with
 
-    def answer(self, needs: Sequence[Align | Rescore]) -> list[Any]:
-        alignments = iter(self.align([need for need in needs if isinstance(need, Align)]))
-        scores = iter(self.rescore([need for need in needs if isinstance(need, Rescore)]))
-        return [next(alignments if isinstance(need, Align) else scores) for need in needs]
+    def answer(self, needs: Sequence[Reading]) -> list[Any]:
+        methods: dict[type, Any] = {Align: self.align, Rescore: self.rescore, ListWords: self.list_words}
+        answers = {
+            kind: iter(method([need for need in needs if type(need) is kind])) for kind, method in methods.items()
+        }
+        return [next(answers[type(need)]) for need in needs]
+
+    def list_words(self, needs: Sequence[ListWords]) -> list[tuple[list[Word], list[ScoredToken]]]:
+        """A continuation translates nothing, so its words get no links."""
+        plain = list(map(_without_tags, needs))
+        outputs, side = list(map(self.output, plain)), self._conventions.target
+        alignments = [None] * len(needs) if self._conventions.is_open_ended else self.align(plain)
+        ends = Target.of(self._conventions, [], self._generator.force_bos).tokens[len(self._forced) :]
+        targets = [[*output.tokens, *ends] for output in outputs]
+        scored = self.rescore([Rescore(need.source, [target]) for need, target in zip(needs, targets, strict=True)])
+        found = []
+        for output, alignment, target, (lprobs,) in zip(outputs, alignments, targets, scored, strict=True):
+            tokens = [
+                ScoredToken(side.piece(token), round(lprob, 6) if math.isfinite(lprob) else None)
+                for token, lprob in zip(target, lprobs, strict=True)
+            ]
+            found.append((words_of(output, lprobs[: len(output.tokens)], alignment), tokens))
+        return found
 
     def align(self, needs: Sequence[Align]) -> list[WordAlignment | None]:
         found: dict[int, WordAlignment | None] = {}
@@ -95,6 +116,15 @@ class OutputReader:
         pairs = dict.fromkeys([*enumerate(outputs), *enumerate(sources)])
         fitting = ((lines[place], text) for place, text in pairs if len(lines[place].tokens) <= model.max_source_tokens)
         return [self._pair(Align(line, text)) for line, text in fitting]
+
+
+def _without_tags(need: ListWords) -> Align:
+    """Spaces take their places, so that the words' spans count in the texts with the tags."""
+    source, markup = need.source, need.source.markup
+    if markup is None:
+        return Align(*need)
+    blanked = source._replace(input=source.input._replace(text=markup.blanked(markup.written)))
+    return Align(blanked, markup.blanked(need.text), need.token_ids)
 
 
 def _cost(side: Side, sentences: list[str]) -> int:

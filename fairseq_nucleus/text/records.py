@@ -11,7 +11,9 @@ from ..engine.summary import Summary
 from ..files.line_breaks import KeptFields
 from ..metrics.suspects import Fault, Input, faults
 from ..metrics.writing_systems import gap_after
+from ..settings.decode import OutputSettings
 from .sources import SourceLine
+from .words import ScoredToken, Word, words_of_line
 
 _ALWAYS_WRITTEN = ("score", "trace")  # The JSON leaves out the other fields where they are None.
 # How a field of a line's trace follows from those of its sentences' traces.
@@ -55,7 +57,7 @@ class Retry:
 class Record:
     """As it is made without arguments, it is a blank line's."""
 
-    source: str | None = None  # Only one of a line's `sentences` has it.
+    source: str | None = None  # Only one of a line's `sentences` has it, and a line that has `words`.
     text: str = ""
     score: float | None = None
     nbest: list[NbestEntry] = field(default_factory=list)
@@ -64,6 +66,9 @@ class Record:
     warnings: list[Fault] = field(default_factory=list)
     sentences: list[Record] | None = None  # if its line was split
     kept: KeptFields | None = None  # its input, for --keep-fields
+    # These two are for --words.
+    words: list[Word] | None = None
+    tokens: list[ScoredToken] | None = None
 
     def to_json(self) -> dict[str, Any]:
         values = {**vars(self), "nbest": [_written(vars(output)) for output in self.nbest]}
@@ -71,6 +76,8 @@ class Record:
             values["retry"] = dict(vars(self.retry))
         if self.sentences is not None:
             values["sentences"] = [sentence.to_json() for sentence in self.sentences]
+        if self.words is not None:
+            values.update({name: [one._asdict() for one in values[name]] for name in ("words", "tokens")})
         return _written(values)
 
     @classmethod
@@ -81,6 +88,9 @@ class Record:
             record.retry = Retry(**values["retry"])
         if "sentences" in values:
             record.sentences = list(map(cls.from_json, values["sentences"]))
+        if "words" in values:
+            record.words = [Word(**word) for word in values["words"]]
+            record.tokens = [ScoredToken(**token) for token in values["tokens"]]
         if "kept" in values:
             record.kept = KeptFields(*values["kept"])
         return record
@@ -116,14 +126,20 @@ def _written(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None or name in _ALWAYS_WRITTEN}
 
 
-def line_record(sources: list[SourceLine], results: Mapping[int, Record], lists_sentences: bool) -> Record:
-    """The `results` go by the ids of the line's `sources`. Unless it `lists_sentences`, the line has one trace."""
+def line_record(sources: list[SourceLine], results: Mapping[int, Record], asked: OutputSettings) -> Record:
+    """The `results` go by the ids of the line's `sources`. Without --split-sentences, the line has one trace."""
+    lists_sentences = asked.split_sentences
     each = [_judged(one, Record() if one.is_blank else results[one.id], lists_sentences) for one in sources]
     record = each[0]
     if lists_sentences or len(each) > 1:
         record = _joined(sources, each)
         record.trace = None if lists_sentences else _joined_trace(each)
     record.kept = sources[0].kept
+    if asked.words:
+        record.source = line = sources[0].origin.text if sources[0].origin else ""
+        sentences = [(source.written, one.text, one.words or ()) for source, one in zip(sources, each, strict=True)]
+        record.words = words_of_line(line, sources[0].lead, record.text, sentences)
+        record.tokens = [token for one in each for token in one.tokens or ()]
     return record
 
 
@@ -134,16 +150,16 @@ def _judged(source: SourceLine, record: Record, lists_sentences: bool) -> Record
     found = faults(source.input, markup.without_tags(record.text) if markup else record.text, trace)
     if markup and trace and not any(fault["kind"] == "term" for fault in found):  # Stand-ins may have lost a tag.
         found += [
-            one
-            for one in faults(Input(markup.written, kept=markup.tag_texts), record.text, {})
-            if one["kind"] == "term"
+            one for one in faults(Input(markup.written, kept=markup.tags), record.text, {}) if one["kind"] == "term"
         ]
     return replace(record, trace=trace, warnings=skipped or [*found, *omitted])
 
 
 def _joined(sources: list[SourceLine], records: list[Record]) -> Record:
     pairs = zip(sources, records, strict=True)
-    decoded = [replace(record, source=source.written) for source, record in pairs if record.trace]
+    decoded = [
+        replace(record, source=source.written, words=None, tokens=None) for source, record in pairs if record.trace
+    ]
     if not decoded:
         return replace(records[0], sentences=[])
     text, score = joined_text(sources, (one.text for one in records)), sum(one.nbest[0].score for one in decoded)

@@ -10,7 +10,7 @@ from .pipeline import Pipeline
 from .records import Record
 from .sources import SourceLine
 from .terms import with_terms
-from .work import Align, Work
+from .work import Align, ListWords, Work
 
 
 def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[Record]:
@@ -22,6 +22,9 @@ def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[R
             source = pipeline.reworded(source, source.markup.written)
             tagged = yield from mended(pipeline, source, translated, is_streamed)
         record = tagged
+    if pipeline.settings.output.words:
+        words, tokens = yield ListWords(source, record.text, record.nbest[0].token_ids)
+        record = replace(record, words=words, tokens=tokens)
     return record
 
 

@@ -1,21 +1,26 @@
-"""What stands in the place of an <unk> in an output: a word of the source, or a letter that the model lacks."""
+"""What can take the place of an <unk> in an output: a word of the source, a lacking letter, or another word."""
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 
+from ..backports import zip
+from ..conventions import EOS
 from ..metrics.suspects import UNKNOWN
+from ..rules import Ban
 from .pipeline import Pipeline
 from .placeholders import Alphabet, with_stand_ins
 from .records import Record
 from .rescoring import target_ids
 from .sources import SourceLine
-from .work import Align, Rescore, Work
+from .work import Align, Decode, Rescore, Work
 
 MAX_UNKNOWNS = 8  # in a sentence that is mended
 _CONTEXT_WORDS = 3
 _LEAST_LEAD = 1.0  # in nats, of the best spelling over the next
+_MOST_COST = 4.0  # in nats, of another word
 # The letters of each language beside a to z.
 _LETTERS = {
     "cs": "áčďéěíňóřšťúůýž",
@@ -28,6 +33,7 @@ _LETTERS = {
     "ro": "ăâîșț",
     "sv": "åäö",
 }
+_WORDS_OF_ONE_LETTER = "àèé"
 _PLAIN = {"œ": "oe", "ß": "ss", "ł": "l"}  # where Unicode has no plain letter for one
 
 
@@ -53,37 +59,52 @@ def with_source_words(pipeline: Pipeline, source: SourceLine, record: Record) ->
 
 def with_letters(pipeline: Pipeline, source: SourceLine, record: Record) -> Work[Record | None]:
     """A model that writes "c<unk>ur" also knows "coeur", and no other word of that shape. So the letter is œ."""
-    side, text = pipeline.conventions.target, record.text
-    letters, can_write = _LETTERS.get(pipeline.languages(source)[1] or "", ""), Alphabet(side).can_read
-    if text.count(UNKNOWN) > MAX_UNKNOWNS or not side.tokenizer.spells:
+    model, text, letters = pipeline.conventions, record.text, _LETTERS.get(pipeline.languages(source)[1] or "", "")
+    # If the model cannot read a part of the source, an <unk> may be a copy of that.
+    if text.count(UNKNOWN) > MAX_UNKNOWNS or source.input.unknown or not model.target.tokenizer.spells:
         return None
     while UNKNOWN in text:
         before, _, after = text.partition(UNKNOWN)
-        spellings = {}  # what the model is asked about, for each letter
-        for letter in letters:
-            begins_sentence = not any(map(str.isalnum, re.split(r"[.!?]\s", before)[-1]))
-            if not can_write(letter):
-                plain = _PLAIN.get(letter) or unicodedata.normalize("NFD", letter)[0]
-                spellings[letter.upper() if begins_sentence else letter] = plain
-            elif not before[-1:].isalpha() and not can_write(letter.upper()):
-                spellings[letter.upper()] = letter
-        if not spellings:
+        if not (spellings := _spellings(letters, before, after, Alphabet(model.target))):
             return None
-        lead = " ".join(before.split(" ")[-_CONTEXT_WORDS - 1 :])
-        rest = " ".join(after.split(" ")[:2])
-        hidden = source.constraints.placeholders
-        texts = [with_stand_ins(lead + one + rest, hidden) for one in [*spellings.values(), "", UNKNOWN]]
-        scored = yield Rescore(source, [target_ids(pipeline.conventions, one)[:-1] for one in texts])
-        *scores, without, as_written = (sum(one) for one in scored)
-        (second, _), (best, letter) = sorted([(-1e9, ""), *zip(scores, spellings)])[-2:]
-        print(
-            "LETTER",
-            lead + "[" + letter + "]" + rest,
-            round(best - second, 1),
-            round(best - without, 1),
-            round(best - as_written, 1),
-        )
-        if best - second < _LEAST_LEAD:
+        # A few words around it are enough, and far quicker than the whole text.
+        start, end = " ".join(before.split(" ")[-_CONTEXT_WORDS - 1 :]), " ".join(after.split(" ")[:2])
+        texts = [with_stand_ins(start + one + end, source.constraints.placeholders) for one in spellings.values()]
+        scored = yield Rescore(source, [[token for token in target_ids(model, one) if token != EOS] for one in texts])
+        (second, _), (best, letter) = sorted([(-math.inf, ""), *zip(map(sum, scored), spellings, strict=True)])[-2:]
+        if not best - second >= _LEAST_LEAD:
             return None
         text = before + letter + after
     return record.with_text(text)
+
+
+def _spellings(letters: str, before: str, after: str, alphabet: Alphabet) -> dict[str, str]:
+    """The letters that an <unk> between these texts may stand for, each with one like it that the model can write."""
+    begins_sentence = not any(map(str.isalnum, re.split(r"[.!?:]\s", before)[-1]))
+    # Alone it is more likely a symbol, unless it can be a word that begins a sentence.
+    may_be_word = begins_sentence and after.startswith(" ") and any(word in letters for word in _WORDS_OF_ONE_LETTER)
+    if not (before[-1:].isalpha() or after[:1].isalpha() or may_be_word):
+        return {}
+    found = {}
+    for letter in letters:
+        if not alphabet.can_read(letter):
+            plain = _PLAIN.get(letter) or unicodedata.normalize("NFD", letter)[0]
+            found[letter.upper() if begins_sentence else letter] = plain
+        elif not before[-1:].isalpha() and not alphabet.can_read(letter.upper()):
+            found[letter.upper()] = letter
+    return found
+
+
+def with_another_word(pipeline: Pipeline, source: SourceLine, record: Record) -> Work[Record | None]:
+    """The model goes on from the word before, and must begin another one. A ban on <unk> alone would garble it."""
+    special, unk = pipeline.conventions.tokens, pipeline.conventions.target.dictionary.unk()
+    tokens, word = record.nbest[0].token_ids or [], re.search(rf"\w*{UNKNOWN}\S*(?:\s+\S+){{0,3}}", record.text)
+    forced = word and pipeline.beginning_with(source, record.text[: word.start()])
+    if not (word and forced and unk in tokens) or source.input.unknown:
+        return None
+    place = len(special.forced(forced.constraints.forced, pipeline.settings.searching.generator.force_bos))
+    first = tokens[min(place - pipeline.params.tags, tokens.index(unk))]
+    other = yield Decode(forced, rules=[lambda prefix: Ban([unk, first] if prefix.length == place else [unk])])
+    # A wrong word is worse than a gap. So the model must like the new text nearly as much, and leave its rest alone.
+    cost = (record.trace or {})["model_score"] - other.trace["model_score"]
+    return other if cost <= _MOST_COST and other.text.endswith(record.text[word.end() :]) else None

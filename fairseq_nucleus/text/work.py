@@ -45,9 +45,20 @@ class Choose(NamedTuple):
     record: Record
 
 
+class ListWords(NamedTuple):
+    """The answer has the words of this finished text, and each of its tokens with its log-probability."""
+
+    source: SourceLine
+    text: str
+    token_ids: list[int] | None = None
+
+
+Reading = Union[Align, Rescore, ListWords]  # The model reads text that is already written.
+
+
 class FailedTry(Exception):
     """If no step catches it, its cause ends the call."""
 
 
 Result = TypeVar("Result")
-Work = Generator[Union[Decode, Align, Rescore], Any, Result]
+Work = Generator[Union[Decode, Reading], Any, Result]

@@ -15,8 +15,11 @@ from ...rules.requirements import Tokens
 from ...settings.decode import DecodeSettings
 from ...text.decoding import Decoding, Window
 from ...text.pipeline import Pipeline
+from ...text.records import Record
 from ...text.rescoring import Target
 from ...text.sources import SourceLine
+from ...text.words import Word
+from ...text.work import ListWords
 from .steps import BY_THE_CAP, FINISHED, KEPT, ShownPrefix, Watcher
 
 
@@ -38,6 +41,8 @@ class Explanation:
     length_power: float
     rival: Rival | None
     is_by_agreement: bool
+    words: Sequence[Word]  # with spans in `sentence`
+    sentence: str  # the source without its task
     following: Sequence[Explanation] = ()  # of a paragraph's other sentences
 
     def text_of(self, tokens: Tokens) -> str:
@@ -104,15 +109,16 @@ def explain(
     explanations = []
     for source in sources:
         if second is not None:
-            written, request = _decode(second, source)
-            rival = Rival(f"The output of {second.params.search.name}", written, _tokens_of(request))
+            record, request = _decode(second, source)
+            rival = Rival(f"The output of {second.params.search.name}", record.text, _tokens_of(request))
         explanations.append(_explanation(pipeline, source, source.written if sources[1:] else text, rival))
     encoder.summarize().log()
     return replace(explanations[0], following=explanations[1:])
 
 
 def _explanation(pipeline: Pipeline, source: SourceLine, shown: str, rival: Rival | None) -> Explanation:
-    written, request = _decode(pipeline, source, rival.tokens if rival else ())
+    record, request = _decode(pipeline, source, rival.tokens if rival else ())
+    ((words, _),) = pipeline.reader.list_words([ListWords(source, record.text, record.nbest[0].token_ids)])
     best, tokens = request.hypotheses[0], _tokens_of(request)
     assert isinstance(request.watcher, Watcher)
     return Explanation(
@@ -120,17 +126,19 @@ def _explanation(pipeline: Pipeline, source: SourceLine, shown: str, rival: Riva
         source=shown,
         signature=request.params.signature,
         steps=request.watcher.steps(best.widths, tokens),
-        text=written,
+        text=record.text,
         tokens=tokens,
         score=best.score,
         length_power=request.params.length_power,
         rival=rival,
         is_by_agreement="agreement" in best.extras,
+        words=words,
+        sentence=source.written,
     )
 
 
-def _decode(pipeline: Pipeline, source: SourceLine, rival: Tokens | None = None) -> tuple[str, Request]:
-    """The text, and the try that wrote it. Each try is watched if there are tokens of a `rival`, or an empty tuple."""
+def _decode(pipeline: Pipeline, source: SourceLine, rival: Tokens | None = None) -> tuple[Record, Request]:
+    """The result, and the try that wrote it. The tries are watched unless the `rival` is None."""
 
     def watch(request: Request, _: bool) -> None:
         request.watcher = None if rival is None else Watcher(rival)
@@ -142,7 +150,7 @@ def _decode(pipeline: Pipeline, source: SourceLine, rival: Tokens | None = None)
         decoding.wait(window := decoding.start(Window([source])))
     record = window.results[source.id]
     wrote_it = (one for one in tries if one.hypotheses and list(one.hypotheses[0].tokens) == record.nbest[0].token_ids)
-    return record.text, next(wrote_it, tries[0])
+    return record, next(wrote_it, tries[0])
 
 
 def _tokens_of(request: Request) -> Tokens:

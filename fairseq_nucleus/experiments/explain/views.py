@@ -9,6 +9,7 @@ from string import Template
 
 from ...files.line_breaks import text_line
 from ...files.output_file import visible
+from ...text.words import Word
 from .explanation import Explanation
 from .steps import FINISHED, KEPT, Candidate, ShownPrefix
 
@@ -86,6 +87,7 @@ def _page_parts(found: Explanation, anchor: str) -> tuple[str, str, str]:
         **({found.rival.name: found.rival.text} if found.rival else {}),
     }
     summary = "".join(f"<dt>{_text(name)}</dt><dd>{_text(text)}</dd>" for name, text in texts.items())
+    summary += f'<dt>Words</dt><dd class="words" dir="auto">{"".join(_word(found, word) for word in found.words)}</dd>'
     link = "" if lost is None else f' <a href="#{anchor}-{lost + 1}">Go to that step.</a>'
     steps = []
     for number, step in enumerate(found.steps, 1):
@@ -98,6 +100,13 @@ def _page_parts(found: Explanation, anchor: str) -> tuple[str, str, str]:
         )
     loss = f'<p class="loss">{_text(why)}{link}</p>' if why else ""
     return summary, loss, "\n".join(steps)
+
+
+def _word(found: Explanation, word: Word) -> str:
+    """The less sure the model is of it, the deeper is its colour."""
+    source = found.sentence[slice(*word.source)] if word.source else ""
+    parts = f"{_text(word.text)}<small>{word.confidence:.0%}</small><small>{_text(source)}</small>"
+    return f'<span style="background: rgb(204 121 167 / {0.7 * (1 - word.confidence):.2f})">{parts}</span>'
 
 
 def _prefix_table(found: Explanation, prefix: ShownPrefix, candidates: list[Candidate]) -> str:
