@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import logging
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..experiments.judge import run as judging
+    from ..experiments.judge import asking, server, sheets
     from ..experiments.judge.folder import IN_A_SWEEP, JudgeFolder
     from ..experiments.judge.questions import QuestionTemplate
 
@@ -54,15 +55,16 @@ def run(args: argparse.Namespace) -> None:
     _check_flags(args, settings)
     folder = JudgeFolder(args.out or args.sweep / IN_A_SWEEP)
     if settings.filled:
-        _print(judging.by_people(settings.filled, folder), args)
+        _print(sheets.by_people(settings.filled, folder), args)
     elif settings.sheet:
-        rows, key = judging.for_people(_outputs(args, settings), settings, folder)
+        rows, key = sheets.write_sheet(_outputs(args, settings), settings, folder)
         print(f"Wrote {rows:,} rows to {settings.sheet}. Keep its key from the raters: {key}")
     else:
         template = QuestionTemplate(settings.judge_prompt, ReadingSettings.pick(vars(args)).encoding)
         if "prompt" not in template.fields:
             refuse_without("{prompt} in --judge-prompt", used_flags(args, "prompt"))
-        result, refusals = judging.by_model(_outputs(args, settings), template, settings, folder)
+        kind = server.ServedJudge if settings.server.base_url else asking.LocalJudge
+        result, refusals = asking.by_model(kind, _outputs(args, settings), template, settings, folder)
         _print(result, args)
         if refusals:
             raise UnfinishedError(
@@ -121,7 +123,7 @@ def _print(result: JudgeResult, args: argparse.Namespace) -> None:
 
     table = judgement_table(result, args.published)
     if args.format == "json":
-        print(json.dumps(result.as_record(), indent=2))
+        print(json.dumps(asdict(result), indent=2))
         for judgement in (judgement for judgement in result.judgements if not judgement.can_judge):
             logger.warning(f"the control pairs do not show that {judgement.judge} can judge")
         return

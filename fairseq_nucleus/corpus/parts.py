@@ -1,4 +1,4 @@
-"""What `decode --num-shards` writes, and how `merge` joins it.
+"""What `decode --num-shards` writes, and how `merge` joins that or the shards that `fairseq-generate` printed.
 
 A part is JSON Lines: a header, the records of every N-th input line, and a footer, which shows that it is whole.
 """
@@ -7,29 +7,44 @@ from __future__ import annotations
 
 import gzip
 import json
+import logging
+import re
+import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from ..backports import zip
 from ..errors import DamagedError, InputError
 from ..files.arrivals import in_groups
+from ..files.hypotheses import printed_hypotheses
 from ..files.input_file import unpacked
-from ..files.output_file import OutputFile
-from ..files.shards import check_complete
+from ..files.line_breaks import json_line, text_line
+from ..files.output_file import OutputFile, output_file, refuse_overwriting
 from ..files.text import TextFile
 from ..settings.decode import DEFAULT_SEARCH, DecodeSettings, TextDefaults
+from ..settings.option import refuse_without
 from ..text.pipeline import Pipeline
 from ..text.records import Record
 from ..text.text_defaults import is_named_json_lines
 from .resuming import FOR_TEXT, difference, identity
 from .writer import WRITING, Writer
 
+logger = logging.getLogger("fairseq_nucleus")
+
 FORMAT = 1
 _KEY = "fairseq_nucleus_part"
 _RECORDS_AT_ONCE = 2000
+# fairseq logs its whole config. These parts of it must be the same in all shards.
+_SHARD = re.compile(r"'num_shards': (\d+), 'shard_id': (\d+)")
+_DECIDING = re.compile(
+    r"'(path|data|gen_subset|source_lang|target_lang|post_process|fp16|bf16)': ('[^']*'|\w+)"
+    r"|'(generation|bpe|tokenizer)': (\{.*?\})"
+)
+_OWN_FILES = re.compile(r"'search_trace': '[^']*'")
 
 
 def header(pipeline: Pipeline, shard: tuple[int, int]) -> str:
@@ -43,16 +58,27 @@ def footer(source: TextFile, notes: dict[str, Any]) -> str:
     return json.dumps({"input": source.digest, "lines": source.count, "notes": notes})
 
 
+def merge(names: Sequence[str], output: str, trace: str | None) -> None:
+    refuse_overwriting([output, trace], names)
+    printed = [name for name in names if not next(_lines(name), b"").startswith(b'{"%s"' % _KEY.encode())]
+    if 0 < len(printed) < len(names):
+        raise InputError(f"{printed[0]} is not a part that decode --num-shards wrote, unlike the others")
+    with ExitStack() as stack:
+        file = stack.enter_context(output_file(output))
+        if not printed:
+            _merge_parts(names, file, stack.enter_context(output_file(trace)) if trace else None)
+            return
+        refuse_without("the parts of decode", {"search_trace": trace} if trace else {})
+        for texts in in_groups(_printed_texts(names), _RECORDS_AT_ONCE, may_pause=False):
+            file.write(json_line({"text": text}) if is_named_json_lines(output) else text_line(text) for text in texts)
+
+
 def _lines(name: str) -> Iterator[bytes]:
     with open(name, "rb") as file:
         try:
             yield from unpacked(file)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DamagedError(f"{name} is cut short or damaged: {error}") from None
-
-
-def is_part(name: str) -> bool:
-    return next(_lines(name), b"").startswith(b'{"%s"' % _KEY.encode())
 
 
 class _Part:
@@ -77,7 +103,7 @@ class _Part:
             raise DamagedError(f"{self.name} is not one whole part: give merge each part as a file of its own")
 
 
-def merge_parts(names: Sequence[str], file: OutputFile, trace: OutputFile | None) -> None:
+def _merge_parts(names: Sequence[str], file: OutputFile, trace: OutputFile | None) -> None:
     parts = sorted(map(_Part, names), key=lambda part: part.header["shard"])
     # A setting that an earlier release's part does not name was at its default.
     first, defaults = parts[0], DecodeSettings.read({"search": DEFAULT_SEARCH}).defaults()
@@ -86,7 +112,7 @@ def merge_parts(names: Sequence[str], file: OutputFile, trace: OutputFile | None
             raise InputError(f"{part.name} and {first.name} are of different runs: one had {what}")
         if part.header["code"] != first.header["code"]:
             raise InputError(f"{part.name} and {first.name} are of different runs: the code of --user-dir differs")
-    check_complete([(part.name, part.header["shard"][0], part.header["shard"][1]) for part in parts])
+    _check_complete([(part.name, part.header["shard"][0], part.header["shard"][1]) for part in parts])
     writer = Writer(_writing_settings(first.header, file.name), file, trace)
     for records in in_groups(_in_turn(parts), _RECORDS_AT_ONCE, may_pause=False):
         writer.add(records)
@@ -114,3 +140,68 @@ def _in_turn(parts: list[_Part]) -> Iterator[Record]:
             raise InputError(f"{part.name} and {parts[0].name} are of different runs: they had different inputs")
         if count != len(range(place, part.footer["lines"], len(parts))):
             raise DamagedError(f"{part.name} has lost or gained lines: decode that shard again")
+
+
+def _check_complete(shards: Sequence[tuple[str, int, int]]) -> None:
+    """Each has its file's name, its id, and the number of shards in its run."""
+    count = shards[0][2]
+    names: dict[int, str] = {}
+    for name, shard, of in shards:
+        if of != count:
+            raise InputError(f"{name} is one of {of} shards, and {shards[0][0]} one of {count}")
+        if shard in names:
+            raise InputError(f"{names[shard]} and {name} are both shard {shard}")
+        names[shard] = name
+    if missing := [str(shard) for shard in range(count) if shard not in names]:
+        more = " and more" if len(missing) > 20 else ""
+        raise InputError(f"of {count} shards, these are missing: {', '.join(missing[:20])}{more}")
+
+
+def _printed_texts(names: Sequence[str]) -> Iterator[str]:
+    """Each sentence's best text, in the order of the ids. They are sorted on disk."""
+    files = [TextFile(name).streamed() for name in names]
+    is_logged = _check_configs(files)
+    with closing(sqlite3.connect("")) as table:
+        table.execute("create table best (id integer primary key, text)")
+        for file in files:
+            try:
+                table.executemany("insert into best values (?, ?)", printed_hypotheses(_finished(file, is_logged)))
+            except sqlite3.IntegrityError:
+                raise InputError(
+                    f"{file.name} repeats a sentence: without --search, fairseq-generate ignores --num-shards"
+                ) from None
+        count, last = table.execute("select count(*), max(id) from best").fetchone()
+        if not count:
+            raise InputError(f"{names[0]} is neither a part that decode wrote, nor the output of fairseq-generate")
+        if count <= last:
+            raise InputError(
+                f"the shards have {count:,} of the first {last + 1:,} sentences: were long inputs skipped?"
+            )
+        yield from (text for (text,) in table.execute("select text from best order by id"))
+
+
+def _finished(file: TextFile, is_logged: bool) -> Iterator[str]:
+    has_ended = False
+    for line in file:
+        has_ended |= "NOTE: hypothesis and token scores" in line
+        if not has_ended:
+            yield line
+    if is_logged and not has_ended:
+        raise InputError(f"{file.name} lacks fairseq's closing lines, so its run did not finish")
+
+
+def _check_configs(files: list[TextFile]) -> bool:
+    """Returns whether they have fairseq's log."""
+    heads = (takewhile(lambda line: not re.match(r"[SHD]-\d+\t", line), file) for file in files)
+    configs = [next(filter(_SHARD.search, head), "") for head in heads]
+    if not all(configs):
+        name = files[configs.index("")].name
+        logger.warning(f"{name} lacks fairseq's log, so nothing shows that these are all the shards of one run")
+        return False
+    parts = [{found[0] for found in _DECIDING.finditer(_OWN_FILES.sub("", config))} for config in configs]
+    for file, deciding in zip(files, parts, strict=True):
+        if differing := set(", ".join(deciding).split(", ")) - set(", ".join(parts[0]).split(", ")):
+            raise InputError(f"{file.name} and {files[0].name} are of different runs: one had {min(differing)}")
+    numbers = (_SHARD.findall(config)[0] for config in configs)
+    _check_complete([(file.name, int(shard), int(count)) for file, (count, shard) in zip(files, numbers, strict=True)])
+    return True

@@ -14,10 +14,9 @@ from itertools import islice
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from sys import maxsize
-from typing import Any
 
 from ..errors import SettingsError, UnfinishedError
-from ..files.digests import check_stamps, digest
+from ..files.digests import Snapshot, digest
 from ..files.lines import Line
 from ..files.output_file import OutputFile
 from ..files.progress_bar import DecodingBar
@@ -140,7 +139,7 @@ class _Supervisor:
         self._ending_jobs.close()
         values = {**pipeline.portable_values(), "search_trace": None, "quiet": False}
         open_pipeline = partial(Pipeline.open, pipeline.model.path, values, pipeline.settings.by_default.apply)
-        work = CorpusWork(open_pipeline, pipeline.files.stamps, self._source, self._store)
+        work = CorpusWork(open_pipeline, pipeline.files, self._source, self._store)
         self._jobs = self._ending_jobs.enter_context(self._launcher.started(work, logs, self._launcher.count))
         if self._bar is None:
             self._horizon = first_chunk
@@ -196,7 +195,7 @@ class CorpusWork(Work):
     """Its chunks are the `source`'s lines, which it decodes into the `store`."""
 
     open_pipeline: Callable[[], Pipeline]
-    stamps: dict[Path, Any]  # of the files that decide the results, as they were when the command read them
+    files: Snapshot  # those that decide the results, as they were when the command read them
     source: TextFile
     store: ChunkStore
 
@@ -209,7 +208,7 @@ class CorpusWork(Work):
         logger.addHandler(self._log)
         logger.setLevel(logging.INFO)
         self._decoding = Decoding(self.open_pipeline().load())
-        check_stamps(self.stamps)
+        self.files.check_unchanged()
         return _chunks_of(self.source, self.store.size)
 
     def is_finished(self, number: int) -> bool:

@@ -24,33 +24,27 @@ def in_groups(items: Iterable[Item], size: int, may_pause: bool) -> Iterator[lis
     return iter(lambda: list(islice(rest, size)), [])
 
 
-class _EndOfInput:
-    def __init__(self, error: BaseException | None = None) -> None:
-        self.error = error
-
-
 def _as_they_come(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     waiting: queue.Queue[Any] = queue.Queue(min(size, _MOST_WAITING))
     threading.Thread(target=_read, args=(items, waiting), daemon=True).start()
-    while True:
+    end = None
+    while end is None:
         group, deadline = [waiting.get()], time.monotonic() + _PATIENCE_SECONDS
         with suppress(queue.Empty):
-            while len(group) < size and not isinstance(group[-1], _EndOfInput):
+            while len(group) < size and not isinstance(group[-1], BaseException):
                 group.append(waiting.get(timeout=max(0, deadline - time.monotonic())))
-        end = group.pop() if isinstance(group[-1], _EndOfInput) else None
+        end = group.pop() if isinstance(group[-1], BaseException) else None
         if group:
             yield group
-        if end and end.error:
-            raise end.error
-        if end:
-            return
+    if not isinstance(end, StopIteration):
+        raise end
 
 
 def _read(items: Iterable[Any], waiting: queue.Queue[Any]) -> None:
+    """The last thing that it puts is the exception that ended the items, which is usually StopIteration."""
     try:
-        for item in items:
-            waiting.put(item)
-    except BaseException as error:
-        waiting.put(_EndOfInput(error))
-    else:
-        waiting.put(_EndOfInput())
+        rest = iter(items)
+        while True:
+            waiting.put(next(rest))
+    except BaseException as end:
+        waiting.put(end)

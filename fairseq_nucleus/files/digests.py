@@ -30,12 +30,6 @@ def stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int] | None]:
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None for path in paths}
 
 
-def check_stamps(earlier: dict[Path, Any]) -> None:
-    for path, stamp in stamps(earlier).items():
-        if stamp != earlier[path]:
-            raise InputError(f"{path} has changed or gone since the model was opened: load the model again")
-
-
 class Snapshot:
     """Files as they are now, or as they were in an `earlier` snapshot that has them too."""
 
@@ -45,8 +39,12 @@ class Snapshot:
         self.stamps: dict[Path, Any] = {path: known.get(path, now) for path, now in stamps(self.paths).items()}
         self._digest: str = earlier._digest if earlier is not None and earlier.paths == self.paths else ""
 
+    def first_changed(self) -> Path | None:
+        return next((path for path, stamp in stamps(self.paths).items() if stamp != self.stamps[path]), None)
+
     def check_unchanged(self) -> None:
-        check_stamps(self.stamps)
+        if path := self.first_changed():
+            raise InputError(f"{path} has changed or gone since the model was opened: load the model again")
 
     def digest(self) -> str:
         """Only the first call reads the files."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,12 @@ from ...files.progress_bar import progress_bar
 from ...settings.decode import DecodeSettings
 from ...settings.judge import LOCAL_ANSWER_TOKENS, JudgeSettings
 from ..sweep.grid import even_sample
+from .folder import JudgeFolder, JudgeResult
+from .pairs import Outputs
+from .questions import QuestionTemplate, questions_of, verdict_of
+from .tally import judgement_of, verdicts_of
+
+logger = logging.getLogger("fairseq_nucleus")
 
 Ask = Callable[[str], str]  # Several threads may call it at once.
 
@@ -96,7 +103,37 @@ class AnswerCache:
             file.write(text)
 
 
-def ask_all(judge: Judge, questions: Sequence[str], cache: AnswerCache, quiet: bool) -> dict[str, str]:
+def by_model(
+    kind: Callable[[str, JudgeSettings], Judge],
+    outputs: Outputs,
+    template: QuestionTemplate,
+    settings: JudgeSettings,
+    folder: JudgeFolder,
+) -> tuple[JudgeResult, list[str]]:
+    """The result, and why the model refused each question that it did."""
+    comparisons = outputs.comparisons(settings.pairs)
+    template.check(comparisons)
+    asked = {one: template.filled(one.texts(comparisons)) for one in questions_of(comparisons, settings.pairs)}
+    judge = kind(str(settings.judge), settings)
+    with folder.writing():
+        cache = AnswerCache(folder.answers, judge)
+        refused = _ask_all(judge, list(asked.values()), cache, settings.quiet)
+        answers = {question: cache.get(text) for question, text in asked.items()}
+        if invalid := [answer for answer in answers.values() if answer is not None and verdict_of(answer) is None]:
+            logger.warning(f"{len(invalid):,} of {len(answers):,} answers are no verdict, such as {invalid[0][:80]!r}")
+        outcomes = {question: question.outcome(answer or "") for question, answer in answers.items()}
+        name = str(settings.judge) + (f", asked by {Path(settings.judge_prompt).name}" if settings.judge_prompt else "")
+        result = JudgeResult([judgement_of(name, comparisons, verdicts_of(outcomes), is_rater=False)])
+        folder.add_result(result, judge.identity, template.text, list(outputs.systems))
+    causes = []
+    for question, text in asked.items():
+        if text in refused:
+            comparison = comparisons[question.comparison]
+            causes.append(f"line {comparison.pairs[question.pair].id + 1:,}, {comparison.rival}: {refused[text]}")
+    return result, causes
+
+
+def _ask_all(judge: Judge, questions: Sequence[str], cache: AnswerCache, quiet: bool) -> dict[str, str]:
     """Fill the cache. Returns why the judge refused each question that it still lacks."""
     distinct = list(dict.fromkeys(questions))
     missing = [question for question in distinct if cache.get(question) is None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,28 +39,10 @@ class JudgeResult:
     by_people: bool = False
     agreement: Agreement | None = None
 
-    def as_record(self) -> dict[str, Any]:
-        """With the figures that follow from the counts."""
-
-        def figures(tally: WinCounts) -> dict[str, Any]:
-            return {**asdict(tally), "share": tally.share, "interval": tally.interval}
-
-        judgements = [
-            {
-                "judge": one.judge,
-                "can_judge": one.can_judge,
-                "tallies": list(map(figures, one.tallies)),
-                "controls": figures(one.controls),
-            }
-            for one in self.judgements
-        ]
-        agreement = self.agreement and self.agreement._asdict()
-        return {"judgements": judgements, "by_people": self.by_people, "agreement": agreement}
-
     @classmethod
     def of_record(cls, record: dict[str, Any]) -> JudgeResult:
         def tally(figures: dict[str, Any]) -> WinCounts:
-            return WinCounts(**{name: figures[name] for name in WinCounts.__dataclass_fields__})
+            return WinCounts(**{one.name: figures[one.name] for one in fields(WinCounts) if one.init})
 
         judgements = [
             Judgement(one["judge"], list(map(tally, one["tallies"])), tally(one["controls"]))
@@ -100,7 +82,7 @@ class JudgeFolder:
 
     def add_result(self, result: JudgeResult, *identity: object) -> None:
         """It replaces an earlier one with the same `identity`."""
-        write_lines(self.path / "results" / f"{digest(*identity)}.json", [json.dumps(result.as_record())])
+        write_lines(self.path / "results" / f"{digest(*identity)}.json", [json.dumps(asdict(result))])
 
     def results(self) -> Iterator[JudgeResult]:
         for path in sorted(self.path.glob("results/*.json")):

@@ -5,17 +5,21 @@ from __future__ import annotations
 import csv
 import io
 import logging
+import os
+import random
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...backports import zip
-from ...errors import InputError, WriteError
+from ...errors import InputError, SettingsError, WriteError
 from ...files.output_file import encoded, visible, write_lines
 from ...files.text import BYTE_ORDER_MARK, TextFile
-from .folder import JudgeFolder, SheetKey
-from .questions import verdict_of
-from .tally import Outcomes
+from ...settings.judge import JudgeSettings
+from .folder import JudgeFolder, JudgeResult, SheetKey
+from .pairs import Outputs
+from .questions import questions_of, verdict_of
+from .tally import Outcomes, agreement_of, judgement_of, pooled, verdicts_of
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -26,9 +30,15 @@ _ROW_ID = re.compile(r"(s[0-9a-f]{8})-([1-9]\d*)")
 _ANY_CODE_PAGE = "latin-1"
 
 
-def write_sheet(path: Path, key: SheetKey, folder: JudgeFolder) -> Path:
-    """Returns the key's path."""
-    rows = [question.texts(key.comparisons) for question in key.questions]
+def write_sheet(outputs: Outputs, settings: JudgeSettings, folder: JudgeFolder) -> tuple[int, Path]:
+    """Returns the number of rows, and the key's path."""
+    comparisons = outputs.comparisons(settings.pairs)
+    if all(pair.is_equal for comparison in comparisons[:-1] for pair in comparison.pairs):
+        raise InputError("the systems' outputs are equal on every line, so there is nothing to ask")
+    questions = questions_of(comparisons, settings.pairs)
+    random.Random(settings.pairs.seed).shuffle(questions)
+    key, path = SheetKey(comparisons, questions), Path(str(settings.sheet))
+    rows = [question.texts(comparisons) for question in questions]
     columns = {field: title for field, title in _COLUMNS.items() if field in "ab" or any(row[field] for row in rows)}
     name, text = key.name, io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -36,11 +46,12 @@ def write_sheet(path: Path, key: SheetKey, folder: JudgeFolder) -> Path:
     for number, row in enumerate(rows, 1):
         writer.writerow([f"{name}-{number}", *(_cell(title, row[field]) for field, title in columns.items()), ""])
     lines = [BYTE_ORDER_MARK + text.getvalue()[:-1]]  # Without the mark, Excel does not read UTF-8.
-    if path.is_file() and path.read_bytes() != encoded(lines):
-        raise WriteError(f"{path} exists, and may have been filled in: name another file")
-    place = folder.add_key(key)
-    write_lines(path, lines)
-    return place
+    with folder.writing():
+        if path.is_file() and path.read_bytes() != encoded(lines):
+            raise WriteError(f"{path} exists, and may have been filled in: name another file")
+        place = folder.add_key(key)
+        write_lines(path, lines)
+    return len(questions), place
 
 
 def _cell(title: str, text: str) -> str:
@@ -48,7 +59,23 @@ def _cell(title: str, text: str) -> str:
     return f"{title}: " + "\n".join(map(visible, text.splitlines()))
 
 
-def read_sheets(paths: Sequence[str], folder: JudgeFolder) -> tuple[SheetKey, list[Outcomes]]:
+def by_people(paths: tuple[str, ...], folder: JudgeFolder) -> JudgeResult:
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise SettingsError("--filled names one file twice, which would count as two raters who agree")
+    key, outcomes = _read_sheets(paths, folder)
+    raters = dict(zip(paths, map(verdicts_of, outcomes), strict=True))
+    agreement = None
+    if len(raters) > 1:
+        agreement = agreement_of(list(raters.values()), key.comparisons)
+        raters["all raters"] = pooled(list(raters.values()))
+    judgements = [judgement_of(name, key.comparisons, each, is_rater=True) for name, each in raters.items()]
+    result = JudgeResult(judgements, by_people=True, agreement=agreement)
+    with folder.writing():
+        folder.add_result(result, key.name)
+    return result
+
+
+def _read_sheets(paths: Sequence[str], folder: JudgeFolder) -> tuple[SheetKey, list[Outcomes]]:
     """Each rater's outcomes. The rows may be in any order, and some may be blank or gone."""
     sheets = [_verdicts(path) for path in paths]
     name = next(iter(sheets[0]))[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import fmean
 from typing import Dict, NamedTuple, Optional, Tuple
@@ -42,34 +42,28 @@ class WinCounts:
     invalid: int
     both_orders: int
     changed: int
+    share: float | None = field(init=False)  # of wins among the valid pairs, in percent. A tie counts half.
+    interval: tuple[float, float] | None = field(init=False)
 
-    @property
-    def valid(self) -> int:
-        return self.wins + self.losses + self.ties
-
-    @property
-    def share(self) -> float | None:
-        """The share of wins among the valid pairs, in percent. A tie counts half."""
-        return 100 * (self.wins + self.ties / 2) / self.valid if self.valid else None
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return wilson(self.wins + self.ties / 2, self.valid) if self.valid else None
+    def __post_init__(self) -> None:
+        points, valid = self.wins + self.ties / 2, self.wins + self.losses + self.ties
+        self.share, self.interval = (100 * points / valid, wilson(points, valid)) if valid else (None, None)
 
 
 @dataclass
 class Judgement:
     judge: str
+    can_judge: bool = field(init=False)
     tallies: list[WinCounts]
     controls: WinCounts
 
-    @property
-    def can_judge(self) -> bool:
-        """Whether it clearly prefers the original in most control pairs. Ties and invalid answers are misses."""
-        return bool(self.controls.ids) and wilson(self.controls.wins, len(self.controls.ids))[0] > 50
+    def __post_init__(self) -> None:
+        """It can judge if it clearly prefers the original in most control pairs. Ties and invalid answers miss."""
+        self.can_judge = bool(self.controls.ids) and wilson(self.controls.wins, len(self.controls.ids))[0] > 50
 
 
-class Agreement(NamedTuple):
+@dataclass
+class Agreement:
     pairs: int  # that at least two raters judged
     share: float  # in percent, of two raters' verdicts on one pair that are the same
     alpha: float | None  # Krippendorff's. There is none if all verdicts are alike.

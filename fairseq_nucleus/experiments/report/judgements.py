@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 
 from ...errors import NucleusError
@@ -88,7 +89,7 @@ def _of_controls(judgement: Judgement) -> str:
 
 def _of_agreement(result: JudgeResult) -> Iterator[str]:
     if result.agreement:
-        pairs, share, alpha = result.agreement
+        pairs, share, alpha = astuple(result.agreement)
         chance = "undefined, since all verdicts are alike" if alpha is None else f"{alpha:.2f}"
         yield f"On {pairs:,} pairs, two raters agree in {share:.1f}% of cases. Krippendorff's alpha is {chance}."
     elif len(result.judgements) > 1:

@@ -53,11 +53,6 @@ def is_open_ended(model: Conventions, settings: SweepSettings) -> bool:
     return model.is_open_ended or (model.continues and not has_references)
 
 
-def check_data_choice(settings: SweepSettings) -> None:
-    if not (settings.data.source or settings.binarized_test_set):
-        raise SettingsError("a sweep needs either --source or --data-bin")
-
-
 def check_data_flags(settings: SweepSettings, tune_on: Sequence[str], continues: bool, needs_references: bool) -> None:
     data, of_sources = settings.data, settings.decoding.sources.declared()
     if continues and settings.binarized_test_set:

@@ -66,8 +66,8 @@ def read_grids(grids: Sequence[Sequence[str]], settings: SweepSettings, continue
     for title, cells in tables.items():
         if twice := {name for cell in cells for name in cell} & flags.keys():
             raise SettingsError(f"{flag(min(twice))} is also set by the grid '{title}': leave it out of one of them")
-    own = {name: value for name, value in flags.items() if name in _of_the_search()}
-    return {title: [{**own, **cell} for cell in cells] for title, cells in tables.items()}
+    searching = {name: value for name, value in flags.items() if name in _of_the_search()}
+    return {title: [{**searching, **cell} for cell in cells] for title, cells in tables.items()}
 
 
 def shared_flags(flags: Point) -> Point:
@@ -106,10 +106,10 @@ def _product(words: Iterable[str], presets: Iterable[str], earlier_cells: int) -
     return [dict(zip(chosen, values, strict=True)) for values in product(*chosen.values())]
 
 
-def spelled_out(cell: Point, own_beam: int) -> Point:
+def spelled_out(cell: Point, model_beam: int) -> Point:
     """With the defaults that a report needs, in one order, so that equal cells have one name."""
     asked = TextSearchSettings.read({"search": DEFAULT_SEARCH, **cell})
-    defaults: Point = {"beam": asked.samples or (1 if asked.draws else own_beam)}
+    defaults: Point = {"beam": asked.samples or (1 if asked.draws else model_beam)}
     if "search_p" in asked.chosen.settings and not asked.sampler:
         defaults["search_p"] = asked.defaults()["search_p"]
     values, order = {**defaults, **asked.explicit()}, _ORDER_IN_NAMES.split()

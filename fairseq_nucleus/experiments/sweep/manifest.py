@@ -79,7 +79,7 @@ class Manifest:
         )
         unjudged = [] if "given" in self.examples[0] else ["short", "unknown", "truncated", "number", "copied"]
         unjudged += ["cut" for result in results if result["trace"] and "limit" not in result["trace"]]
-        if not any(given.get("terms") or given.get("kept") for given in inputs.values()):
+        if not any(input.get("terms") or input.get("kept") for input in inputs.values()):
             unjudged.append("term")
         return {kind: counts[kind] for kind in KINDS if kind not in unjudged}
 

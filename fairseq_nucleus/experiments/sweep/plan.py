@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ...errors import SettingsError
-from ...files.digests import digest, digest_files, stamps
+from ...files.digests import Snapshot, digest
 from ...model import Model
 from ...settings.decode import DEFAULT_SEARCH, DecodeSettings
 from ...settings.generator import GeneratorSettings
@@ -52,12 +52,11 @@ class SweepPlan:
             refuse_without("a wide cell, and no cell is wide", sweep.explicit("wide_limit"))
         if not grids.keys() & set(ABLATIONS):
             refuse_without(f"--grid {', '.join(ABLATIONS)}", sweep.explicit("ablation_limit"))
-        files = [*model.files, *map(Path, named_files(sweep.decoding).values()), *model.own_code]
-        self.files, self._model_digest = stamps(files), digest_files(files)
+        self.files = Snapshot([*model.files, *map(Path, named_files(sweep.decoding).values()), *model.own_code])
 
     def _add(self, cell: Point, table: str = "") -> str:
-        own = own_defaults(self._model.conventions.defaults, cell.get("search", DEFAULT_SEARCH))
-        point = grid.spelled_out(cell, own.get("beam", GeneratorSettings.beam_size))
+        stored = own_defaults(self._model.conventions.defaults, cell.get("search", DEFAULT_SEARCH))
+        point = grid.spelled_out(cell, stored.get("beam", GeneratorSettings.beam_size))
         name = grid.name_of(point) + (_ABLATION if self._sweep.data.ablation_limit and table in ABLATIONS else "")
         if name in self.points:
             return name
@@ -89,10 +88,10 @@ class SweepPlan:
         ):
             return None
         ids = examples.reference_ids or map(model.output_ids, examples.references)
-        targets = [Target.of(model, own, shared.searching.generator.force_bos) for own in ids]
+        targets = [Target.of(model, line, shared.searching.generator.force_bos) for line in ids]
         sources = [source.tokens for source in examples.sources]
         deciding = shared.explicit("fp16", "bf16", "source_lang", "target_lang")
-        return f"references/{digest(self._model_digest, sources, targets, deciding)}", targets
+        return f"references/{digest(self.files.digest(), sources, targets, deciding)}", targets
 
     @property
     def shared_flags(self) -> Point:
@@ -103,7 +102,7 @@ class SweepPlan:
         data = self._sweep.data
         sample = even_sample(range(len(examples.sources)), data.limit)
         joining = self._sweep.explicit("bpe", "tokenizer", "post_process")
-        common = digest(self._model_digest, joining, [source.tokens for source in examples.sources], __version__)
+        common = digest(self.files.digest(), joining, [source.tokens for source in examples.sources], __version__)
         if any(any(source.constraints) for source in examples.sources):
             common = digest(common, [source.constraints for source in examples.sources])
         cells = []

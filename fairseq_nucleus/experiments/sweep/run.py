@@ -26,7 +26,7 @@ from ...settings.option import flag
 from ...settings.sweep import FAIRSEQ_GENERATE, SHARD_LINES, WIDE_SHARD_LINES, SweepSettings
 from . import grid
 from .cell_folder import CellFolder, ReferenceFolder, decimals_of, rows_of, seconds_of
-from .examples import Examples, check_data_choice, check_data_flags, is_open_ended, read_examples
+from .examples import Examples, check_data_flags, is_open_ended, read_examples
 from .manifest import DEVELOPMENT, Cell, Manifest, check_ours, stored_manifests
 from .plan import SweepPlan
 from .worker import ScoringWork, Shard, ShardWork, score_cell
@@ -54,7 +54,8 @@ class Sweep:
             logger.warning(f"going on with the papers' tables that {out} has: --grid {grid.SMALL} is the usual grid")
             grids = [grid.PAPER_TABLES]
         self._launcher = Launcher(settings.workers, settings.decoding, settings.dry_run)
-        check_data_choice(settings)
+        if not (settings.data.source or settings.binarized_test_set):
+            raise SettingsError("a sweep needs either --source or --data-bin")
         if tune_on and (other := next(iter(settings.explicit("wide_limit", "ablation_limit")), None)):
             raise SettingsError(f"--tune-on compares all cells on the same lines, so it does not go with {flag(other)}")
         self._name, self._settings, self._tune_on = model, settings, tune_on
@@ -149,10 +150,10 @@ class Sweep:
         shards, rows = [], {}
         for cell in manifest.cells:
             folder = CellFolder(out / cell.folder)
-            own = self._shards(folder, cell, examples)
-            folder.reopen(cell.ids, (shard.ids for shard in own))
-            shards += own
-            rows[cell.name] = None if own else self._row(manifest, cell, folder)
+            missing = self._shards(folder, cell, examples)
+            folder.reopen(cell.ids, (shard.ids for shard in missing))
+            shards += missing
+            rows[cell.name] = None if missing else self._row(manifest, cell, folder)
         self._share_out(partial(ShardWork, self._settings, self._plan.files), shards + references, out)
         unscored, failures = [cell for cell in manifest.cells if rows[cell.name] is None], []
         if self._metrics.of_models:

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...backports import cache, zip
 from ...corpus.work import Work
 from ...errors import InputError, NucleusError, WriteError
-from ...files.digests import stamps
+from ...files.digests import Snapshot
 from ...metrics.reading import Continuations
 from ...model import Model
 from ...settings.decode import DecodeSettings
@@ -49,7 +49,7 @@ class ShardWork(Work):
     """A failed cell is noted in its folder, and its other shards are skipped."""
 
     sweep: SweepSettings
-    stamps: dict[Path, Any]  # of the model's files, when the cells got their digests
+    files: Snapshot  # the model's, as they were when the cells got their digests
     shards: list[Shard]
     open_model: Callable[[], Model]
 
@@ -66,21 +66,18 @@ class ShardWork(Work):
         return shard.folder.error is not None or shard.folder.shard(shard.ids).exists()
 
     def finish(self, number: int, shard: Shard) -> None:
-        self._check_stamps()  # Batches are saved as they come, so this cannot wait for the shard's end.
+        self._check_files()  # Batches are saved as they come, so this cannot wait for the shard's end.
         results = self._decode(shard) if shard.targets is None else _score_references(shard, self._model)
-        self._check_stamps()
+        self._check_files()
         shard.folder.add(results)
 
     def give_up(self, shard: Shard, cause: str) -> None:
         logger.warning(f"{shard.name} failed: {cause}")
         shard.folder.fail(cause)
 
-    def _check_stamps(self) -> None:
-        for path, stamp in stamps(self.stamps).items():
-            if stamp != self.stamps[path]:
-                raise _ChangedModelError(
-                    f"{path} changed during the sweep: run it again, on a copy if it may change again"
-                )
+    def _check_files(self) -> None:
+        if path := self.files.first_changed():
+            raise _ChangedModelError(f"{path} changed during the sweep: run it again, on a copy if it may change again")
 
     def _decode(self, shard: Shard) -> list[Result]:
         """A language model's results keep their tokens for the metrics. Others keep pieces, to draw the widths over."""
