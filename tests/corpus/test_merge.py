@@ -93,8 +93,8 @@ def test_the_shards_of_fairseq_generate_share_a_results_path_and_merge(trained, 
 def test_the_first_results_wait_for_no_pass_over_the_input(download, tmp_path, monkeypatch):
     (tmp_path / "in").write_bytes(b"one\n" * 50 + b"\xff\n")
     monkeypatch.setattr(one_process, "_LINES_READ_AHEAD", 20)
-    decoded, stock = [], Pipeline.requests
-    monkeypatch.setattr(Pipeline, "requests", lambda *args: decoded.extend(args[1]) or stock(*args))
+    decoded, stock = [], Pipeline.batches
+    monkeypatch.setattr(Pipeline, "batches", lambda *args: decoded.extend(args[1]) or stock(*args))
     command = "decode", download, "--buffer-size 10 -i", tmp_path / "in", "-o", tmp_path / "out"
     assert "line 51 is not utf-8" in nucleus(*command).refusal()
     assert "1 of 51 lines were skipped" in nucleus(*command, "--on-bad-line skip").text

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ...files.line_breaks import as_text
 from ...files.output_file import visible
 from ...files.text import BYTE_ORDER_MARK
 from .tables import ReportTable, TableEntry
@@ -86,9 +87,7 @@ def csv_table(rows: Sequence[dict[str, Any]]) -> str:
     """Figures stay numbers, so that a spreadsheet can compute with them. A row may lack some of the columns."""
 
     def written(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value and round(value, 4)
-        return re.sub(r'^(?="*[=+@-])', "'", _one_line(value))  # After an apostrophe, nothing is a formula.
+        return as_text(_one_line(value), ",") if isinstance(value, str) else value and round(value, 4)
 
     columns, text = list(dict.fromkeys(title for row in rows for title in row)), io.StringIO()
     lines: list[list[Any]] = [columns, *([row.get(title) for title in columns] for row in rows)]

@@ -33,9 +33,9 @@ class Mine(DynamicBeamSearch):
     def __init__(self, tgt_dict, percent: int = 1):
         super().__init__(tgt_dict, percent / 100)
 
-here, stock, calls = pathlib.Path(__file__).parent, Pipeline.requests, []
+here, stock, calls = pathlib.Path(__file__).parent, Pipeline.batches, []
 
-def requests(pipeline, batch):
+def batches(pipeline, batch):
     first = min(source.id for source in batch)
     if calls and first == 8 and not (here / "preempted").exists():
         (here / "preempted").touch()
@@ -47,7 +47,7 @@ def requests(pipeline, batch):
         time.sleep(0.1)  # until the other job has claimed a shard too
     return stock(pipeline, batch)
 
-Pipeline.requests = requests
+Pipeline.batches = batches
 """
 
 

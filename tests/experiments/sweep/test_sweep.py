@@ -24,13 +24,13 @@ LINES = tiny.TEST_LINES
 @pytest.fixture
 def decoded(monkeypatch):
     """The search of each sentence that is decoded in this process."""
-    searches, requests = [], Pipeline.requests
+    searches, batches = [], Pipeline.batches
 
     def counting(pipeline, batch):
         searches.extend([pipeline.params.search.name] * len(batch))
-        return requests(pipeline, batch)
+        return batches(pipeline, batch)
 
-    monkeypatch.setattr(Pipeline, "requests", counting)
+    monkeypatch.setattr(Pipeline, "batches", counting)
     return searches
 
 
