@@ -73,10 +73,16 @@ class Aligner:
         return [found.get(place) for place in range(len(pairs))]
 
     @cached_property
+    def usable_probe(self) -> list[Pair]:
+        """It is empty if the vocabulary lacks too many of its words. Any thread may ask, since it runs no model."""
+        probe = [pair for pair in self._probe() if all(map(self._is_known, pair))]
+        return probe if sum(len(_anchors(*pair)) for pair in probe) >= _LEAST_ANCHORS else []
+
+    @cached_property
     def heads(self) -> list[ChosenHead]:
         """There are none if none align. The cache only saves time, so a damaged or read-only one is passed over."""
-        model, probe = self._model, [pair for pair in self._probe() if all(map(self._is_known, pair))]
-        if sum(len(_anchors(*pair)) for pair in probe) < _LEAST_ANCHORS:
+        model, probe = self._model, self.usable_probe
+        if not probe:
             return self._logged([])
         tokens = [(model.conventions.tokens.tagged(list(source.tokens)), output.tokens) for source, output in probe]
         precision = self._int8, weight_of(model.networks[0]).dtype

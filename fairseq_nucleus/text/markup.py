@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from ..alignment.links import WordAlignment, best_run
+from ..alignment.elements import Element, places_of
+from ..alignment.links import WordAlignment
 from ..backports import zip
 from ..metrics.suspects import UNKNOWN
 from ..metrics.writing_systems import compiled, is_spaced_word
@@ -18,17 +15,6 @@ from .placeholders import ENTITY, TAG, Span, usual_spans
 
 MAX_ELEMENTS, MAX_DEPTH = 200, 20  # in a sentence. With more, the tags are lone placeholders.
 _SPECIAL, _TAGS = "&<>", ("open", "close")
-
-
-@dataclass
-class Element:
-    """One tag is empty if it is in another sentence of the line."""
-
-    opening: str
-    start: int  # of its content, in the plain sentence
-    stop: int = -1
-    closing: str = ""
-    children: list[Element] = field(default_factory=list)
 
 
 class Markup(NamedTuple):
@@ -49,9 +35,11 @@ class Markup(NamedTuple):
         root, plain, last_kind = Element("", 0), "", ""
         opened = [root]
         for part, kind in parts:
+            # Tags may be all that parts two words, as between the items of a menu. They may also stand inside a word.
+            is_new_word = kind == "open" or (plain[-1:].islower() and part[0].isupper())
+            if last_kind == "close" and is_new_word and is_spaced_word(plain[-1:]):
+                plain += " "
             if kind == "open":
-                if last_kind == "close" and is_spaced_word(plain[-1:]):  # These may be the items of a menu.
-                    plain += " "
                 opened[-1].children.append(element := Element(part, len(plain)))
                 opened.append(element)
             elif kind == "close":
@@ -106,7 +94,7 @@ class Markup(NamedTuple):
             spans: list[Span] | None = [part] * len(elements)
         else:
             assert alignment is not None
-            spans = _places(elements, alignment, part)
+            spans = places_of(elements, alignment, part)
         if spans is None:
             return None
         pieces, done = [], part[0]
@@ -185,40 +173,3 @@ def _unescaped(text: str, escaped: str) -> str:
         return plain if len(plain) == 1 and is_safe and (plain.isprintable() or plain == "\u00a0") else found[0]
 
     return compiled(ENTITY).sub(character, text)
-
-
-def _places(elements: Sequence[Element], alignment: WordAlignment, part: Span) -> list[Span] | None:
-    """Runs of words within this `part` of the output, which do not overlap.
-
-    First each element takes its likeliest word, so that none is left empty. Then each grows, the surest first.
-    """
-    inside = np.flatnonzero(alignment.output.words_in(part))
-    if len(inside) < len(elements):
-        return None
-    gains = np.array([_gains(element, alignment)[inside] for element in elements])  # [elements, words]
-    # An element that goes on in another sentence must reach the edge of this one.
-    seeds = {
-        i: 0 if not one.opening else len(inside) - 1
-        for i, one in enumerate(elements)
-        if not (one.opening and one.closing)
-    }
-    owners, order = np.full(len(inside), -1), np.argsort(-gains.max(1), kind="stable").tolist()
-    for i in [*seeds, *(i for i in order if i not in seeds)]:
-        if i not in seeds:
-            free = np.where(owners < 0, gains[i], -len(inside))
-            run, _ = best_run(free)
-            seeds[i] = run[int(free[run.start : run.stop].argmax())]
-        owners[seeds[i]] = i
-    spans = {}
-    for i in order:
-        free = np.where(owners < 0, gains[i], -10.0 * len(inside))
-        free[seeds[i]] = 5.0 * len(inside)
-        run, _ = best_run(free)
-        owners[run.start : run.stop] = i
-        spans[i] = alignment.output.span_of(range(inside[run[0]], inside[run[-1]] + 1))
-    return [spans[i] for i in range(len(elements))]
-
-
-def _gains(element: Element, alignment: WordAlignment) -> np.ndarray:
-    """[output words] above zero for those that belong in the element."""
-    return alignment.gains((element.start, element.stop))

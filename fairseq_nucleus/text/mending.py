@@ -15,9 +15,9 @@ from .records import Record, Retry
 from .second_tries import Remedy, remedy_for
 from .sources import SourceLine
 from .unknown_tokens import with_another_word, with_letters, with_source_words
-from .work import Align, Decode, FailedTry, Work
+from .work import Align, FailedTry, Work
 
-Translate = Callable[[SourceLine], Work[Record]]
+Translate = Callable[..., Work[Record]]  # from a source, and any `remedy` and `least` of its `Decode`
 
 # A translation has about this many letters for each of an English text's. Other languages count as `_USUAL_LENGTH`.
 _LENGTHS, _USUAL_LENGTH = {"en": 1.0, "fr": 1.14, "de": 1.2}, 1.07
@@ -72,7 +72,7 @@ def _means(
     settings, found = pipeline.settings_for(source.task), []
     remedy = remedy_for(record, source.input, settings, pipeline.conventions.continues, is_streamed)
     if remedy is not None:
-        found.append(Means(*remedy.value, _second_try(pipeline, source, record, remedy)))
+        found.append(Means(*remedy.value, _second_try(pipeline, source, record, remedy, translate)))
     if not (settings.by_default.mends and record.text.strip()):
         return found
     kinds = _kinds(source, record) if source.input.is_translated or UNKNOWN in record.text else set()
@@ -91,12 +91,14 @@ def _means(
     return found
 
 
-def _second_try(pipeline: Pipeline, source: SourceLine, record: Record, remedy: Remedy) -> Work[Record | None]:
+def _second_try(
+    pipeline: Pipeline, source: SourceLine, record: Record, remedy: Remedy, translate: Translate
+) -> Work[Record | None]:
     if remedy is not Remedy.MINIMUM_LENGTH:
-        return (yield Decode(source, remedy))
+        return (yield from translate(source, remedy))
     # Without a minimum, a translation would be one word. It gets half of its source's length.
     of_source = len(pipeline.conventions.source.tokens_of(source.input.text)) // 2 if source.input.is_translated else 0
-    return (yield Decode(source, least=max(record.tokens_written + 1, of_source)))
+    return (yield from translate(source, least=max(record.tokens_written + 1, of_source)))
 
 
 def _with_number(pipeline: Pipeline, source: SourceLine, record: Record, translate: Translate) -> Work[Record | None]:

@@ -198,8 +198,8 @@ class Pipeline:
 
     def settled_text(self, source: SourceLine, tokens: tuple[int, ...]) -> str:
         """What the record's text begins with, if its best hypothesis begins with `tokens`."""
-        # A second try or --rerank may replace all of it, and a placeholder is put back only at the end.
-        if self.settings.output.retry_loops or self.chooser or source.constraints.placeholders:
+        # A second try or --rerank may replace all of it, and placeholders and terms are put in only at the end.
+        if self.settings.output.retry_loops or self.chooser or source.constraints.placeholders or source.input.terms:
             return ""
         replaces_unknown = self._replacements is not None or self.settings.by_default.mends
         if replaces_unknown and (unk := self.conventions.target.dictionary.unk()) in tokens:

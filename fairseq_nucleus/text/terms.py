@@ -79,7 +79,7 @@ def _may_rewrite(pipeline: Pipeline, source: SourceLine) -> bool:
     bound_to_tokens = pipeline.settings.explicit("raw", "print_alignment", "replace_unk", "match_source_len")
     if bound_to_tokens or not pipeline.settings.by_default.apply:
         return False
-    return bool(pipeline.reader.aligner(source.lead).heads)
+    return bool(pipeline.reader.aligner(source.lead).usable_probe)
 
 
 def _without_terms(guided: Decode, read: SourceLine) -> Decode:

@@ -82,6 +82,7 @@ def test_terms_go_with_the_other_controls(decoder):
     assert decoder([line], glossary=glossary, ban=["navire"]) == ["Le <b>voilier</b> de {boat} est rouge."]
     assert decoder([BOAT], glossary=glossary, target_prefix="Ce") == ["Ce navire est rouge."]
     assert decoder([BOAT], glossary=glossary, target_prefix="Le bateau") == ["Le bateau est rouge."]
+    assert "".join(decoder.stream(BOAT, glossary=glossary)) == "Le navire est rouge."
     assert decoder([BOAT], glossary={"boat": "chef-d'œuvre"}) == ["Le chef-d'œuvre est rouge."]  # The model lacks œ.
 
 
