@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import shutil
 import sys
@@ -83,8 +84,9 @@ class Worker:
             threading.Thread(target=_end_with_the_command, args=[self.tether], daemon=True).start()
         if self.needs_gpu and devices.choose(cpu=False).type == "cpu":
             raise NucleusError(f"a worker cannot use GPU {os.environ['CUDA_VISIBLE_DEVICES']}")
+        work = copy.copy(self.work)  # A requeued job is pickled again, which a loaded model cannot be.
         try:
-            return WorkerErrors(by_chunk=self.work.run(self._claimed(self.work.begin())))
+            return WorkerErrors(by_chunk=work.run(self._claimed(work.begin())))
         except (InputError, SettingsError) as error:
             return WorkerErrors(fatal=error)
 

@@ -1,9 +1,11 @@
+import copy
 import gzip
 import json
 import os
 import random
 import resource
 import signal
+import threading
 import time
 from contextlib import suppress
 from unittest import mock
@@ -14,6 +16,7 @@ from tqdm import tqdm
 
 from fairseq_nucleus import NucleusError, decode
 from fairseq_nucleus.corpus.store import ChunkStore
+from fairseq_nucleus.corpus.work import Work, Worker
 from fairseq_nucleus.corpus.writer import Writer
 from fairseq_nucleus.files.scratch import SUFFIX
 from tests.release.test_promises import assert_kept
@@ -128,6 +131,36 @@ def test_a_run_goes_from_one_process_to_workers_and_back(hesitant, source, tmp_p
     assert_kept(*([json.loads(line) for line in text.splitlines()] for text in (found, expected)))
 
 
+class Marking(Work):
+    """Its chunks are letters. It fails at b, and holds what cannot be pickled, as a loaded model does."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def begin(self):
+        self.lock = threading.Lock()
+        return "abcd"
+
+    def is_finished(self, number):
+        return (self.folder / f"done-{number}").exists()
+
+    def finish(self, number, chunk):
+        if chunk == "b":
+            raise RuntimeError("no luck")
+        (self.folder / f"done-{number}").touch(exist_ok=False)
+
+    def give_up(self, chunk, cause):
+        pass
+
+
+def test_a_requeued_worker_takes_its_own_claim_again_and_no_other(tmp_path):
+    (tmp_path / "2").write_text("1")  # Another worker has this chunk.
+    worker = Worker(Marking(tmp_path), tmp_path, 0)
+    assert worker().by_chunk == {1: "RuntimeError: no luck"}
+    assert copy.deepcopy(worker.checkpoint().function)().by_chunk == {1: "RuntimeError: no luck"}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2", "done-0", "done-3"]
+
+
 def test_a_bad_line_stops_the_workers(hesitant, tmp_path):
     (tmp_path / "in").write_bytes(b"one\n" * 7 + b"\xff\n" + b"two\n" * 9)
     command = "decode", hesitant, "--cpu --jobs 1 --chunk-size 5 -i", tmp_path / "in", "-o", tmp_path / "out"
@@ -202,7 +235,9 @@ def test_on_slurm_with_a_requeued_job_a_killed_one_and_a_killed_command(hesitant
             time.sleep(0.1)
         process.kill()
     watcher.plan(**{"45": "SIGUSR2", "55": "SIGKILL"})
-    assert "ending the jobs of an earlier run" in nucleus(*command, cluster).text
+    printed = nucleus(*command, cluster).text
+    assert "ending the jobs of an earlier run" in printed
+    assert "lines 45 to 48" not in printed  # The job that was requeued there went on by itself.
     assert (tmp_path / "out").read_text("utf-8") == expected
     assert sorted(path.name for path in watcher.folder.glob("hit-*")) == ["hit-45", "hit-55"]
 
