@@ -10,7 +10,7 @@ import submitit  # noqa: F401  (its import closes all log handlers, and later ab
 import torch
 from fairseq.data import Dictionary
 
-from fairseq_nucleus import devices
+from fairseq_nucleus import TextDecoder, devices
 from fairseq_nucleus.backports import cache
 from fairseq_nucleus.runner.fast import FastRunner
 from fairseq_nucleus.version import USER_DIR
@@ -197,6 +197,15 @@ def llamas(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama(llamas):
     return llamas("llama 3")
+
+
+@pytest.fixture(scope="session")
+def to_french(tmp_path_factory):
+    """The real t5-small, as a TextDecoder that gives records."""
+    folder = tmp_path_factory.mktemp("t5-small") / "model"
+    assert nucleus("import google-t5/t5-small", folder).status == 0
+    prefix = "translate English to French: "
+    return TextDecoder(folder, source_prefix=prefix, search="dynamic-beam", output_format="jsonl", quiet=True)
 
 
 @pytest.fixture(scope="session")

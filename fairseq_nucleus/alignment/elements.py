@@ -60,7 +60,7 @@ def _gains(element: Element, alignment: WordAlignment) -> np.ndarray:
     is_inside, of_best = source.words_in(span), alignment.links / np.maximum(alignment.links.max(0), 1e-9)
     lead = of_best[:, is_inside].max(1, initial=0) - of_best[:, ~is_inside].max(1, initial=0)
     gains = alignment.gains(span).astype(float) + _OF_BEING_BEST * lead
-    content = [source.word(place) for place in np.flatnonzero(is_inside)]
+    content = [source.word(place) for place in np.flatnonzero(is_inside).tolist()]
     words = [output.word(place) for place in range(len(output.words))]
     runs = (slice(start, start + len(content)) for start in range(len(words)))
     copy = max(

@@ -133,8 +133,10 @@ def _name(tag: str) -> str:
 
 def _parts(text: str, paired: frozenset[str]) -> list[tuple[str, str]]:
     """Each with its kind: "text", "open", "close", or "fixed" for a placeholder and the tags of an empty element."""
-    parts, kinds, done = [], [], 0
+    parts: list[str] = []
+    kinds: list[str] = []
     empty: list[int] = []  # the places of the open tags that have no content so far
+    done = 0
     for start, stop in [*usual_spans(text), (len(text), len(text))]:
         for part, kind in ((text[done:start], "text"), (text[start:stop], _kind(text[start:stop], paired))):
             if kind == "open":

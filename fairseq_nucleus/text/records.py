@@ -136,9 +136,9 @@ def line_record(sources: list[SourceLine], results: Mapping[int, Record], asked:
         record.trace = None if lists_sentences else _joined_trace(each)
     record.kept = sources[0].kept
     if asked.words:
-        record.source = line = sources[0].origin.text if sources[0].origin else ""
+        record.source = sources[0].line_text
         sentences = [(source.written, one.text, one.words or ()) for source, one in zip(sources, each, strict=True)]
-        record.words = words_of_line(line, sources[0].lead, record.text, sentences)
+        record.words = words_of_line(record.source, sources[0].lead, record.text, sentences)
         record.tokens = [token for one in each for token in one.tokens or ()]
     return record
 

@@ -58,6 +58,10 @@ class SourceLine(NamedTuple):
         return cls(0, [], tokens, False, Input(text), lead=lead)
 
     @property
+    def line_text(self) -> str:
+        return "" if self.origin is None else self.origin.text
+
+    @property
     def written(self) -> str:
         return self.input.text if self.markup is None else self.markup.written
 
@@ -134,7 +138,7 @@ class SourceEncoder:
     def __call__(self, line: Line) -> SourceLine:
         """The whole line as one source."""
         self._count_line(line)
-        return self._encode(line.text, line, paired_names(line.text))._replace(id=self._line_id)
+        return self._encode(line.text, line, self._paired_in(line.text))._replace(id=self._line_id)
 
     def reworded(self, source: SourceLine, text: str) -> SourceLine:
         """The same source with another text, such as a part of its own. Any tags in it get stand-ins."""
@@ -172,7 +176,7 @@ class SourceEncoder:
         if text[len(task) :].strip() and (is_asked or self.as_input(text).is_translated):
             language = asked_language or self._model.written_in or source_language_of(self._prefix or task)
             parts = _splitter_for(language, bool(asked_language))(text[len(task) :])
-        paired = paired_names(text)
+        paired = self._paired_in(text)
         if not is_asked and sum(bool(part.text) for part in parts) < 2:
             return [_keeping_marker(self._encode(text, line, paired), parts[0])._replace(line=self._line_id)]
         return [
@@ -181,6 +185,10 @@ class SourceEncoder:
             )
             for place, part in enumerate(parts)
         ]
+
+    def _paired_in(self, line: str) -> frozenset[str] | None:
+        """Where a search is measured, tags are placeholders like any other."""
+        return paired_names(line) if self._settings.by_default.apply else None
 
     def _count_line(self, line: Line) -> None:
         self._line_id = self.summary.lines if line.id is None else line.id  # A worker or a shard sees only some lines.

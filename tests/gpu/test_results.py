@@ -8,6 +8,7 @@ import torch
 from fairseq.models import BaseFairseqModel
 
 from fairseq_nucleus import BeamSearch, NucleusGenerator, decode
+from fairseq_nucleus.alignment import aligner, links
 from fairseq_nucleus.backports import zip
 from fairseq_nucleus.runner.kv_cache import KVCache
 from fairseq_nucleus.settings.registry import searches
@@ -54,6 +55,21 @@ def test_every_search(gpt2, bart, gpu, settings):
 def test_every_family(gpu, name, tmp_path):
     languages = save_family(name, tmp_path / "origin").languages
     assert_as_on_the_cpu(gpu, tmp_path / "origin", search="dynamic-beam", print_alignment=True, **languages)
+
+
+@pytest.mark.parametrize("family", ["bart", "gpt2"])
+def test_words_and_their_links(gpu, family, request, monkeypatch):
+    monkeypatch.setattr(aligner, "_LEAST_FOUND", 0)  # Random heads then count as aligning.
+    monkeypatch.setattr(links, "_LINKED", 0.1)
+    settings = {"words": True, "max_new_tokens": 5, "raw": True}
+    if family == "gpt2":
+        settings["prompt_template"] = "Say {source}:"
+    folder = request.getfixturevalue(family).folder
+    here, there = (
+        [word for one in decode(folder, LINES, cpu=cpu, **settings) for word in one["words"]] for cpu in (True, False)
+    )
+    assert any(word["source"] for word in there)
+    assert there == [{**word, "confidence": pytest.approx(word["confidence"], abs=1e-3)} for word in here]
 
 
 @pytest.mark.parametrize("kind", KINDS)
