@@ -18,6 +18,7 @@ from ..files.line_breaks import escaped_line
 from ..files.lines import Line, clean, clean_line, clean_source, clean_target
 from ..files.output_file import refuse_overwriting
 from ..files.text import TextFile, line_pairs
+from ..metrics.suspects import UNKNOWN
 from ..plugin.user_dirs import import_user_dir
 from ..settings.decode import DecodeSettings, RescoreSettings
 from ..settings.option import refuse_without
@@ -30,6 +31,8 @@ from ..text.rescoring import Rescored, Rescorer, SourceAndTarget, Target, target
 from ..text.sources import SourceLine
 from ..text.text_defaults import with_switches
 from ..text.unknown_words import unknown_parts
+from ..text.words import Word, words_of_line
+from ..text.work import ListWords
 from .quiet import quietly
 from .run import FileName
 
@@ -74,8 +77,12 @@ def rescore_windows(
                 with_unknowns.append(number + 1)
             lines.append((number, each, hypotheses is not None))
         found, records = iter(rescorer([pair for _, each, _ in lines for one in each for pair in one.pairs])), []
+        needs = [part for _, each, _ in lines for one in each for part in one.parts if not part.source.is_blank]
+        listed = iter(pipeline.reader.list_words(needs)) if asked.decoding.output.words else None
         for number, each, is_nbest in lines:
             scored = [_record(number, one, found, conventions.target) for one in each]
+            if listed is not None:
+                scored = [{**record, **_words(one, listed)} for record, one in zip(scored, each, strict=True)]
             records.append({**scored[0], "nbest": scored} if is_nbest else scored[0])
         yield records
     encoder.whole_lines.summarize().log()
@@ -138,6 +145,14 @@ def _record(line: int, target: Tokenized, found: Iterator[Rescored], side: Side)
     return {"id": line, "model_score": _finite(total), "tokens": tokens, **unknown}
 
 
+def _words(target: Tokenized, listed: Iterator[tuple[list[Word], Any]]) -> dict[str, Any]:
+    """It takes one of `listed` for each of the target's parts that is not blank."""
+    sources = [part.source for part in target.parts]
+    sentences = [(source.written, text, [] if source.is_blank else next(listed)[0]) for source, text, _ in target.parts]
+    words = words_of_line(sources[0].line_text, sources[0].lead, target.text, sentences)
+    return {"source": sources[0].line_text, "text": target.text, "words": [word._asdict() for word in words]}
+
+
 def _finite(value: float) -> float | None:
     """A token that the model rules out has no log-probability that JSON could hold."""
     return value if math.isfinite(value) else None
@@ -146,6 +161,8 @@ def _finite(value: float) -> float | None:
 class Tokenized(NamedTuple):
     pairs: list[SourceAndTarget]  # a source's tokens with its target's, for each sentence that was decoded
     unknown: list[str]  # what the vocabulary lacks of the target's text
+    text: str
+    parts: list[ListWords]  # the same sentences as text, with any blank ones
 
 
 def unescaped(line: str) -> str:
@@ -165,37 +182,41 @@ class PairEncoder:
     def __call__(self, source: Line, texts: list[str], result: Any) -> list[Tokenized]:
         """`result` is the JSON object that holds the `texts`, which `decode` may have written."""
         result = result if isinstance(result, dict) else {}
-        if len(texts) == 1 and (pairs := self._as_decoded(source, texts[0], result)):
-            return [Tokenized(pairs, [])]
+        if len(texts) == 1 and (as_decoded := self._as_decoded(source, texts[0], result)):
+            return [as_decoded]
         line, found = self.whole_lines(source), []
         for text, entry in zip(texts, chain(_objects(result.get("nbest")), repeat({})), strict=False):
             stored = self._stored_target(line, entry, text)
-            found.append(Tokenized([(line.tokens, stored)], []) if stored else self._of_text(line, text))
+            target, lacking = (stored, []) if stored else self._of_text(text)
+            found.append(Tokenized([(line.tokens, target)], lacking, text, [ListWords(line, text, target.tokens)]))
         return found
 
-    def _as_decoded(self, source: Line, text: str, result: dict) -> list[SourceAndTarget]:
-        """The line as `decode` reads it by default, split and with stand-ins. It is empty unless the `result` fits."""
+    def _as_decoded(self, source: Line, text: str, result: dict) -> Tokenized | None:
+        """The line as `decode` reads it by default, split and with stand-ins. It is None unless the `result` fits."""
         sentences = _objects(result.get("sentences"))
         entries = [next(iter(_objects(record.get("nbest"))), {}) for record in sentences or [result]]
         if not all("token_ids" in entry for entry in entries):
-            return []
-        lines, texts = self._as_decode.sources_of(source), []
-        pairs: list[SourceAndTarget] = []
+            return None
+        lines, found = self._as_decode.sources_of(source), Tokenized([], [], text, [])
         if sum(not line.is_blank for line in lines) != len(entries):
-            return []
+            return None
         for line in lines:
             if line.is_blank:
-                texts.append("")
+                found.parts.append(ListWords(line, ""))
                 continue
-            entry = entries[len(pairs)]
-            texts.append(str(entry.get("text")))
-            if not (stored := self._stored_target(line, entry, texts[-1])):
-                return []
-            pairs.append((line.tokens, stored))
+            entry = entries[len(found.pairs)]
+            written = str(entry.get("text"))
+            if line.markup and not self._stored_target(line, entry, written):  # Its tags may have had stand-ins.
+                line = self._as_decode.reworded(line, line.written)
+            if not (stored := self._stored_target(line, entry, written)):
+                return None
+            found.pairs.append((line.tokens, stored))
+            found.parts.append(ListWords(line, written, stored.tokens))
         has_stand_ins = not sentences and lines[0].constraints.placeholders
-        if has_stand_ins and self._stored_target(lines[0]._replace(constraints=Constraints()), entries[0], text):
-            return []  # The output has none of them, so the model read the line as it is.
-        return pairs if self._is_same(joined_text(lines, texts), text) else []
+        as_it_is = lines[0]._replace(constraints=Constraints(), markup=None)
+        if has_stand_ins and self._stored_target(as_it_is, entries[0], text):
+            return None  # The output has none of them, so the model read the line as it is.
+        return found if self._is_same(joined_text(lines, (part.text for part in found.parts)), text) else None
 
     def _stored_target(self, line: SourceLine, entry: dict, text: str) -> Target | None:
         """An entry's tokens count only if they spell the `text`. Those of another vocabulary or an edit do not."""
@@ -208,17 +229,21 @@ class PairEncoder:
         written = model.text_of(words.string(tokens, extra_symbols_to_ignore={model.tokens.end, *model.tokens.hidden}))
         if not model.is_open_ended:
             written = restore(written, line.constraints.placeholders)
-        return Target(tokens, len(forced)) if self._is_same(written, text) and tokens[: len(forced)] == forced else None
+        is_same = self._is_same(written, line.markup.without_tags(text) if line.markup else text)
+        return Target(tokens, len(forced)) if is_same and tokens[: len(forced)] == forced else None
 
     def _is_same(self, written: str, text: str) -> bool:
-        return clean(written, "", self._model.is_open_ended) == clean(text, "", self._model.is_open_ended)
+        """An <unk> may have been mended with a letter."""
+        written, text = (clean(one, "", self._model.is_open_ended) for one in (written, text))
+        return written == text or bool(re.fullmatch(r"\w".join(map(re.escape, written.split(UNKNOWN))), text))
 
-    def _of_text(self, line: SourceLine, text: str) -> Tokenized:
+    def _of_text(self, text: str) -> tuple[Target, list[str]]:
+        """Its tokens, and what the vocabulary lacks of it."""
         side, unknown = self._model.target, self._model.target.dictionary.unk_string()
         ids = target_ids(self._model, text)
         lacks_some = ids.count(side.dictionary.unk()) > text.count(unknown)
         lacking = unknown_parts(side, text.replace(unknown, " ")) if lacks_some else []
-        return Tokenized([(line.tokens, Target.of(self._model, ids, self._force_bos))], lacking)
+        return Target.of(self._model, ids, self._force_bos), lacking
 
 
 def _objects(value: Any) -> list[dict]:
