@@ -44,7 +44,7 @@ def test_a_letter_that_the_model_lacks_is_put_in(to_french, caplog):
     assert [one["text"] for one in mended] == [
         "Elle a un cœur aimable.",
         "Ils se sont rendus en Thaïlande.",
-        "À mon avis, cela fonctionne.",
+        "À mon avis, il fonctionne.",
     ]
     assert [means(one) for one in mended] == [(True, "unknown", "letter", [])] * 3
     assert (
@@ -87,7 +87,7 @@ def test_a_dropped_clause_is_named_and_translated(to_french, first_output):
     first_output(short)
     (record,) = to_french([line])
     assert (means(record), record["retry"]["other_text"]) == ((True, "omitted", "parts", []), short)
-    assert record["text"] == "Lorsque la pluie s'est finalement arrêtée, les enfants ont joué dans le jardin."
+    assert record["text"] == "Lorsque la pluie s'est finalement arrêtée, les enfants jouaient dans le jardin."
 
 
 def test_a_changed_number_is_forced(to_french, first_output):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 
@@ -53,6 +54,13 @@ def test_a_language_model_under_a_template_links_its_words(smollm):
         smollm.folder, ["Maria has 3 dogs."], ["Maria a 3 chiens."], words=True, prompt_template=template
     )
     assert {("Maria", "Maria"), ("3", "3"), ("chiens", "dogs")} <= set(links(record))
+
+
+@pytest.mark.hub
+def test_the_page_shows_each_word_above_its_source(to_french, tmp_path):
+    folder, page = to_french._pipeline.model.path, tmp_path / "page.html"
+    assert nucleus("explain", folder, f"'{PREFIX}The red house.' --beam 2 -o", page).status == 0
+    assert re.search(r"<bdi>rouge</bdi><small>\d+%</small><small><bdi>red</bdi>", page.read_text("utf-8"))
 
 
 def test_a_run_with_words_resumes_and_refuses_to_lose_them(download, tmp_path, monkeypatch):
