@@ -185,7 +185,7 @@ class Segment:
         texts[0] = texts[0].lstrip()
         texts[-1] = texts[-1].rstrip()
         is_made_up = any(map(usual_spans, texts)) or set("<{}|").intersection("".join(texts)).difference(self._text)
-        if is_made_up or not "".join(texts).strip() or not self._has_sound_tags(pieces[1::2], texts):
+        if is_made_up or not any(map(str.isalpha, "".join(texts))) or not self._has_sound_tags(pieces[1::2], texts):
             return None
         parts = [Part(self._escape(texts[0]), Role.TEXT, texts[0])]
         for tag, text in zip(pieces[1::2], texts[1:]):

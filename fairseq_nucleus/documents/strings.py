@@ -14,26 +14,20 @@ from .segments import Part, Role, Syntax, joined, plain
 _BREAKS = r"(?:(?<![^\n]{39}[^\s.!?:] ?)\n|\n(?! ?\p{Ll})|(?<![.!?])  |\x1b\[[\d;]*+m|[\0-\t\v-\x1f|])\s*+"
 _BLOCKS = r"</?(?i:p|br|hr|div|[uod]l|li|d[td]|h[1-6]|t[dhr]|table)\b[^<>]*+>"
 _CODE = r"<(?P<code>code|kbd|pre|tt)>[^<]*+</(?P=code)>"
-_WORDS = (
-    r"'\{[^{}]*+\}'|\{\s*+[\w.]++\s*+\}|\$t\([^()]*+\)|@(?:\.\w+)?:\w+(?:\.\w+)*|&#?\w+;|%\w+%|[$%]L?\d+\b(?![$.]\w)"
-)
+_WORDS = r"'\{++[^{}]*+\}++'|\{\s*+[\w.]++\s*+\}|\$t\([^()]*+\)|@(?:\.\w+)?:\w+(?:\.\w+)*|&#?\w+;|%\w+%|[$%]L?\d+\b(?![$.]\w)"
 _OPTIONS = r"(?<![\w-])--?[a-zA-Z][\w=-]*+"
 MARKUP = (
     rf"(?P<WORD>{_CODE}|{_WORDS}|{_OPTIONS})|(?P<BREAK>{_BLOCKS})"
     r"|(?P<OPEN><(?P<name>\w[\w:.-]*+)(?:\s[^<>]*+)?(?<!/)>(?=(?s:.){0,2000}?</(?P=name)>))"
-    r"|(?P<CLOSE></(?P<name>\w[\w:.-]*+)>)"
+    r"|(?P<CLOSE></(?P<name>\w[\w:.-]*+)>)|(?P<WORD><[^<>\s]++>)"
 )
 PATTERN = rf"{MARKUP}|(?P<BREAK>{_BREAKS})"
+_LAST_APOSTROPHE = re.compile(r"(?<!['#])'\Z")
 _ICU_ARGUMENT = re.compile(r"\{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal|number|date|time)\s*[,}]")
 
 
-def _escaped(text: str) -> str:
-    """In ICU's messages, an apostrophe before a brace or a tag would quote the rest."""
-    return re.sub(r"'\Z|'(?=[{}<#])", "\u2019", text)
-
-
-SYNTAX = Syntax(_escaped, PATTERN)
-_IN_BRANCH = SYNTAX._replace(escape=lambda text: _escaped(text).replace("#", "'#'"))
+SYNTAX = Syntax(pattern=PATTERN)
+_IN_BRANCH = Syntax(lambda text: text.replace("#", "'#'"), PATTERN)
 
 
 def translated_string(document: Document, message: str, line: int, key: str, syntax: Syntax = SYNTAX) -> str:
@@ -53,11 +47,26 @@ def translated_string(document: Document, message: str, line: int, key: str, syn
             parts = nested.pop()
             if len(nested) % 2 == 0:
                 is_one = joined(nested[-1][-2:]).split("}")[-1].strip() in ("one", "=1")
-                parts = document.translate(parts, _IN_BRANCH._replace(number=1) if is_one else _IN_BRANCH, line, key)
+                own = _IN_BRANCH._replace(number=1) if is_one else _IN_BRANCH
+                parts = _unquoted(document.translate(parts, own, line, key), parts, "}")
             nested[-1].append(Part(f"{{{joined(parts)}}}", Role.WORD))
         elif kind == "text":
             pieces = re.split("('')", text) if len(tokens) > 1 else [text]
             nested[-1] += [Part(piece, Role.TEXT, "'") if piece == "''" else plain(piece) for piece in pieces]
         else:
             nested[-1].append(Part(text, Role.WORD))
-    return joined(document.translate(nested[0], syntax, line, key))
+    return joined(_unquoted(document.translate(nested[0], syntax, line, key), nested[0], ""))
+
+
+def _unquoted(parts: list[Part], source: list[Part], after: str) -> list[Part]:
+    """To ICU, the apostrophe of "d'{name}" begins a quotation. A typographic one does not."""
+    if joined(parts) == joined(source):
+        return parts
+    parts = [part for part in parts if part.raw]
+    following = [*(part.raw for part in parts[1:]), after]
+    return [
+        plain(_LAST_APOSTROPHE.sub("\u2019", part.raw))
+        if part.role is Role.TEXT and raw.startswith(tuple("{}<#"))
+        else part
+        for part, raw in zip(parts, following)
+    ]

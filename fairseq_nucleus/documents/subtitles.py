@@ -83,19 +83,22 @@ def _lines(document: Document) -> Iterator[_Line]:
         if len(cues) != 1 or "-->" not in timing[0]:
             raise InputError(f"{document.place(number)} does not begin a cue with two valid times")
         start = stop - len(text[timing.end() : stop].lstrip())
-        for row, line in enumerate(text[start : start + len(cues[0].text.replace("\\N", "\n"))].split("\n")):
-            for opening, closing in (
-                ("|<[^<>]*+>", r"|</\w*+>"),
-                ("", ""),
-            ):  # Tags stay only if none is left between them.
-                lead = compiled(f"(?:{_LEAD}{opening})*+").match(line)
-                tail = compiled(f"(?r)(?:{_TAIL}{closing})*").match(line, lead.end())
-                if not re.search("</?[a-zA-Z]", line[lead.end() : tail.start()]):
-                    break
-            if words := line[lead.end() : tail.start()]:
-                edges = lead[0], words, tail[0]
-                yield _Line(cues[0], number + row + 1, start + lead.end(), *edges, not row, bool(lead["turn"]))
-            start += len(line) + 1
+        lines = text[start : start + len(cues[0].text.replace("\\N", "\n"))].split("\n")
+        edges = [_edges(line, "|<[^<>]*+>", r"|</\w*+>") for line in lines]
+        if any(re.search("</?[a-zA-Z]", words) for _, words, _ in edges):  # A tag's partner may be on another line.
+            edges = [_edges(line, "", "") for line in lines]
+        for row, (lead, words, tail) in enumerate(edges):
+            if words:
+                yield _Line(
+                    cues[0], number + row + 1, start + lead.end(), lead[0], words, tail, not row, bool(lead["turn"])
+                )
+            start += len(lines[row]) + 1
+
+
+def _edges(line: str, opening: str, closing: str) -> tuple[re.Match[str], str, str]:
+    lead = compiled(f"(?:{_LEAD}{opening})*+").match(line)
+    tail = compiled(f"(?r)(?:{_TAIL}{closing})*").match(line, lead.end())
+    return lead, line[lead.end() : tail.start()], tail[0]
 
 
 def _sentences(lines: Iterator[_Line]) -> Iterator[list[_Line]]:

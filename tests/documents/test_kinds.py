@@ -228,6 +228,7 @@ def test_a_translation_that_loses_or_invents_markup_is_not_used_and_is_named(nam
             {"1 day": "un jour", "<x1/> day": "<x1/> jour"},
             '["{n, plural, one {# jour}}"]',
         ),
+        ("a.json", '["say a"]', {"say a": "dire 'a'"}, """["dire 'a'"]"""),
         # printf takes these in their order.
         ("a.json", '["%s in %s"]', {"<x1/> in <x2/>": "<x2/> a <x1/>"}, '["%s in %s"]'),
         ("a.json", '["%1$s in %2$s"]', {"<x1/> in <x2/>": "<x2/> a <x1/>"}, '["%2$s a %1$s"]'),
@@ -243,6 +244,12 @@ def test_a_translation_that_loses_or_invents_markup_is_not_used_and_is_named(nam
             CUE.format("aa <b>bb</b>", "cc dd"),
             {"aa <g1>bb</g1> cc dd": "AA <g1>BB CC</g1> DD"},
             CUE.format("AA <b>BB</b>", "<b>CC</b> DD"),
+        ),
+        (
+            "a.srt",
+            CUE.format("a <i>b\nc</i>", "d"),
+            {"a <g1>b c</g1> d": "A <g1>B C</g1> D"},
+            CUE.format("A <i>B</i>\n<i>C</i>", "D"),
         ),
         ("a.tsv", 'title\ttext\tn\n"Hi," I said\ta\t"1', {'"Hi," I said': "B", "a": "A"}, 'title\ttext\tn\nB\tA\t"1'),
         ("a.csv", "sep=;\ntitle;text\na;b\n\n", {"a": "=A()", "b": "B;"}, 'sep=;\ntitle;text\n\'=A();"B;"\n\n'),
