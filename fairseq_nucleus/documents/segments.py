@@ -17,7 +17,8 @@ from ..text.placeholders import usual_spans
 MAX_DEPTH = 100
 _TAG = re.compile(r"(</?g\d+>|<x\d+/>)")
 _SPACES = re.compile("[\0- \x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]+")  # with what some formats cannot hold
-_UNNAMED = re.compile(r"%(?!%|\(|\d+\$)[^a-zA-Z@]*[a-zA-Z@]|\{(?::[^{}]*)?\}")  # These take their values in order.
+# Formats such as %s and {} take their values in order, so they must not change places.
+_UNNAMED = re.compile(r"%(?!%|\(|\d+\$)[^a-zA-Z@]{0,9}[a-zA-Z@]|\{(?::[^{}]*)?\}")
 _BEFORE_A_WORD = re.compile(r"(?<!\S)<x\d+/>(?= \w)")
 _COUNT = re.compile(r"#|%(?:\d\$|\(\w+\))?[lz]*[diu]|\{\{? ?(?:n|num|count|\w+, ?number) ?\}\}?")
 
@@ -203,5 +204,5 @@ class Segment:
                 start = tag.replace("/", "")
                 if not opened or opened.pop() != start or (previous == start and not text.strip()):
                     return False
-        unnamed = {tag: None for tag, part in self._tags.items() if _UNNAMED.match(part.raw)}
+        unnamed = {tag: None for tag, part in self._tags.items() if _UNNAMED.search(part.raw)}
         return [tag for tag in tags if tag in unnamed] == list(unnamed)

@@ -17,6 +17,7 @@ from .segments import Part, Role, Syntax, joined, plain, with_entities
 
 MAX_BLANK_LINES = 1000  # in a row. The library's time grows with the square of their number.
 _LONGEST_PAUSE_MS, _LONGEST_SENTENCE = 3000, 300  # Captions without punctuation are cut after so many characters.
+_MID_PHRASE_COST = 8  # A line may be so many letters off its share, if it then ends at punctuation.
 _TIMING = re.compile(r"^(?:.*-->|[ \t]*\d+:\d+:\d+[,.]\d+ *-).*\n?", re.MULTILINE)
 _PATTERN = r"(?P<OPEN><(?P<name>[a-zA-Z]++)[^<>]*+>)|(?P<CLOSE></(?P<name>[a-zA-Z]++)>)|(?P<SILENT><\d[^<>]*+>)"
 # What stays at a line's edges: dashes, speakers, positions and musical notes.
@@ -79,7 +80,10 @@ def _lines(document: Document) -> Iterator[_Line]:
         block = text[done:stop].replace("\\N", "  ")  # The library writes that for a line break.
         if kind == "vtt":  # The next cue's name, or a note, may follow.
             block = block.partition("\n\n")[0]
-        cues = pysubs2.SSAFile.from_string(block, kind, keep_html_tags=True) if len(timing[0]) < 1000 else []
+        try:
+            cues = list(pysubs2.SSAFile.from_string(block, kind, keep_html_tags=True))
+        except ValueError:
+            cues = []
         if len(cues) != 1 or "-->" not in timing[0]:
             raise InputError(f"{document.place(number)} does not begin a cue with two valid times")
         start = stop - len(text[timing.end() : stop].lstrip())
@@ -136,13 +140,9 @@ def _shared(parts: list[Part], weights: list[float], syntax: Syntax) -> Iterator
     ends, done, opened = list(accumulate(map(size, texts))), 0, []  # type: ignore[var-annotated]
     for row, weight in enumerate(accumulate(weights)):
         ideal, rows_left = ends[-1] * weight / sum(weights), len(weights) - row - 1
-        cuts = range(done + 1, max(len(words) - rows_left, done + 1) + 1) if rows_left else [len(words)]
-        costs = {
-            cut: abs(ends[cut - 1] - ideal) - 8 * (not texts[cut - 1][-1:].isalnum())
-            for cut in cuts
-            if cut <= len(words)
-        }
-        cut = min(costs, key=costs.__getitem__, default=done)
+        lasts = range(done, len(words))[: max(1, len(words) - done - rows_left)]  # Later lines need a word each.
+        costs = {at: abs(ends[at] - ideal) + (_MID_PHRASE_COST if texts[at][-1:].isalnum() else 0) for at in lasts}
+        cut = min(costs, key=costs.__getitem__) + 1 if costs and rows_left else len(words)
         own, reopened = [part for word in words[done:cut] for part in word], joined(opened)
         for part in own:
             opened = [*opened, part] if part.role is Role.OPEN else opened[:-1] if part.role is Role.CLOSE else opened

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import sys
 
 import pytest
@@ -144,5 +145,8 @@ def test_t5_translates_what_it_used_to_ruin(tmp_path):
     )
     assert json.loads(french(tmp_path / "a.json")) == {"files": "{count, plural, one {# fichier} other {# dossiers}}"}
     assert french(tmp_path / "a.po") == '#, fuzzy\nmsgid "Thank you."\nmsgstr "Je vous remercie."\n'
-    assert french(tmp_path / "a.srt") == CUE.format("<i>Le travail prendra huit</i>", "<i>mois.</i>")
+    assert french(tmp_path / "a.srt") == CUE.format("<i>Les travaux seront d'une durée de</i>", "<i>huit mois.</i>")
+    (tmp_path / "a.html").write_text("<p>The <a href=a.html>old bridge</a> is closed.")
+    page = french(tmp_path / "a.html", glossary={"bridge": "viaduc"})
+    assert re.fullmatch(r"<p>L.+<a href=a.html>\w+ viaduc</a> est fermé\.", page), page
     assert " huit mois. " in french(SAMPLES / "letter.txt", input_format="paragraphs")

@@ -231,6 +231,7 @@ def test_a_translation_that_loses_or_invents_markup_is_not_used_and_is_named(nam
         ("a.json", '["say a"]', {"say a": "dire 'a'"}, """["dire 'a'"]"""),
         # printf takes these in their order.
         ("a.json", '["%s in %s"]', {"<x1/> in <x2/>": "<x2/> a <x1/>"}, '["%s in %s"]'),
+        ("a.json", '["<b>%s</b> in %s"]', {"<x1/> in <x2/>": "<x2/> a <x1/>"}, '["<b>%s</b> in %s"]'),
         ("a.json", '["%1$s in %2$s"]', {"<x1/> in <x2/>": "<x2/> a <x1/>"}, '["%2$s a %1$s"]'),
         (
             "a.srt",

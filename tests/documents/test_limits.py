@@ -14,6 +14,7 @@ MALFORMED = [
     ("a.srt", "Only text.\n", "line 1 is not the start of SRT subtitles"),
     ("a.srt", CUE.format("a" + "\n" * 300_000 + "a", "b"), "line 4 begins more blank lines than the limit"),
     ("a.vtt", CUE.format("a", "b"), "line 1 is not the start of WebVTT"),
+    ("a.vtt", "WEBVTT\n\n:00:01.000 --> 00:02.000\na\n", "line 3 does not begin a cue"),
     ("a.po", 'msgid "a"\nmsgstr ""\n\nmsgid "b\nmsgstr ""\n', "line 4 is no valid line"),
     ("a.po", 'msgid "a"\nmsgstr ""\nmsgstr ""\n', "line 3"),
     ("a.po", 'msgid ""\nmsgstr "Language: de_AT\\n"\n', "is meant for the language 'de_AT', and this run"),
