@@ -67,6 +67,11 @@ def test_a_stopped_run_leaves_no_output_and_resumes(download, folder, tmp_path, 
     assert_translated(tmp_path / "fr")
 
 
+def test_a_run_that_began_before_there_were_documents_goes_on_with_lines(download, folder, monkeypatch):
+    monkeypatch.setattr("fairseq_nucleus.api.text_decoder.takes_text_defaults", lambda *_: False)
+    assert decode(download, folder / "more/b.md")[2:] == ["cinq", "neuf", "", "un"]
+
+
 def test_a_worker_decodes_the_segments(download, folder, tmp_path, decoded):
     decode(download, folder, tmp_path / "fr", jobs=1, chunk_size=2)
     assert_translated(tmp_path / "fr")
