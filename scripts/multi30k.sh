@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/multi30k.sh TEXT_FOLDER [WORK_FOLDER]
 # Trains a small two-way DE-EN model with fairseq's multilingual task, and compares decode with fairseq-generate.
+# Then it tunes a reranker on val, and tests that against beam search.
 # TEXT_FOLDER holds Multi30k as train, val and test2016, each .de and .en. The same command resumes.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -69,4 +70,13 @@ print(f"{equal:,} of {len(theirs):,} lines equal fairseq-generate's")
 sys.exit(equal != len(theirs))
 PYTHON
   done
+
+  out=$work/$source-$target
+  echo "== $source-$target, the 10 best reranked by the same model in reverse"
+  decode=("$PYTHON" -m fairseq_nucleus decode "$checkpoint" --raw -s "$source" -t "$target" --quiet)
+  "${decode[@]}" -i "$text/val.$source" -o "$out.val.jsonl" --beam 10 --nbest 10
+  "$PYTHON" -m fairseq_nucleus rerank -i "$out.val.jsonl" --source "$text/val.$source" -s "$source" -t "$target" \
+    --reverse "$checkpoint" --tune --reference "$text/val.$target" --weights "$out.weights.json" --quiet
+  "${decode[@]}" -i "$text/test2016.$source" -o "$out.reranked.txt" --rerank "$out.weights.json"
+  "$PYTHON" -m fairseq_nucleus score -i "$out.beam.txt" "$out.reranked.txt" --reference "$text/test2016.$target"
 done

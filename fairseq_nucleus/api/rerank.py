@@ -133,12 +133,15 @@ def _scored(reranker: Reranker, lines: CandidateLines, quiet: bool) -> Iterator[
 
 
 def _records(reranker: Reranker, windows: Iterable[list[CandidateLine]]) -> Iterator[list[dict[str, Any]]]:
-    count = changed = 0
+    count = changed = with_choice = 0
     for window in windows:
         records = []
         for line in window:
             ranked = reranker.ranked(line.candidates, f"line {count + 1:,}")
             records.append({"id": count, "text": ranked[0].text, "nbest": [one.to_json() for one in ranked]})
             count, changed = count + 1, changed + (ranked[0].text != line.candidates[0].text)
+            with_choice += len(ranked) > 1
         yield records
+    if count and not with_choice:
+        logger.warning("no line has a second candidate: decode with --nbest, or give several files")
     logger.info(f"reranked {count:,} lines, of which {changed:,} got another text than their first candidate")

@@ -76,6 +76,8 @@ class CandidateFile:
             if is_printed(texts) or is_logged(texts):
                 return self._of_printed(lines)
             refuse_structured(texts, self.name, "--field", "--column", may_be_printed=False)
+            if self.name.endswith((".json", ".jsonl", ".jsonl.gz")):
+                return map(self._of_record, lines)
         return ([Candidate(line.text)] for line in lines)
 
     def _of_record(self, line: Line) -> list[Candidate]:
@@ -83,7 +85,7 @@ class CandidateFile:
             return []
         line.record = _parsed(line.text)
         if not line.record:
-            raise InputError(f"{line.place} is not a JSON object, as the file's other lines are")
+            raise InputError(f"{line.place} is not a JSON object, which JSON Lines needs on each line")
         if self._reading.field is not None:
             return candidates_in(line.value_of(self._reading.field, "--field"), line.place)
         line.value_of("nbest", "its candidates")
