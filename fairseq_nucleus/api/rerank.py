@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import InputError, SettingsError
 from ..files.arrivals import in_groups
+from ..files.candidates import INPUT_RANK
 from ..files.line_breaks import escaped_line, json_line
 from ..files.output_file import output_file, refuse_overwriting
 from ..files.progress_bar import progress_bar
@@ -137,6 +138,8 @@ def _records(reranker: Reranker, windows: Iterable[list[CandidateLine]]) -> Iter
     for window in windows:
         records = []
         for line in window:
+            for rank, candidate in enumerate(line.candidates, 1):
+                candidate.entry = {**candidate.entry, INPUT_RANK: rank}
             ranked = reranker.ranked(line.candidates, f"line {count + 1:,}")
             records.append({"id": count, "text": ranked[0].text, "nbest": [one.to_json() for one in ranked]})
             count, changed = count + 1, changed + (ranked[0].text != line.candidates[0].text)

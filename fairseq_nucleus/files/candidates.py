@@ -19,6 +19,7 @@ from .text import TextFile
 from .weights import is_number
 
 OWN_SCORES = ("score", "model_score")  # as the search ranked it, and the sum of its tokens' log-probabilities
+INPUT_RANK = "input_rank"
 _LINES_WATCHED = 100
 
 
@@ -41,7 +42,10 @@ def candidates_in(value: Any, place: str) -> list[Candidate]:
             raise InputError(f"{place} has candidates for each of its sentences: decode --rerank chooses among those")
         value = value["nbest"]
     entries = value if isinstance(value, (list, tuple)) else [value]
-    return [_candidate(entry if isinstance(entry, dict) else {"text": entry}, place) for entry in entries]
+    found = [_candidate(entry if isinstance(entry, dict) else {"text": entry}, place) for entry in entries]
+    # A list that `rerank` wrote gets its first order back, since that is what a gain is measured against.
+    was_reranked = all(isinstance(one.entry.get(INPUT_RANK), int) for one in found)
+    return sorted(found, key=lambda one: one.entry[INPUT_RANK]) if was_reranked else found
 
 
 def _candidate(entry: dict[str, Any], place: str) -> Candidate:

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from fairseq_nucleus.api.filtering import filter_pairs
+from fairseq_nucleus import filter_pairs
 from tests.support.commands import nucleus
 
 SOUND = ("The train leaves at 9 from the old station.", "Der Zug fährt um 9 vom alten Bahnhof ab.")

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import sys
 from statistics import fmean
@@ -9,12 +10,11 @@ import pytest
 import sacrebleu
 import torch
 
-from fairseq_nucleus import NucleusError, decode, rescore
-from fairseq_nucleus.api.rerank import rerank
+from fairseq_nucleus import NucleusError, decode, rerank, rescore
 from fairseq_nucleus.backports import zip
 from tests.support import tiny
 from tests.support.caps import capped
-from tests.support.commands import generate, nucleus
+from tests.support.commands import ROOT, generate, nucleus
 
 SCORERS = """
 def capitals(sources, candidates):
@@ -151,6 +151,12 @@ def test_tuning_finds_the_weights_that_choose_the_references(files, metric, best
     assert rerank(candidates, weights="w.json") == lines_of(reference)
 
 
+def test_a_list_that_was_written_with_its_scores_tunes_as_the_first_did(files):
+    candidates, reference, _ = tuning_set(files)
+    first = rerank(candidates, output="scored.jsonl", reference=reference, tune=True, utility="chrf")
+    assert rerank("scored.jsonl", reference=reference, tune=True) == first
+
+
 def test_the_gain_is_measured_on_lines_that_tuning_did_not_see(files):
     """Each line has a score of its own that gives its reference away, which fits perfectly and teaches nothing."""
     lists = [
@@ -262,6 +268,11 @@ def test_refusals_name_their_cause_and_change_no_file(files, flags, message, tmp
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.name != "__pycache__"} == before
 
 
+def test_lists_of_one_are_pointed_out(caplog):
+    assert rerank([["un"], []], utility="words") == ["un", ""]
+    assert "no line has a second candidate" in caplog.text
+
+
 def test_too_many_candidates_for_a_utility_are_refused_at_once():
     with pytest.raises(NucleusError, match="compares at most 4,096 candidates, got 50,000"):
         capped(lambda: rerank([list(map(str, range(50_000)))], utility="chrf"))
@@ -287,3 +298,21 @@ def test_a_scorer_is_a_metric_of_score(files):
     assert "= 1.33 [1.17, 1.50]" in nucleus("score -i b --source a --metrics my_scorers:capitals --confidence").text
     assert nucleus("score -i a --source a --metrics my_scorers:hits").refusal().endswith("needs --reference")
     assert nucleus("score -i a --metrics my_scorers:capitals").refusal().endswith("needs --source")
+
+
+def manuals_example(number):
+    names = {}
+    exec(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/rerank.md").read_text("utf-8"))[number], names)
+    return names
+
+
+def test_the_manuals_call():
+    assert manuals_example(1)["best"] == ["Morgen!"]
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_the_manuals_scorer_with_an_embedding_model():
+    lists = [["Il pleut.", "Le chat dort."], ["猫在睡觉。", "下雨了。"]]
+    scorer = manuals_example(0)["similarity"]
+    assert rerank(lists, ["The cat sleeps.", "It is raining."], scorer=scorer) == ["Le chat dort.", "下雨了。"]
