@@ -1,7 +1,7 @@
 """A term takes the place of the words that translated its source, and the rest of the sentence survives.
 
-The model first reads the source with the term's form written into it, and mostly builds its sentence around that form.
-Where it does not, the form is spliced into the output in place of the aligned words.
+There are two means, and the model's score decides between them. The term's form is spliced into the free output in
+place of the aligned words. Or it is written into the source, and the model builds its sentence around it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from ..backports import zip
 from ..metrics.phrases import Glossary, Phrases, Term, Text
 from ..metrics.suspects import UNKNOWN, faults
 from ..metrics.writing_systems import size, words_of_letters
-from .articles import with_fitting_articles, without_article
+from .agreement import Choice, likeliest, with_fitting_articles, without_article
 from .pipeline import Pipeline
 from .placeholders import stand_ins_of, with_stand_ins
 from .records import NbestEntry, Record
@@ -29,12 +29,13 @@ from .second_tries import Remedy
 from .sources import SourceLine
 from .work import Align, Decode, FailedTry, Rescore, Work
 
-_RELATED, _NEARLY_SAME = 0.6, 0.8  # how like a form is to the words that it replaces
+_NEARLY_SAME = 0.8  # how like a form is to the words that it replaces
 _LEAST_KEPT = 0.4  # of the free output's other words, by their letters
 _LEAST_LENGTH = 0.8  # of the free output's, once its words are replaced by the forms
 _LEAST_SHARE = 0.35  # of a word's attention
 _MOST_WORDS_MORE = 3  # that a form replaces than the source term has
 _ELISION = re.compile(r"['\u2019](?!s\b)\w")
+_NEXT_WORD = re.compile(r"\s*\S{1,20}")
 _HIDDEN = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
@@ -53,25 +54,31 @@ def with_terms(pipeline: Pipeline, source: SourceLine, remedy: Remedy | None = N
     guided = Decode(source, remedy, least)
     if not (source.input.terms and source.input.is_translated and _may_rewrite(pipeline, source)):
         return (yield guided)
-    read = source
-    free = record = yield _without_terms(guided, read)
+    free = record = yield _without_terms(guided, source)
     if any(_lacking(source, entry.text) for entry in free.nbest):
         alignment = yield Align(source, free.text, free.nbest[0].token_ids)
         if alignment is None:
             return (yield guided)
-        places = _places(pipeline, source, alignment)
-        with suppress(FailedTry):
-            if rewritten := _rewritten(pipeline, source, places):
-                other = yield _without_terms(guided, rewritten)
-                if _is_better(source, other, free, places):
-                    read, record = rewritten, other
-        texts = []
-        for entry in record.nbest:
-            texts.append((yield from _spliced(pipeline, read, entry, alignment, _limit(pipeline, source, record))))
-        record = yield from _with_texts(pipeline, source, record, texts, free.nbest)
+        record = yield from _placed(pipeline, guided, free, alignment)
     trace = {"guided": False, **(record.trace or {})}
     trace["unmet"] = [*(term.source for term in _lacking(source, record.text)), *trace.get("unmet", ())]
     return replace(record, trace=trace)
+
+
+def _placed(pipeline: Pipeline, guided: Decode, free: Record, alignment: WordAlignment) -> Work[Record]:
+    source, results = guided.source, []
+    places, tries = (yield from _places(pipeline, source, alignment)), [(source, free)]
+    with suppress(FailedTry):
+        if rewritten := _rewritten(pipeline, source, places):
+            other = yield _without_terms(guided, rewritten)
+            if _is_sound(source, other, free, places):
+                tries.append((rewritten, other))
+    for read, record in tries:
+        texts = []
+        for entry in record.nbest:
+            texts.append((yield from _spliced(pipeline, read, entry, alignment, _limit(pipeline, source, record))))
+        results.append((yield from _with_texts(pipeline, source, record, texts, free.nbest)))
+    return max(results, key=lambda record: (-len(_lacking(source, record.text)), record.score))
 
 
 def _may_rewrite(pipeline: Pipeline, source: SourceLine) -> bool:
@@ -99,19 +106,21 @@ def _lacking(source: SourceLine, output: str) -> list[Term]:
     return [term for term in terms if found.isdisjoint(term.forms)]
 
 
-def _places(pipeline: Pipeline, source: SourceLine, alignment: WordAlignment) -> list[Place]:
-    """A term's first form is used, unless the output's words are related to another, as a plural is."""
-    output, bans, places = alignment.output.text, pipeline.bans, []
+def _places(pipeline: Pipeline, source: SourceLine, alignment: WordAlignment) -> Work[list[Place]]:
+    """The model chooses among a term's forms. If nothing translates the term, the first is used."""
+    output, bans, found, choices = alignment.output.text, pipeline.bans, [], []
     lacking = set(_lacking(source, output))
     for term, span in Glossary(dict(_terms_of(source))).occurrences_in(_masked(source, source.input.text)):
         forms = [form for form in term.forms if not (bans and bans.first_in(form))]
         if term in lacking and forms:
-            found = _words_for(alignment, span)
-            words = output[slice(*found)].casefold() if found else ""
-            likeness = {form: SequenceMatcher(None, words, form.casefold()).ratio() for form in forms}
-            form = max(forms, key=lambda form: max(likeness[form], _RELATED))
-            places.append(Place(term, span, found, form, likeness[form]))
-    return places
+            found.append((term, span, words := _words_for(alignment, span)))
+            following = _NEXT_WORD.match(output, words[1] if words else 0)
+            choices.append(Choice(words or (0, 0), forms if words else forms[:1], following[0] if following else ""))
+    forms = yield from likeliest(pipeline, source, output, choices)
+    return [
+        Place(*one, form, SequenceMatcher(None, output[slice(*choice.span)].casefold(), form.casefold()).ratio())
+        for one, choice, form in zip(found, choices, forms, strict=True)
+    ]
 
 
 def _words_for(alignment: WordAlignment, span: Span) -> Span | None:
@@ -160,7 +169,7 @@ def _rewritten(pipeline: Pipeline, source: SourceLine, places: list[Place]) -> S
     return new._replace(input=new.input._replace(terms=terms))
 
 
-def _is_better(source: SourceLine, new: Record, free: Record, places: list[Place]) -> bool:
+def _is_sound(source: SourceLine, new: Record, free: Record, places: list[Place]) -> bool:
     """A model that is thrown by foreign words in its source may end early, or copy the source."""
     judged = source.input._replace(terms=())  # The terms do not count as a fault here, so that a lost placeholder does.
     new_faults, old_faults = ({one["kind"] for one in faults(judged, each.text, each.trace)} for each in (new, free))
@@ -189,7 +198,7 @@ def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: W
         return text
     alignment = known if known.output.text == text else (yield Align(source, text, entry.token_ids))
     changeable, replacements = _changeable(source, text, lacking), []
-    for term, _, span, form, _ in _places(pipeline, source, alignment) if alignment else ():
+    for term, _, span, form, _ in (yield from _places(pipeline, source, alignment)) if alignment else ():
         words = changeable[slice(*span)] if span else ""
         is_few = len(words_of_letters(words)) <= len(words_of_letters(term.source)) + _MOST_WORDS_MORE
         if span and is_few and _HIDDEN not in words:

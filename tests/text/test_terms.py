@@ -9,7 +9,7 @@ from huggingface_hub.constants import HF_HOME
 from fairseq_nucleus import TextDecoder
 from fairseq_nucleus.metrics.phrases import Glossary
 from fairseq_nucleus.text import terms
-from fairseq_nucleus.text.articles import without_article
+from fairseq_nucleus.text.agreement import without_article
 from fairseq_nucleus.text.work import FailedTry
 
 T5, TO_FRENCH = "google-t5/t5-small", "translate English to French: "

@@ -1,9 +1,10 @@
-"""The article before a noun that has been replaced. The model chooses it again, now that it sees the new noun."""
+"""Lets the model choose among a few wordings, such as the articles before a noun that has been replaced."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..alignment.spans import Span
 from ..backports import zip
@@ -25,6 +26,26 @@ _BEFORE_VOWELS = ("an", "l'", "de l'", "à l'")
 _VOWEL = re.compile("(?!eu|one)[aeioâéèêîô]")  # The model decides for "a euro", "an hour" and "l'usine".
 
 
+class Choice(NamedTuple):
+    span: Span  # of an output
+    options: Sequence[str]  # for that span
+    following: str  # The options are judged together with this text after them.
+
+
+def likeliest(pipeline: Pipeline, source: SourceLine, output: str, choices: Sequence[Choice]) -> Work[list[str]]:
+    """The model's pick for each choice. It reads only the nearest words, so the time is linear in their number."""
+    phrases = [
+        " ".join(output[: span[0]].split(" ")[-_CONTEXT_WORDS:]) + option + following
+        for span, options, following in choices
+        for option in options
+        if len(options) > 1
+    ]
+    hidden = source.constraints.placeholders
+    targets = [target_ids(pipeline.conventions, with_stand_ins(phrase, hidden))[:-1] for phrase in phrases]
+    scores = map(sum, (yield Rescore(source, targets)) if targets else ())
+    return [max(options, key=lambda _: next(scores)) if len(options) > 1 else options[0] for _, options, _ in choices]
+
+
 def without_article(language: str | None, text: str, span: Span) -> Span:
     """An alignment may count the article as a part of the noun."""
     found = re.compile(rf"{_any_article(language)}(?=\w)", re.IGNORECASE).match(text, *span)
@@ -32,23 +53,16 @@ def without_article(language: str | None, text: str, span: Span) -> Span:
 
 
 def with_fitting_articles(pipeline: Pipeline, source: SourceLine, text: str, nouns: Sequence[Span]) -> Work[str]:
-    language, hidden = pipeline.languages(source)[1], source.constraints.placeholders
+    language = pipeline.languages(source)[1]
     articles = {found.end(): found for found in re.finditer(_any_article(language), text, re.IGNORECASE)}
     choices = [
-        (articles[start].start(), start, stop, _alternatives(language, articles[start][0], text[start:stop]))
+        Choice(found.span(), _alternatives(language, found[0], text[start:stop]), text[start:stop])
         for start, stop in nouns
-        if start in articles and articles[start].start() >= len(source.constraints.beginning)
+        if (found := articles.get(start)) and found.start() >= len(source.constraints.beginning)
     ]
-    phrases = [
-        " ".join(text[:first].split(" ")[-_CONTEXT_WORDS:]) + article + text[start:stop]
-        for first, start, stop, alternatives in choices
-        for article in alternatives
-    ]
-    targets = [target_ids(pipeline.conventions, with_stand_ins(phrase, hidden))[:-1] for phrase in phrases]
-    scores = iter(map(sum, (yield Rescore(source, targets)) if targets else ()))
-    best = [max(zip(alternatives, scores, strict=False), key=lambda one: one[1])[0] for *_, alternatives in choices]
-    for (first, start, *_), article in reversed(list(zip(choices, best, strict=True))):
-        text = text[:first] + article + text[start:]
+    best = yield from likeliest(pipeline, source, text, choices)
+    for choice, article in reversed(list(zip(choices, best, strict=True))):
+        text = text[: choice.span[0]] + article + text[choice.span[1] :]
     return text
 
 
