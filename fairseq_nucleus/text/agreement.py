@@ -23,7 +23,7 @@ _GROUPS = {
     "fr": "le,la,l';du,de la,de l';au,à la,à l';un,une;ce,cet,cette;mon,ma;ton,ta;son,sa;les;des",
 }
 _BEFORE_VOWELS = ("an", "l'", "de l'", "à l'")
-_VOWEL = re.compile("(?!eu|one)[aeioâéèêîô]")  # The model decides for "a euro", "an hour" and "l'usine".
+_VOWEL = re.compile("(?!eu|one)[aeioâéèêîôœ]")  # The model decides for "a euro", "an hour" and "l'usine".
 
 
 class Choice(NamedTuple):

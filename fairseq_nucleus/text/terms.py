@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -20,6 +20,7 @@ from ..backports import zip
 from ..metrics.phrases import Glossary, Phrases, Term, Text
 from ..metrics.suspects import UNKNOWN, faults
 from ..metrics.writing_systems import size, words_of_letters
+from ..rules.stops import Stops
 from .agreement import Choice, likeliest, with_fitting_articles, without_article
 from .pipeline import Pipeline
 from .placeholders import stand_ins_of, with_stand_ins
@@ -77,8 +78,15 @@ def _placed(pipeline: Pipeline, guided: Decode, free: Record, alignment: WordAli
         texts = []
         for entry in record.nbest:
             texts.append((yield from _spliced(pipeline, read, entry, alignment, _limit(pipeline, source, record))))
-        results.append((yield from _with_texts(pipeline, source, record, texts, free.nbest)))
-    return max(results, key=lambda record: (-len(_lacking(source, record.text)), record.score))
+        results.append((yield from _with_texts(pipeline, source, record, texts, free)))
+    best = max(results, key=lambda record: (-len(_lacking(source, record.text)), record.score))
+    lacking, entries = _lacking(source, best.text), {best.text: best.nbest[0]}
+    others = [entry for record in (best, *results) for entry in record.nbest if _lacking(source, entry.text) == lacking]
+    if pipeline.chooser is None:  # Otherwise they keep the order of --rerank.
+        others.sort(key=lambda entry: -entry.score)
+    for entry in others:
+        entries.setdefault(entry.text, entry)
+    return replace(best, nbest=list(entries.values())[: len(free.nbest)])
 
 
 def _may_rewrite(pipeline: Pipeline, source: SourceLine) -> bool:
@@ -205,7 +213,8 @@ def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: W
             brings_article = without_article(language, form, (0, len(form)))[0] > 0
             replacements.append((span if brings_article else without_article(language, text, span), form))
     new = yield from with_fitting_articles(pipeline, source, *_replaced(text, replacements))
-    is_allowed = len(_tokens_of(pipeline, source, new)) <= limit + 1 and not (bans and bans.first_in(new))
+    has_stop = Stops(pipeline.settings.control.stop, len(source.constraints.beginning)).cut(new) != new
+    is_allowed = len(_tokens_of(pipeline, source, new)) <= limit + 1 and not (has_stop or (bans and bans.first_in(new)))
     return new if is_allowed and set(_lacking(source, new)) < lacking else text
 
 
@@ -218,28 +227,19 @@ def _changeable(source: SourceLine, output: str, lacking: set[Term]) -> str:
     return "".join(characters)
 
 
-def _with_texts(
-    pipeline: Pipeline, source: SourceLine, record: Record, texts: Sequence[str], free: list[NbestEntry]
-) -> Work[Record]:
-    """With a text for each entry. Those that have the first one's terms stay, and are scored for the real source."""
-    lacking, trace, params = _lacking(source, texts[0]), dict(record.trace or {}), pipeline.params
-    entries: dict[str, NbestEntry] = {}
-    for text, entry in zip(texts, record.nbest, strict=True):
-        if _lacking(source, text) == lacking:
-            entries.setdefault(text, entry)
-    new = {
-        text: _tokens_of(pipeline, source, text) for text, one in entries.items() if one.text != text or one not in free
-    }
-    scores = (yield Rescore(source, list(new.values()))) if new else []
-    for (text, tokens), lprobs in zip(new.items(), scores, strict=True):
+def _with_texts(pipeline: Pipeline, source: SourceLine, record: Record, texts: list[str], free: Record) -> Work[Record]:
+    """With a text for each entry. Unless the `free` search wrote it, it is scored as an output for the real source."""
+    nbest, trace, params = list(record.nbest), dict(record.trace or {}), pipeline.params
+    changed = [place for place, text in enumerate(texts) if record is not free or text != nbest[place].text]
+    targets = [_tokens_of(pipeline, source, texts[place]) for place in changed]
+    for place, tokens, lprobs in zip(
+        changed, targets, (yield Rescore(source, targets)) if changed else [], strict=True
+    ):
         score = sum(lprobs) / (len(tokens) + params.tags) ** params.length_power
-        entries[text] = replace(entries[text], text=text, score=score, token_ids=tokens, model_score=sum(lprobs))
-        if text == texts[0]:
-            trace.update(guided=True, exact=None, model_score=sum(lprobs))
-    first, *others = entries.values()
-    if pipeline.chooser is None:  # Otherwise they keep the order of --rerank.
-        others.sort(key=lambda entry: -entry.score)
-    return replace(record, text=first.text, score=first.score, nbest=[first, *others], trace=trace)
+        nbest[place] = replace(nbest[place], text=texts[place], score=score, token_ids=tokens, model_score=sum(lprobs))
+    if 0 in changed:
+        trace.update(guided=True, exact=None, model_score=nbest[0].model_score)
+    return replace(record, text=nbest[0].text, score=nbest[0].score, nbest=nbest, trace=trace)
 
 
 def _tokens_of(pipeline: Pipeline, source: SourceLine, output: str) -> list[int]:

@@ -83,7 +83,7 @@ def test_terms_go_with_the_other_controls(decoder):
     assert decoder([BOAT], glossary=glossary, target_prefix="Ce") == ["Ce navire est rouge."]
     assert decoder([BOAT], glossary=glossary, target_prefix="Le bateau") == ["Le bateau est rouge."]
     assert "".join(decoder.stream(BOAT, glossary=glossary)) == "Le navire est rouge."
-    assert decoder([BOAT], glossary={"boat": "chef-d'œuvre"}) == ["Le chef-d'œuvre est rouge."]  # The model lacks œ.
+    assert decoder([BOAT], glossary={"boat": "œuvre"}) == ["L'œuvre est rouge."]  # The model lacks œ.
 
 
 @pytest.mark.hub
