@@ -11,6 +11,7 @@ from typing import Any
 from ..alignment.aligner import Aligner, Pair, probe_sentences
 from ..alignment.links import WordAlignment
 from ..alignment.spans import Segmented, Segmenter
+from ..alignment.term_links import with_term_links
 from ..backports import zip
 from ..conventions import Side
 from ..errors import InputError
@@ -68,6 +69,9 @@ class OutputReader:
             if self.aligner(lead).heads:
                 pairs = {place: self._pair(needs[place]) for place in group}
                 found.update(zip(pairs, self.aligner(lead)(list(pairs.values())), strict=True))
+        for place, alignment in found.items():
+            if alignment is not None and (terms := needs[place].source.input.terms):
+                found[place] = with_term_links(alignment, terms)
         return [found.get(place) for place in range(len(needs))]
 
     def rescore(self, needs: Sequence[Rescore]) -> list[list[list[float]]]:

@@ -87,6 +87,14 @@ def test_terms_go_with_the_other_controls(decoder):
 
 
 @pytest.mark.hub
+def test_a_term_is_linked_to_its_source_for_tags_and_words(decoder):
+    line, glossary = "The <b>meeting</b> starts at nine.", {"meeting": "point d'équipe"}
+    (found,) = decoder([line], glossary=glossary, words=True, output_format="jsonl")
+    assert found["text"] == "Le <b>point d'équipe</b> commence à neuf."
+    assert [line[slice(*word["source"])] for word in found["words"][1:5]] == ["meeting"] * 4
+
+
+@pytest.mark.hub
 def test_each_of_the_n_best_has_the_term_and_the_score_of_its_real_source(decoder):
     (found,) = decoder([BOAT], glossary={"boat": "voilier"}, search="beam", beam=3, nbest=3, output_format="jsonl")
     texts = [entry["text"] for entry in found["nbest"]]
