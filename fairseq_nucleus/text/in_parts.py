@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from statistics import fmean
 
+from ..backports import zip
 from ..metrics.suspects import faults
 from ..metrics.writing_systems import compiled, gap_after, words_of_letters
 from .pipeline import Pipeline
 from .placeholders import masked
 from .records import Record
 from .sources import SourceLine
-from .work import Align, Work
+from .work import Align, Rescore, Work
 
 _LEAST_WORDS = 3  # of a part
+_MOST_LOSS = 0.1  # in nats a token
 # Where a clause ends, from the surest place to the least. A quotation mark stays with the words that it touches.
 _ENDS = (
     r"""(?:(?:[!?;:]|(?<=\p{Ll}{4})\.)["'\u201d\u2019\u00bb)]*+|\s[-\u2013\u2014]{1,2}|,["\u201d])\s++|[\u3002\uff1b]""",
@@ -24,23 +27,40 @@ _FINAL_MARKS = ".,;:\u3002\uff0c"
 def in_parts(
     pipeline: Pipeline, source: SourceLine, record: Record, translate: Callable[[SourceLine], Work[Record]]
 ) -> Work[Record | None]:
-    text = source.input.text
+    """The `record` is the faulty one. Its warnings hold its omission, if it has one."""
+    text, trace = source.input.text, record.trace or {}
     alignment = (yield Align(source, record.text, record.nbest[0].token_ids)) if record.warnings else None
     cut = _cut_near(text, (alignment and alignment.omission()) or (len(text) // 2, len(text) // 2))
     if cut is None or source.constraints.beginning:
         return None
-    texts, parts = (text[:cut].rstrip(), text[cut:]), []
-    for part in texts:
+    parts, outputs = (text[:cut].rstrip(), text[cut:]), []
+    for part in parts:
         line = pipeline.reworded(source, part)
-        parts.append(found := (yield from translate(line)))
-        # A part that is copied would hide in the whole.
-        if faults(line.input._replace(unknown=()), found.text, found.trace) or words_of_letters(
-            found.text
-        ) == words_of_letters(part):
+        found = yield from translate(line)
+        is_copy = words_of_letters(found.text) == words_of_letters(part)  # A short one would hide in the whole.
+        if is_copy or faults(line.input._replace(unknown=()), found.text, found.trace):
             return None
-    if sum(part.tokens_written for part in parts) >= (record.trace or {})["limit"]:
+        outputs.append(found.text)
+    joined = _joined(*parts, *outputs)
+    tokens = pipeline.tokens_of_output(source, joined)
+    if len(tokens) > trace["limit"] or _copied_pairs(text, joined) - _copied_pairs(text, record.text):
         return None
-    return Record.of_parts(_joined(*texts, *(part.text for part in parts)), parts)
+    old, new = yield Rescore(source, [pipeline.tokens_of_output(source, record.text), tokens])
+    # Parts that do not fit together are unlikely as a whole. A loop or a copy is too likely to compare with.
+    if record.warnings and fmean(new) < fmean(old) - _MOST_LOSS:
+        return None
+    entry = pipeline.entry_of(joined, tokens, new)
+    trace = {**trace, "length": len(tokens) - 1, "model_score": entry.model_score, "exact": None}
+    return Record(text=joined, score=entry.score, nbest=[entry], trace=trace)
+
+
+def _copied_pairs(source: str, output: str) -> set[tuple[str, str]]:
+    """The neighbouring words that both have, other than names and numbers."""
+    each = (words_of_letters(masked(text)) for text in (source, output))
+    theirs, ours = (
+        {pair for pair in zip(words, words[1:], strict=False) if all(map(str.islower, pair))} for words in each
+    )
+    return theirs & ours
 
 
 def _cut_near(text: str, omitted: tuple[int, int]) -> int | None:

@@ -36,31 +36,34 @@ def mended(pipeline: Pipeline, source: SourceLine, translate: Translate, is_stre
     first = best = yield from _checked(pipeline, source, (yield from translate(source)))
     tried: set[str] = set()
     retry = None
-    while means := next(
-        (m for m in _means(pipeline, source, best, translate, is_streamed) if m.name not in tried), None
-    ):
-        tried.add(means.name)
+    while left := [one for one in _means(pipeline, source, best, translate, is_streamed) if one.name not in tried]:
+        name, fault, work = left[0]
+        tried.add(name)
+        other = None
         with suppress(FailedTry):
-            if (other := (yield from means.work)) is None:
-                continue
-            other = yield from _checked(pipeline, source, other, always=means.fault == "omitted")
-            is_better = _kinds(source, other) <= _kinds(source, best) - {means.fault} | _TOLERATED.get(
-                means.fault, set()
-            )
-            is_better = is_better and not (pipeline.bans and pipeline.bans.first_in(other.text))
-            penalty = pipeline.penalty_under(source, Remedy.PENALTY if means.name == "penalty" else None)
-            if is_better or not (retry and retry.kept):
-                retry = Retry(is_better, penalty, first.text if is_better else other.text, means.fault, means.name)
-            best = other if is_better else best
+            other = yield from work
+        if other is None:
+            retry = retry or Retry(False, 1.0, None, fault, name)
+            continue
+        other = yield from _checked(pipeline, source, other, always=fault == "omitted")
+        penalty = pipeline.penalty_under(source, Remedy.PENALTY if name == "penalty" else None)
+        if _is_better(pipeline, source, other, best, fault):
+            best, retry = other, Retry(True, penalty, first.text, fault, name)
+        elif best is first:
+            retry = Retry(False, penalty, other.text, fault, name)
     return replace(best, retry=retry)
 
 
-# Any text is better than none, and it is flagged.
-_TOLERATED = {"empty": {"short", "omitted", "cut", "unknown", UNKNOWN, "copied", "number", "term"}}
+def _is_better(pipeline: Pipeline, source: SourceLine, new: Record, old: Record, fault: str) -> bool:
+    """The fault must be gone, and no other have come. Only an empty output gives way to any text that is no loop."""
+    if pipeline.bans and pipeline.bans.first_in(new.text):
+        return False
+    kinds = _kinds(source, new)
+    return kinds.isdisjoint(("empty", "loop")) if fault == "empty" else kinds <= _kinds(source, old) - {fault}
 
 
 def _kinds(source: SourceLine, record: Record) -> set[str]:
-    """An <unk> in the output is a fault of its own here, since it can be mended whatever the source has."""
+    """Here "unknown" means an <unk> in the output, which can be mended whatever the source has."""
     judged = source.input._replace(unknown=())
     return {fault["kind"] for fault in [*faults(judged, record.text, record.trace), *record.warnings]}
 

@@ -36,6 +36,7 @@ from .overrides import with_absolute_paths
 from .placeholders import restore, with_stand_ins
 from .reading import OutputReader
 from .records import NbestEntry, Record
+from .rescoring import Target, target_ids
 from .second_tries import EndsWhenStuck, Remedy
 from .sources import SourceEncoder, SourceLine
 from .splitting import SentenceSplitter
@@ -195,6 +196,17 @@ class Pipeline:
             output.source_symbols, output.symbols = source_symbols, [words[i] for i in tokens[:-1]]
             output.alignment = [list(map(number, row)) for row in extras["alignment"]]
         return output
+
+    def tokens_of_output(self, source: SourceLine, text: str) -> list[int]:
+        """For a text that no search wrote. As a hypothesis's tokens do, they have the end, and no language's tag."""
+        ids = target_ids(self.conventions, with_stand_ins(text, source.constraints.placeholders))
+        target = Target.of(self.conventions, ids, force_bos=False)
+        return target.tokens[target.forced :]
+
+    def entry_of(self, text: str, tokens: list[int], lprobs: list[float]) -> NbestEntry:
+        """Such a text, with the score that the search would have given it."""
+        score = sum(lprobs) / (len(tokens) + self.params.tags) ** self.params.length_power
+        return NbestEntry(text, score, tokens, model_score=sum(lprobs))
 
     def settled_text(self, source: SourceLine, tokens: tuple[int, ...]) -> str:
         """What the record's text begins with, if its best hypothesis begins with `tokens`."""

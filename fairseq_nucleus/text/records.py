@@ -48,7 +48,7 @@ class Retry:
 
     kept: bool  # whether it took the first output's place
     repetition_penalty: float
-    other_text: str  # the first output if so, and otherwise the try's
+    other_text: str | None  # the first output if so, and otherwise the try's, if that gave one
     fault: str = "loop"
     means: str = "penalty"
 
@@ -94,12 +94,6 @@ class Record:
         if "kept" in values:
             record.kept = KeptFields(*values["kept"])
         return record
-
-    @classmethod
-    def of_parts(cls, text: str, parts: list[Record]) -> Record:
-        """For a `text` that was put together from the outputs of several searches."""
-        score = sum(part.nbest[0].score for part in parts)
-        return cls(text=text, score=score, nbest=[NbestEntry(text, score)], trace=_joined_trace(parts))
 
     def with_text(self, text: str) -> Record:
         """With a text that the model cannot write. The score and the tokens stay those of what it wrote instead."""
