@@ -14,7 +14,6 @@ from ..files.lines import Line
 from ..files.output_file import OutputFile
 from ..files.progress_bar import DecodingBar
 from ..files.text import TextFile
-from ..settings.decode import DecodeSettings
 from ..settings.jobs import CorpusSettings
 from ..text.decoding import Decoding, Window
 from ..text.pipeline import Pipeline
@@ -55,19 +54,20 @@ def decode_here(
         store = stack.enter_context(open_store(file, pipeline, sharing)) if file and file.scratch else None
         windows = _Windows(decoding, input, on_single_answer=writer.keep_line_breaks)
         pipeline.load()
-        progress = stack.enter_context(closing(_Progress(windows, pipeline.settings)))
+        bar = stack.enter_context(closing(windows.progress_bar()))
         saved = SavedResults(store, store.numbers(), pipeline.settings) if store else None
         if store and saved:
-            stack.enter_context(saying_how_to_resume(store, lambda: "" if saved.has_more else progress.in_words()))
+            stack.enter_context(saying_how_to_resume(store, lambda: "" if saved.has_more else bar.done_in_words()))
         for window in windows:
             recalled = {}
             if saved and saved.has_more:
                 recalled = saved.recall(window.sources)
                 if not saved.has_more:
-                    logger.info(f"resuming after {saved.count:,} {progress.unit}")
-            progress.skip([one for one in window.sources if one.id in recalled])
+                    logger.info(f"resuming after {saved.count:,} {bar.unit}")
+            bar.expect(windows.expected_tokens())
+            bar.skip(*windows.size_of([one for one in window.sources if one.id in recalled]))
             for batch, records, _ in decode_window(decoding, window, recalled, store):
-                progress.add(batch, records)
+                bar.add(*windows.size_of(batch), sum(record.tokens_written for record in records))
             writer.add(decoding.finish(window))
             writer.summary.add_notes(window.notes)
         if saved:
@@ -80,57 +80,40 @@ class _Windows:
     def __init__(
         self, decoding: Decoding, input: TextFile | Iterable[Line], on_single_answer: Callable[[], None]
     ) -> None:
-        settings, model, self._encoder = decoding.pipeline.settings, decoding.pipeline.conventions, decoding.encoder
-        self.file = input if isinstance(input, TextFile) else None
+        self._settings, model = decoding.pipeline.settings, decoding.pipeline.conventions
+        self._encoder, self._file = decoding.encoder, input if isinstance(input, TextFile) else None
         lines = input.parsed() if isinstance(input, TextFile) else input
-        is_pipe, is_list = self.file is not None and not self.file.can_reread, isinstance(lines, list)
-        if model.continues and not model.is_open_ended and settings.by_default.escapes_breaks:
+        is_pipe, is_list = self._file is not None and not self._file.can_reread, isinstance(lines, list)
+        if model.continues and not model.is_open_ended and self._settings.by_default.escapes_breaks:
             lines = _watching_for_one(lines, on_single_answer)
-        self._rest = map(decoding.encode, in_groups(lines, settings.output.buffer_size, may_pause=is_pipe))
-        self.ahead: deque[Window] = deque()
-        self.is_all_ahead = is_list or (self.file is not None and not is_pipe)
-        while self.is_all_ahead and (window := next(self._rest, None)):
-            self.ahead.append(window)
-            self.is_all_ahead = is_list or self._encoder.summary.lines < _LINES_READ_AHEAD
+        self._rest = map(decoding.encode, in_groups(lines, self._settings.output.buffer_size, may_pause=is_pipe))
+        self._ahead: deque[Window] = deque()
+        self._is_all_ahead = is_list or (self._file is not None and not is_pipe)
+        while self._is_all_ahead and (window := next(self._rest, None)):
+            self._ahead.append(window)
+            self._is_all_ahead = is_list or self._encoder.summary.lines < _LINES_READ_AHEAD
 
     def __iter__(self) -> Iterator[Window]:
-        while self.ahead:
-            yield self.ahead.popleft()
+        while self._ahead:
+            yield self._ahead.popleft()
         yield from self._rest
+
+    def progress_bar(self) -> DecodingBar:
+        """It moves by source tokens, since a window's long lines come first."""
+        total, _ = self.size_of([one for window in self._ahead for one in window.sources if not one.is_blank])
+        is_quiet = self._settings.running.quiet or (self._file is not None and self._file.is_terminal)
+        unit = "sentences" if self._settings.output.split_sentences else "lines"
+        return DecodingBar(unit, is_quiet, total if self._is_all_ahead else None)
+
+    def size_of(self, sources: list[SourceLine]) -> tuple[int, int]:
+        """In the bar's unit, and in tokens. A line that was split counts with its first sentence."""
+        units = sum(self._settings.output.split_sentences or not one.place for one in sources)
+        return units, sum(len(one.tokens) for one in sources)
 
     def expected_tokens(self) -> float:
         """Of the whole input, going by the share that has been read. It is 0 where that is unknown."""
-        share = 1 if self.is_all_ahead else self.file.share_read if self.file else 0
+        share = 1 if self._is_all_ahead else self._file.share_read if self._file else 0
         return share and self._encoder.tokens / share
-
-
-class _Progress:
-    """The bar moves by source tokens, since a window's long lines come first."""
-
-    def __init__(self, windows: _Windows, settings: DecodeSettings) -> None:
-        self._windows, self.unit = windows, "sentences" if settings.output.split_sentences else "lines"
-        ahead = (one for window in windows.ahead for one in window.sources if not one.is_blank)
-        is_quiet = settings.running.quiet or (windows.file is not None and windows.file.is_terminal)
-        self._bar = DecodingBar(self.unit, is_quiet, self._count(ahead) if windows.is_all_ahead else None)
-
-    def in_words(self) -> str:
-        return f"{self._bar.done:,} {self.unit}" if self._bar.done else ""
-
-    def _count(self, sources: Iterable[SourceLine]) -> int:
-        """Where the unit is the line, one that was split counts with its first sentence."""
-        return sum(self.unit == "sentences" or not one.place for one in sources)
-
-    def skip(self, recalled: list[SourceLine]) -> None:
-        """Called as each window begins."""
-        self._bar.expect(self._windows.expected_tokens())
-        self._bar.skip(self._count(recalled), sum(len(one.tokens) for one in recalled))
-
-    def add(self, batch: list[SourceLine], records: list[Record]) -> None:
-        read, written = sum(len(one.tokens) for one in batch), sum(one.tokens_written for one in records)
-        self._bar.add(self._count(batch), read, written)
-
-    def close(self) -> None:
-        self._bar.close()
 
 
 def _watching_for_one(lines: Iterable[Line], on_single: Callable[[], None]) -> Iterator[Line]:

@@ -19,9 +19,12 @@ class DecodingBar:
     """Counts lines or sentences. The bar moves by any measure of work."""
 
     def __init__(self, unit: str, quiet: bool, total: int | None = None) -> None:
-        self.done, self._of_all = 0, ("" if total is None else f"/{total:,}") + f" {unit}"
+        self.unit, self.done, self._of_all = unit, 0, ("" if total is None else f"/{total:,}") + f" {unit}"
         self._tokens, self._start = 0, time.monotonic()
         self._bar = progress_bar(quiet, desc=f"0{self._of_all}", bar_format="{desc}, {elapsed} spent")
+
+    def done_in_words(self) -> str:
+        return f"{self.done:,} {self.unit}" if self.done else ""
 
     def expect(self, work: float) -> None:
         """Sets the work of the whole run, which may be an estimate."""

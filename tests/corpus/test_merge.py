@@ -6,7 +6,8 @@ import pytest
 from fairseq_nucleus import decode
 from fairseq_nucleus.corpus import one_process
 from fairseq_nucleus.text.pipeline import Pipeline
-from tests.support.commands import generate, nucleus, python
+from tests.release.record import stopping_after_one_batch
+from tests.support.commands import ROOT, generate, nucleus, python
 from tests.support.corpus import LINES
 
 SEARCHES = [
@@ -43,6 +44,20 @@ def test_merged_parts_are_the_whole_run(hesitant, shards, tmp_path, flags):
     whole = nucleus("decode", hesitant, "-i", tmp_path / "in", "--max-new-tokens 5", flags, "-o", tmp_path / "whole")
     assert (tmp_path / "merged").read_bytes() == (tmp_path / "whole").read_bytes()
     assert counts(merged) == counts(whole) != []
+
+
+@pytest.mark.slow
+def test_a_worker_finishes_a_shard_that_one_process_began(hesitant, shards, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    first, second = shards("--cpu", count=2, ids=(0, 1))
+    expected = nucleus("merge", first, second, "-o", tmp_path / "whole")
+    files = "-i", tmp_path / "in", "-o", second
+    command = "decode", hesitant, "--cpu --max-new-tokens 5 --batch-size 7 --num-shards 2 --shard-id 1", *files
+    with stopping_after_one_batch():
+        assert nucleus(*command).status == 130
+    assert "resuming after 7 lines" in nucleus(*command, "--jobs 1 --chunk-size 4").text
+    assert counts(nucleus("merge", first, second, "-o", tmp_path / "merged")) == counts(expected) != []
+    assert (tmp_path / "merged").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
 def test_a_wrong_set_of_parts_is_refused(hesitant, shards, tmp_path):

@@ -15,7 +15,7 @@ from fairseq_nucleus.corpus.store import ChunkStore
 from fairseq_nucleus.errors import writing
 from fairseq_nucleus.files.output_file import OutputFile
 from fairseq_nucleus.files.scratch import LOCK, SUFFIX
-from tests.support.commands import markdown_table, nucleus, start_nucleus
+from tests.support.commands import ROOT, markdown_table, nucleus, start_nucleus
 from tests.support.sweeps import cell_folders, outputs, summary
 
 GRID = "--grid beam=5 --limit 4 --shard-size 2"
@@ -79,8 +79,10 @@ def test_the_table_follows_the_shards(sweep, tmp_path):
         assert scores(sweep(GRID)) == expected
 
 
-def test_a_stopped_sweep_keeps_its_batches_and_their_time_for_shards_of_another_size(sweep, tmp_path, monkeypatch):
-    flags, add, later = "--grid beam=5 --limit 7 --batch-size 3", ChunkStore.add, []
+@pytest.mark.parametrize("workers", ["", pytest.param("--jobs 2", marks=pytest.mark.slow)])
+def test_a_stopped_sweep_keeps_its_batches_and_their_time_for_other_shards(sweep, tmp_path, monkeypatch, workers):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    flags, add, later = "--cpu --grid beam=5 --limit 7 --batch-size 3", ChunkStore.add, []
     expected = scores(sweep(flags, out="whole"))
 
     def add_then_stop(store, sources):
@@ -90,7 +92,7 @@ def test_a_stopped_sweep_keeps_its_batches_and_their_time_for_shards_of_another_
     monkeypatch.setattr(ChunkStore, "add", add_then_stop)
     assert sweep(flags).status == 130
     monkeypatch.setattr(ChunkStore, "add", lambda store, sources: later.extend(sources) or add(store, sources))
-    assert (scores(sweep(flags, "--shard-size 2")), len(later)) == (expected, 7 - 3)
+    assert (scores(sweep(flags, "--shard-size 2", workers)), len(later)) == (expected, 0 if workers else 7 - 3)
     assert outputs(tmp_path / "out") == outputs(tmp_path / "whole")
     assert 3000 < summary(tmp_path / "out", CELL)["seconds"] < 4000
     assert not list(tmp_path.glob("out/cells/*/chunks"))
