@@ -116,7 +116,8 @@ def test_a_resumed_run_ends_with_the_counts_and_warnings_of_a_whole_one(hesitant
         caplog.clear()
         with caplog.at_level("INFO", "fairseq_nucleus"):
             decode(hesitant, LINES, tmp_path / output, **settings)
-        return [line for line in caplog.messages if not line.startswith(("resuming", "the widest"))]
+        while_decoding = "resuming", "the widest", "this model's attention"
+        return [line for line in caplog.messages if not line.startswith(while_decoding)]
 
     whole, add, batches = closing_log("whole"), ChunkStore.add, iter(range(6, -1, -1))
     with monkeypatch.context() as patch:
