@@ -64,7 +64,7 @@ def test_twice_the_terms_are_twice_the_rows_and_the_reading(toy, tokens_read, ki
         assert (request.unmet, [form for form in forms if form not in found]) == ([], [])
         return request.rows, sum(tokens_read)
 
-    (rows, reading), (more_rows, more_reading) = work(14), work(28)
+    (rows, reading), (more_rows, more_reading) = work(12), work(24)
     assert more_rows < NEARLY_DOUBLE * rows
     assert more_reading < NEARLY_DOUBLE * reading
 
