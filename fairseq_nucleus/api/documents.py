@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import locale
 import logging
 import os
 import re
@@ -10,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..corpus.writer import Writer
-from ..documents.document import Document, language_code
+from ..documents.document import Document
 from ..documents.kinds import documents_in
 from ..errors import NucleusError, SettingsError, writing
 from ..files.line_breaks import json_line
@@ -18,12 +17,11 @@ from ..files.lines import Line
 from ..files.output_file import CHUNKS, OutputFile, output_file, write_lines
 from ..files.scratch import scratch_beside
 from ..files.text import STANDARD_STREAM, TextFile
-from ..languages import source_language
-from ..rules.word_lists import languages_of
 from ..settings.jobs import CorpusSettings
 from ..settings.option import refuse_without
 from ..settings.text import DocumentSettings
 from ..text.pipeline import Pipeline
+from ..text.tasks import languages_for
 from .run import FileName, check_outputs, decode_lines
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -40,7 +38,7 @@ def run_documents(
     asked: DocumentSettings,
     kind: str,
 ) -> str | None:
-    settings, language = pipeline.settings, _target_language(pipeline)
+    settings, language = pipeline.settings, languages_for(pipeline.conventions, pipeline.settings, "")[1] or ""
     stray = {**settings.explicit("field", "keep_fields", "column"), **sharing.explicit("num_shards")}
     if settings.output.output_format == "jsonl":
         stray["output_format"] = "jsonl"
@@ -99,9 +97,3 @@ def _translations(
     writer.summary.places = places
     writer.summary.log()
     return dict(zip(first_places, writer.results))
-
-
-def _target_language(pipeline: Pipeline) -> str:
-    settings, model = pipeline.settings, pipeline.conventions
-    _, name = languages_of(settings.sources.source_prefix or settings.model.prompt_template or "", None, None)
-    return language_code(locale.normalize(name) if name else source_language((model.target.language, None), None))

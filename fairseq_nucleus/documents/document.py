@@ -14,10 +14,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 
 from ..errors import InputError, NucleusError
-from ..extras import import_extra
 from ..files.input_file import InputFile
 from ..files.lines import within_limit
 from ..settings.decode import DecodeSettings
+from ..text.tasks import language_code
 from .segments import Part, Segment, Syntax, joined, runs
 
 MAX_CHARACTERS = 50_000_000
@@ -84,7 +84,8 @@ class Document(InputFile):
 
     def check_language(self, declared: str | None) -> None:
         """A file that names its target language takes no other."""
-        if self.language and (code := language_code(declared)) and code != self.language:
+        codes = {language_code(declared), self.language}
+        if all(codes) and len(codes) > 1 and codes != {"no", "nb"}:  # Both of these name Norwegian.
             raise InputError(
                 f"{self.name} is meant for the language {declared!r}, and this run translates into {self.language!r}: "
                 "change one of them"
@@ -94,10 +95,3 @@ class Document(InputFile):
         return io.StringIO(self.text, newline="\n")
 
     lines_again = lines
-
-
-def language_code(name: str | None) -> str:
-    """Such as fr, for fr-CA, fr_XX or fra_Latn."""
-    langcodes, tag = import_extra("langcodes", "a document"), re.split("[-_.@]", name or "")[0]
-    code = langcodes.Language.get(tag).prefer_macrolanguage().language if tag and langcodes.tag_is_valid(tag) else ""
-    return "nb" if code == "no" else code or ""

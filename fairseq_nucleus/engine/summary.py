@@ -28,7 +28,7 @@ _FINDINGS = {
     "truncated": ("lines were truncated", "Shorten or split them"),
     "term": (
         "outputs lack a term or a placeholder",
-        "Give a form that the model can spell, and that the length limit and --ban allow",
+        "Check them: the model may have left out those words, or the length limit or --ban may rule the term out",
     ),
     "number": ("translations change a number", "Check them, or protect numbers with --keep '[0-9][0-9.,]*[0-9]'"),
     "copied": (

@@ -36,7 +36,7 @@ from .placeholders import (
 
 MAX_CHARACTERS = 100_000  # of a source
 MAX_HIDDEN = 1000  # A source with more spans is read as it is.
-MAX_FORCED = 12  # A guided pass for more would take too long, so those that the model drops are only named.
+MAX_FORCED = 12  # With more, none is forced, and those that the model drops are only named.
 MAX_KEEP_SECONDS = 2  # for one --keep pattern on one source
 _NOTED_SHARE = 0.25  # of a source's letters. If more stay untranslated, other than in names, the line is suspect.
 _FOREIGN_SHARE = 0.5  # Above this share of unreadable letters, only Latin ones count as words left to translate.

@@ -21,7 +21,7 @@ from .constraints import ConstraintFinder, Constraints
 from .markup import Markup, paired_names
 from .placeholders import MARKER, TAGGED, Placeholder
 from .splitting import Sentence, SentenceSplitter
-from .tasks import Tasks, source_language_of, task_with_settings
+from .tasks import Tasks, languages_for, task_with_settings
 from .unknown_words import explain_unknowns, unknown_parts
 
 _EXPLAINED_LINES, _EXPLAINED_CHARACTERS = 30, 2000
@@ -174,7 +174,7 @@ class SourceEncoder:
         is_asked, asked_language = self._settings.output.split_sentences, self._settings.output.split_language
         text, task, parts = line.text, self._tasks.at_start_of(line.text), [Sentence("")]
         if text[len(task) :].strip() and (is_asked or self.as_input(text).is_translated):
-            language = asked_language or self._model.written_in or source_language_of(self._prefix or task)
+            language = asked_language or languages_for(self._model, self._settings, task)[0]
             parts = _splitter_for(language, bool(asked_language))(text[len(task) :])
         paired = self._paired_in(text)
         if not is_asked and sum(bool(part.text) for part in parts) < 2:

@@ -10,14 +10,14 @@ from functools import lru_cache
 from ..conventions import Conventions
 from ..errors import NucleusError
 from ..extras import import_extra
+from ..languages import Pair, source_language
 from ..settings.decode import DecodeSettings
 
 _LANGUAGE_TAG = r">>\w+<<|<2\w+>|__\w+__"
 _ANY_TRANSLATION = r"translate(?:\s+[\w-]+){0,3}\s+(?:in)?to(?:\s+[\w-]+){1,2}\s*:"
 # T5's config lists only some of its tasks. The others look like "cola sentence:" and "question:".
 _UNLISTED_TASK = re.compile(r"[a-z][a-z0-9 _-]{0,40}:")
-_SOURCE_LANGUAGE = re.compile(r"\s*translate\s+(?:from\s+)?(\w+)\s+(?:in)?to\b", re.IGNORECASE)
-_TARGET_LANGUAGE = re.compile(r"translate\b[^:]{0,60}?\b(?:in)?to\s+(\w+)", re.IGNORECASE)
+_LANGUAGES = re.compile(r"translate\s+(?:(?:from\s+)?(\w+)\s+|[^:]{0,60}?\b)(?:in)?to\s+(\w+)", re.IGNORECASE)
 
 
 class Tasks:
@@ -46,26 +46,21 @@ def task_with_settings(model: Conventions, text: str) -> str:
     return next(found, "")
 
 
-def source_language_of(text: str) -> str | None:
-    """Such as de_DE, if `text` begins with "translate German to"."""
-    found = _SOURCE_LANGUAGE.match(text)
-    return locale.normalize(found[1].lower()) if found else None
-
-
-def languages_for(model: Conventions, settings: DecodeSettings, task: str) -> tuple[str | None, str | None]:
-    """The codes of the source's language and the target's, where the model, its template or the `task` names them."""
+def languages_for(model: Conventions, settings: DecodeSettings, task: str) -> Pair:
+    """The codes of the source's language and the target's, where the `task`, a template or the model names them."""
     told = (model.template.instruction if model.template else "") + settings.sources.source_prefix + task
-    found = _TARGET_LANGUAGE.search(told)
-    target = locale.normalize(found[1].lower()) if found else model.target.language if model.translates else None
+    named = _LANGUAGES.search(told)
+    source, target = (name and locale.normalize(name) for name in named.groups()) if named else (None, None)
     with suppress(NucleusError):  # A library is missing.
-        return language_code(model.written_in or source_language_of(told)), language_code(target)
+        own_target = source_language((model.target.language, None), None)
+        return language_code(model.written_in or source), language_code(target or own_target)
     return None, None
 
 
 @lru_cache(256)
 def language_code(name: str | None) -> str | None:
-    """Such as de, for a language that is spelt as any model does: de, deu_Latn or de_DE."""
+    """Such as de, for a language that is spelt as any model or file does: de, deu_Latn, de_DE or de-AT."""
     if not name:
         return None
-    langcodes, tag = import_extra("langcodes", "telling languages apart"), re.split("[_-]", name)[0]
+    langcodes, tag = import_extra("langcodes", "telling languages apart"), re.split("[-_.@]", name)[0]
     return langcodes.Language.get(tag).prefer_macrolanguage().language if langcodes.tag_is_valid(tag) else None

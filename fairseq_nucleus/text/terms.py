@@ -23,9 +23,8 @@ from ..metrics.writing_systems import size, words_of_letters
 from ..rules.stops import Stops
 from .agreement import Choice, likeliest, with_fitting_articles, without_article
 from .pipeline import Pipeline
-from .placeholders import stand_ins_of, with_stand_ins
+from .placeholders import stand_ins_of
 from .records import NbestEntry, Record
-from .rescoring import Target, target_ids
 from .second_tries import Remedy
 from .sources import SourceLine
 from .work import Align, Decode, FailedTry, Rescore, Work
@@ -214,7 +213,8 @@ def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: W
             replacements.append((span if brings_article else without_article(language, text, span), form))
     new = yield from with_fitting_articles(pipeline, source, *_replaced(text, replacements))
     has_stop = Stops(pipeline.settings.control.stop, len(source.constraints.beginning)).cut(new) != new
-    is_allowed = len(_tokens_of(pipeline, source, new)) <= limit + 1 and not (has_stop or (bans and bans.first_in(new)))
+    fits = len(pipeline.tokens_of_output(source, new)) <= limit + 1
+    is_allowed = fits and not (has_stop or (bans and bans.first_in(new)))
     return new if is_allowed and set(_lacking(source, new)) < lacking else text
 
 
@@ -229,21 +229,12 @@ def _changeable(source: SourceLine, output: str, lacking: set[Term]) -> str:
 
 def _with_texts(pipeline: Pipeline, source: SourceLine, record: Record, texts: list[str], free: Record) -> Work[Record]:
     """With a text for each entry. Unless the `free` search wrote it, it is scored as an output for the real source."""
-    nbest, trace, params = list(record.nbest), dict(record.trace or {}), pipeline.params
+    nbest, trace = list(record.nbest), dict(record.trace or {})
     changed = [place for place, text in enumerate(texts) if record is not free or text != nbest[place].text]
-    targets = [_tokens_of(pipeline, source, texts[place]) for place in changed]
-    for place, tokens, lprobs in zip(
-        changed, targets, (yield Rescore(source, targets)) if changed else [], strict=True
-    ):
-        score = sum(lprobs) / (len(tokens) + params.tags) ** params.length_power
-        nbest[place] = replace(nbest[place], text=texts[place], score=score, token_ids=tokens, model_score=sum(lprobs))
+    targets = [pipeline.tokens_of_output(source, texts[place]) for place in changed]
+    scored = (yield Rescore(source, targets)) if changed else []
+    for place, tokens, lprobs in zip(changed, targets, scored, strict=True):
+        nbest[place] = pipeline.entry_of(texts[place], tokens, lprobs)
     if 0 in changed:
         trace.update(guided=True, exact=None, model_score=nbest[0].model_score)
     return replace(record, text=nbest[0].text, score=nbest[0].score, nbest=nbest, trace=trace)
-
-
-def _tokens_of(pipeline: Pipeline, source: SourceLine, output: str) -> list[int]:
-    """As a hypothesis has them: with the end, and without a language's tag."""
-    model = pipeline.conventions
-    target = Target.of(model, target_ids(model, with_stand_ins(output, source.constraints.placeholders)), False)
-    return target.tokens[target.forced :]
