@@ -64,9 +64,11 @@ class Aligner:
 
     def __call__(self, pairs: Sequence[Pair]) -> list[WordAlignment | None]:
         """None for each if the model's heads do not align, and for one that is longer than its positions."""
+        if not self.heads:
+            return [None] * len(pairs)
         found: dict[int, WordAlignment] = {}
         heads = list(dict.fromkeys(Head(one.layer, one.number) for one in self.heads))
-        for place, weights in self._attention(pairs, heads) if heads else ():
+        for place, weights in self._attention(pairs, heads):
             each = (_at(weights[heads.index(Head(*one[:2]))], one.delay) * one.weight for one in self.heads)
             if np.isfinite(mean := torch.stack(list(each)).sum(0).cpu().numpy()).all():
                 found[place] = WordAlignment.of(*pairs[place], mean)

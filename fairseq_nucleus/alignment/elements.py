@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +12,7 @@ from .spans import Span
 
 _OF_BEING_BEST = 0.4  # the gain of a word that translates a word of the element better than any other does
 _LEAST_OF_A_COPY = -0.3  # the mean gain at which the element's own words count as its translation
+_LEAST_TRANSLATED = -0.2  # the gain of an element's best word, below which the output has dropped its content
 _HUGE = 1e6
 
 
@@ -52,6 +53,14 @@ def places_of(elements: Sequence[Element], alignment: WordAlignment, part: Span)
         is_free[run.start : run.stop] = False
         spans[i] = alignment.output.span_of(range(inside[run[0]], inside[run[-1]] + 1))
     return [spans[i] for i in range(len(elements))]
+
+
+def dropped(elements: Sequence[Element], alignment: WordAlignment) -> Iterator[Element]:
+    """Those, at any depth, whose content nothing translates. Their tags are then around some other word."""
+    for element in elements:
+        if not element.children and _gains(element, alignment).max() < _LEAST_TRANSLATED:
+            yield element
+        yield from dropped(element.children, alignment)
 
 
 def _gains(element: Element, alignment: WordAlignment) -> np.ndarray:

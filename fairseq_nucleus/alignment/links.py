@@ -43,12 +43,18 @@ class WordAlignment(NamedTuple):
     def omission(self) -> Span | None:
         """The stretch of the source that is translated least, if that counts as left out.
 
-        Short words count little, since other languages do without many of them.
+        Short words count little, since other languages do without many of them. A long word of the output covers more
+        than one, as a compound does.
         """
-        letters = np.array([size(self.source.word(place)) for place in range(len(self.source.words))])
-        lacking = 1 - np.minimum(self.links.sum(0), 1) / _COVERED
+        letters = _letters(self.source)
+        covered = np.maximum(_letters(self.output) / _MOST_LETTERS_A_WORD, 1) @ self.links
+        lacking = 1 - np.minimum(covered, 1) / _COVERED
         run, total = best_run(lacking * np.minimum(letters, _MOST_LETTERS_A_WORD))
         return self.source.span_of(run) if total >= _LEAST_OMITTED_LETTERS else None
+
+
+def _letters(text: Segmented) -> np.ndarray:
+    return np.array([size(text.word(place)) for place in range(len(text.words))])
 
 
 def between_words(source: Segmented, output: Segmented, weights: np.ndarray) -> np.ndarray:

@@ -65,8 +65,8 @@ def _spans(pieces: list[str], text: str, stand_ins: Mapping[str, str]) -> np.nda
     stops = np.cumsum([0, *map(len, pieces)])
     places = np.stack([stops[:-1], stops[1:]], 1)  # in `spelt`
     values = {_folded(stand_in): _folded(value) for stand_in, value in stand_ins.items()}
-    longest_first = "|".join(sorted(map(re.escape, values), key=len, reverse=True))
-    for found in reversed(list(re.finditer(longest_first, spelt))) if values else []:
+    longest_first = "|".join(sorted(map(re.escape, values), key=len, reverse=True)) or "(?!)"
+    for found in reversed(list(re.finditer(longest_first, spelt))):
         (start, stop), value = found.span(), values[found[0]]
         is_inside, is_after = (places[:, 0] < stop) & (start < places[:, 1]), places >= stop
         places[is_after] += len(value) - len(found[0])

@@ -45,5 +45,6 @@ def _keys(value: Any, path: tuple[str, ...]) -> Iterator[str]:
         yield "" if is_note else ".".join(key[:60] for key in path) or "the string"
     elif isinstance(value, (tuple, list)):
         for key, inner in value if isinstance(value, tuple) else enumerate(value):
-            yield from [""] if isinstance(value, tuple) else []
+            if isinstance(value, tuple):  # The key is a string of the file too.
+                yield ""
             yield from _keys(inner, (*path, str(key)))

@@ -79,7 +79,8 @@ def _marked(parts: Iterable[Part], syntax: Syntax) -> Iterator[Part]:
                 first = start - len(text[done:start].lstrip())
                 last = first + len(text[first:start].rstrip())
                 for a, b in (done, first), (first, last), (last, start):
-                    yield from [Part("".join(raws[a:b]), Role.TEXT, text[a:b])] if a < b else []
+                    if a < b:
+                        yield Part("".join(raws[a:b]), Role.TEXT, text[a:b])
                 if stop is not None:
                     yield Part("".join(raws[start:stop]), role, name)
                     done = stop

@@ -112,7 +112,8 @@ def _sentences(lines: Iterator[_Line]) -> Iterator[list[_Line]]:
             yield group
             group = []
         group.append(line)
-    yield from [group] if group else []
+    if group:
+        yield group
 
 
 def _goes_on(last: _Line, line: _Line) -> bool:

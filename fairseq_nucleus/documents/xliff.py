@@ -40,8 +40,9 @@ def rewrite(document: Document) -> str:
         return document.text
     if root.get("srcLang"):  # Version 2 demands a language where there are targets.
         root.set("trgLang", root.get("trgLang") or document.language or "und")
-    for file in root.iterfind("{*}file[@source-language]") if document.language else ():
-        file.set("target-language", file.get("target-language") or document.language)
+    if document.language:
+        for file in root.iterfind("{*}file[@source-language]"):
+            file.set("target-language", file.get("target-language") or document.language)
     declaration = "".join(re.findall(r"\A<\?xml\s[^>]*>\s*", document.text))
     end = document.text[len(document.text.rstrip()) :]
     return declaration + etree.tostring(root.getroottree(), encoding="unicode") + end

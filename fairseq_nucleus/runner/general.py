@@ -96,8 +96,9 @@ class GeneralRunner:
             # fairseq's attention skips its encoder cache when the row count is unchanged, even if a row
             # has passed to another sentence. A detour through one more row makes it reorder.
             orders = [torch.cat([order, order[:1]]), torch.arange(len(owners), device=order.device)]
-        for one in orders if state else []:
-            self.model.decoder.reorder_incremental_state_scripting(state, one)
+        if state:
+            for one in orders:
+                self.model.decoder.reorder_incremental_state_scripting(state, one)
         encoded = batch.encoded if same_sources else reorder_encoded(self.model, batch.encoded, order)
         return _DecoderState(owners, torch.cat([batch.tokens.index_select(0, order), new_tokens], 1), encoded, state)
 

@@ -127,7 +127,9 @@ class Alphabet:
     def unreadable(self, text: str) -> Iterator[Span]:
         """The whole words, and the other characters, that hold a lacking character with no readable equivalent."""
         lacking = set(self.lacking(self.made_plain(text)))
-        for found in compiled(_WORD_OR_CHARACTER).finditer(text) if lacking else ():
+        if not lacking:
+            return
+        for found in compiled(_WORD_OR_CHARACTER).finditer(text):
             if not lacking.isdisjoint(found[0]) and not self.can_read(self.made_plain(found[0])):
                 yield found.span()
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ..alignment.elements import dropped
+from ..metrics.suspects import omission_fault
 from .mending import mended
 from .pipeline import Pipeline
 from .records import Record
@@ -35,5 +37,12 @@ def _with_tags(source: SourceLine, record: Record) -> Work[Record | None]:
         alignment = (yield Align(source, entry.text, entry.token_ids)) if markup.needs_alignment else None
         if (text := markup.put_back(entry.text, alignment)) is None:
             return None
+        if (
+            alignment
+            and not nbest
+            and not record.warnings
+            and (lost := next(dropped(markup.elements, alignment), None))
+        ):
+            record = replace(record, warnings=[omission_fault(markup.plain[lost.start : lost.stop])])
         nbest.append(replace(entry, text=text))
     return replace(record, text=nbest[0].text, nbest=nbest)

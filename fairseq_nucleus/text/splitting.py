@@ -106,8 +106,11 @@ class SentenceSplitter:
 
     def _sentences(self, text: str, depth: int = 2) -> Iterator[Sentence]:
         """The marks around several sentences are kept from the model, which would drop one that has no partner."""
+        if not depth:
+            yield from map(Sentence, self._at_ends(text))
+            return
         done = 0
-        for found in compiled(_ENCLOSURE).finditer(masked(text, "W")) if depth else ():
+        for found in compiled(_ENCLOSURE).finditer(masked(text, "W")):
             start, stop = found.span("inner")
             inner = list(self._sentences(text[start:stop], depth - 1))
             if len(inner) > 1 and not inner[0].text[:1].islower():

@@ -204,8 +204,10 @@ def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: W
     if not (lacking := set(_lacking(source, text))):
         return text
     alignment = known if known.output.text == text else (yield Align(source, text, entry.token_ids))
+    if alignment is None:
+        return text
     changeable, replacements = _changeable(source, text, lacking), []
-    for term, _, span, form, _ in (yield from _places(pipeline, source, alignment)) if alignment else ():
+    for term, _, span, form, _ in (yield from _places(pipeline, source, alignment)):
         words = changeable[slice(*span)] if span else ""
         is_few = len(words_of_letters(words)) <= len(words_of_letters(term.source)) + _MOST_WORDS_MORE
         if span and is_few and _HIDDEN not in words:

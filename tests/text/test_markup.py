@@ -40,6 +40,13 @@ def test_tags_are_around_the_right_words(to_french):
     assert german["text"] == "Sie hat die <b>rote</b> Tür <u>geöffnet</u>."
 
 
+@pytest.mark.hub
+def test_an_element_whose_content_is_dropped_is_named(to_french):
+    (record,) = to_french(["This is a <b>cheap</b> hotel near the station."], no_mending=True)
+    assert ("bon marché" in record["text"], record["warnings"][0]["kind"]) == (False, "omitted")
+    assert "cheap" in record["warnings"][0]["detail"]
+
+
 @pytest.mark.parametrize(
     ("text", "plain"),
     [

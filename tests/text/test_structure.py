@@ -109,6 +109,6 @@ def test_each_hypothesis_of_an_n_best_file_is_rescored(t5, tmp_path):
 
 
 def test_an_unknown_output_of_a_sound_source_gets_no_advice_about_the_source(download, caplog):
-    assert fairseq_nucleus.decode(download, ["one"], unkpen=-50, max_new_tokens=1) == ["<unk>"]
+    assert fairseq_nucleus.decode(download, ["one"], unkpen=-50, max_new_tokens=1, no_mending=True) == ["<unk>"]
     assert "The sources are sound" in caplog.text
     assert "--lowercase" not in caplog.text

@@ -11,8 +11,9 @@ from fairseq_nucleus import NucleusError, TextDecoder, decode
 from fairseq_nucleus.files.lines import Line
 from fairseq_nucleus.models.folders.tokenizers import Tokenizer
 from fairseq_nucleus.text import second_tries, text_defaults
+from fairseq_nucleus.text.pipeline import Pipeline
 from fairseq_nucleus.text.second_tries import is_stuck
-from fairseq_nucleus.text.tasks import source_language_of
+from fairseq_nucleus.text.tasks import languages_for
 from tests.release.record import stopping_after_one_batch
 from tests.release.test_promises import assert_kept
 from tests.support.commands import nucleus
@@ -133,9 +134,11 @@ def test_a_missing_library_and_a_line_past_a_limit_make_nothing_fail(download, t
     assert decode(download, [TWO_SENTENCES]) == ["un deux trois"]
 
 
-def test_the_task_names_the_language_to_split():
-    assert source_language_of("Translate German into English:").startswith("de_")
-    assert source_language_of("summarize: ") is None
+def test_the_task_names_the_language_to_split(t5):
+    pipeline = Pipeline.open(t5.folder, {})
+    tasks = ["Translate German into English:", "Translate this text, please, to French:", "summarize: "]
+    found = [languages_for(pipeline.conventions, pipeline.settings, task) for task in tasks]
+    assert found == [("de", "en"), (None, "fr"), (None, None)]
 
 
 def test_a_model_with_tasks_refuses_a_line_without_one(with_tasks, tmp_path, steps):

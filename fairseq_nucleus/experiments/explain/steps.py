@@ -29,7 +29,7 @@ _SHOWN_TOKENS = 3  # of each prefix, beside those that the search chose
 
 
 @dataclass
-class Candidate:
+class ShownCandidate:
     token: int
     score: float  # as the search adds up
     probability: float  # the model's, of this token
@@ -46,7 +46,7 @@ class Candidate:
 class ShownPrefix:
     tokens: Tokens
     score: float
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[ShownCandidate] = field(default_factory=list)
 
 
 class Watcher:
@@ -107,7 +107,9 @@ class Watcher:
                 else:
                     fate = fates.get((row, token)) or (BY_THE_CAP if is_inside and is_full else _reason_of(search))
                 total = score + float(lprobs[token]) + shift
-                prefix.candidates.append(Candidate(token, total, float(model[token].exp()), _rank(model, token), fate))
+                prefix.candidates.append(
+                    ShownCandidate(token, total, float(model[token].exp()), _rank(model, token), fate)
+                )
             prefixes.append(prefix)
         self._passes[-1].append(prefixes)
         request.notes = []
@@ -145,7 +147,7 @@ def _add_notes(
         (prefix, model), token = rows[noted.parent], noted.token
         candidate = next((listed for listed in prefix.candidates if listed.token == token), None)
         if candidate is None:
-            candidate = Candidate(token, noted.score, float(model[token].exp()), _rank(model, token), KEPT)
+            candidate = ShownCandidate(token, noted.score, float(model[token].exp()), _rank(model, token), KEPT)
             prefix.candidates.append(candidate)
         if note.startswith("vetoed"):
             candidate.fate = note
@@ -164,7 +166,7 @@ def _merge_equal(step: list[ShownPrefix]) -> list[ShownPrefix]:
     return list(merged.values())
 
 
-def _best_first(candidate: Candidate) -> tuple[float, int]:
+def _best_first(candidate: ShownCandidate) -> tuple[float, int]:
     return -candidate.score, candidate.token
 
 

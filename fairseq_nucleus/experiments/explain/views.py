@@ -11,12 +11,12 @@ from ...files.line_breaks import text_line
 from ...files.output_file import visible
 from ...text.words import Word
 from .explanation import Explanation
-from .steps import FINISHED, KEPT, Candidate, ShownPrefix
+from .steps import FINISHED, KEPT, ShownCandidate, ShownPrefix
 
 _PREFIXES, _CUT, _CHARACTERS = 8, 2, 70  # the most that are shown
 
 
-def _shown(found: Explanation, step: list[ShownPrefix]) -> Iterator[tuple[ShownPrefix, list[Candidate]]]:
+def _shown(found: Explanation, step: list[ShownPrefix]) -> Iterator[tuple[ShownPrefix, list[ShownCandidate]]]:
     """The best prefixes and their best cut candidates, with all that lies on the way of the two texts."""
     texts = [found.tokens, *([found.rival.tokens] if found.rival else [])]
 
@@ -109,7 +109,7 @@ def _word(found: Explanation, word: Word) -> str:
     return f'<span style="background: rgb(204 121 167 / {0.7 * (1 - word.confidence):.2f})">{parts}</span>'
 
 
-def _prefix_table(found: Explanation, prefix: ShownPrefix, candidates: list[Candidate]) -> str:
+def _prefix_table(found: Explanation, prefix: ShownPrefix, candidates: list[ShownCandidate]) -> str:
     rows = []
     for candidate in candidates:
         kind = "stays" if candidate.fate in (KEPT, FINISHED) else "cut"
