@@ -24,7 +24,9 @@ from .files.digests import digest_files
 from .importers.cache import locate_model, original_files
 from .models.folders.manifest import OF_SAMPLING, ModelManifest
 from .models.folders.model_folder import ModelFolder
+from .plugin.building import build_for_loading
 from .plugin.fixes import only_decoding
+from .plugin.patching import wrap
 from .plugin.user_dirs import import_user_dir
 from .runner.choice import runner_for, take_over
 from .settings.decode import DecodeSettings, DeviceSettings
@@ -133,6 +135,7 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
     target, common = folder.conventions.target, settings.searching.generator
     source = target if fused else folder.conventions.source
     task = TranslationTask(TranslationConfig(data=None), source.dictionary, target.dictionary)
+    wrap(task, "build_model", build_for_loading)
     overrides = {"trust_checkpoint": True} if folder.trusted else None
     paths = [fused] if fused else list(map(str, folder.checkpoints))
     with only_decoding():

@@ -24,6 +24,7 @@ from ..models.folders.loading import (
     wrong_dictionary,
 )
 from ..models.folders.manifest import ModelManifest
+from .fixes import is_only_decoding
 from .patching import PatchedModule, assigned, wrap
 
 # The path that this thread is loading as a checkpoint, and whether it is trusted.
@@ -76,6 +77,10 @@ def _load_to_cpu(stock: Callable[..., Any], path: Any, arg_overrides: Any = None
     with assigned(_loading, (str(path), trusted)):
         state = stock(path, arg_overrides, *args, **kwargs)
     _imported_by_path[str(path)] = ImportNotes.in_state(state)
+    if is_only_decoding.get():
+        state.pop("last_optimizer_state", None)
+        if state.get("cfg") is not None:
+            state["args"] = None  # fairseq has made `cfg` from them, and would take 0.3 s to do that again.
     return state
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -20,6 +20,7 @@ from fairseq.models.transformer import transformer_encoder
 from fairseq.modules import transformer_layer
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
+from torch.overrides import TorchFunctionMode
 
 from ..backports import zip
 from ..engine.alignment import replace_unknowns
@@ -28,12 +29,12 @@ from .patching import PatchedModule, assigned, wrap
 # fairseq 0.12.2 stores these copies of each encoder layer's weights, and other builds reject them.
 _DUPLICATES = [f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")]
 _BARE_REPLACE_UNK = "@@ "  # what the flag holds when it is given no file
-_is_only_decoding = ContextVar("is_only_decoding", default=False)
+is_only_decoding = ContextVar("is_only_decoding", default=False)
 
 
 def only_decoding() -> AbstractContextManager[None]:
     """The models that are built inside will not be trained or saved, so they go without the duplicate weights."""
-    return assigned(_is_only_decoding, True)
+    return assigned(is_only_decoding, True)
 
 
 def install() -> None:
@@ -61,10 +62,17 @@ def _init_mbart_task(init: Callable[..., Any], task: Any, args: Any, *more: Any,
 
 
 def _init_encoder_layer(init: Callable[..., Any], layer: Any, *args: Any, **options: Any) -> None:
-    init(layer, *args, **options)
+    is_stock = type(layer).__module__ == transformer_layer.__name__  # Its only zeros are the duplicates.
+    with _UnwrittenZeros() if is_stock and is_only_decoding.get() else nullcontext():
+        init(layer, *args, **options)
     for name in _DUPLICATES:
-        if _is_only_decoding.get() and hasattr(layer, name):
+        if is_only_decoding.get() and hasattr(layer, name):
             delattr(layer, name)
+
+
+class _UnwrittenZeros(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (torch.empty if function is torch.zeros else function)(*args, **(kwargs or {}))
 
 
 def _load_encoder_layer(load: Callable[..., Any], layer: Any, state: Any, prefix: str, *args: Any) -> None:

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..devices import release_freed_memory
 from .layout import LayerLayout, Transform
 from .native import kernels
 from .originals import Originals
@@ -60,6 +61,8 @@ class Layer:
         self.down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
         is_swiglu = feed.activation is F.silu and feed.gate is not None
         self._fuses_gate = is_swiglu and kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
+        if originals is not None and originals.any_freed:
+            release_freed_memory()  # Otherwise the whole model and its packed copy take room together.
 
     def __call__(
         self, x: Tensor, rotation: Rotation | None, attend_self: SelfAttention, attend_source: Transform | None = None

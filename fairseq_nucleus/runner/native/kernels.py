@@ -161,7 +161,8 @@ def _narrowest_exact_type(weights: Sequence[Tensor]) -> torch.dtype:
         return torch.bfloat16
     parts = [part for weight in weights for part in weight.split(256)]
     for dtype in (torch.bfloat16, torch.float16):
-        if all(torch.equal(part.to(dtype).float(), part.float()) and part.isfinite().all() for part in parts):
+        errors = (part.to(dtype).float().sub_(part).abs_().max() for part in parts)  # NaN where a value is not finite
+        if all(error == 0 for error in errors):
             return dtype
     return torch.float32
 
