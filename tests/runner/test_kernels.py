@@ -75,8 +75,9 @@ def test_a_product_stores_the_fewest_bits_that_lose_nothing(layers, dtype):
     assert product._kernel.panels.dtype == dtype
     assert torch.equal(product._kernel.unpack(0, 481), torch.cat([layer.weight for layer in layers]))
     assert all(error_of(product, layers, rows, rows % 2) < 2e-6 for rows in (1, 2, 3, 4, 5, 6, 7, 8, 9, 30, 61))
-    layers[1].weight[-1, -1] = 1 + 2**-20
-    assert Product(layers, int8=False)._kernel.panels.dtype == torch.float32
+    for value in (1 + 2**-20, torch.inf, torch.nan):
+        layers[1].weight[-1, -1] = value
+        assert Product(layers, int8=False)._kernel.panels.dtype == torch.float32
 
 
 @pytest.mark.usefixtures("each_build", "any_threads")
