@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -33,10 +34,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="fairseq-nucleus", description="Decoding, models and data for fairseq.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True)
-    for name in COMMANDS:
-        purpose = _command(name).__doc__
-        warn_of_repeats(subparsers.add_parser(name, help=purpose, description=purpose, allow_abbrev=False))
     name = arguments[0] if arguments else ""
+    for listed in [name] if name in COMMANDS else COMMANDS:
+        purpose = _command(listed).__doc__
+        warn_of_repeats(subparsers.add_parser(listed, help=purpose, description=purpose, allow_abbrev=False))
     if name not in COMMANDS:
         return parser.parse_args(arguments)
     if not (name in _NEED_NO_FAIRSEQ or asks_for_help(arguments) or find_spec("fairseq")):
@@ -55,8 +56,20 @@ def _log_plainly() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     with ending_in_one_line():
-        args = _parse(sys.argv[1:] if arguments is None else arguments)
+        with nullcontext() if "torch" in sys.modules else _kept_for_good():
+            args = _parse(sys.argv[1:] if arguments is None else arguments)
         _command(args.command).run(args)
+
+
+@contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Spares the garbage collector what is imported inside. It would search torch and fairseq for a second in all."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def asks_for_help(arguments: Sequence[str]) -> bool:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from ..metrics.suspects import UNKNOWN, faults, mistyped_number, omission_fault
 from ..metrics.writing_systems import size

@@ -84,3 +84,11 @@ def test_decodes_help_opens_with_examples_and_a_dozen_flags_and_groups_the_rest(
     assert len(flags[0]) == 12
     assert {"--search", "--beam", "--source-lang", "--jobs"} <= set(flags[0])
     assert max(map(len, flags)) <= 25
+
+
+def test_a_command_spares_the_garbage_collector_its_imports_and_leaves_it_on():
+    script = (
+        "import gc; from fairseq_nucleus.cli import main, path; main.main(['path']);"
+        "print(gc.isenabled(), gc.get_freeze_count() > 1000)"
+    )
+    assert python("-c", shlex.quote(script), cwd=ROOT).text.endswith("True True\n")
