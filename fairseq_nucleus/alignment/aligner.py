@@ -150,6 +150,8 @@ class Aligner:
                 lead = (
                     len(model.decoder_input(tokens)) - len(tokens) if model.continues else _tags_before(source, tokens)
                 )
+                if not model.continues and weights.shape[2] != len(source.tokens):  # Its encoder joins tokens.
+                    return
                 yield place, weights[:, :, lead : lead + len(tokens)]
 
 

@@ -47,9 +47,6 @@ class GeneratorSettings(Settings):
         fairseqs("the beam's size: the most live prefixes of a sentence", at_least=1, flag="--beam", limit=MAX_BEAM),
     ] = 5
     nbest: Annotated[int, fairseqs("how many hypotheses to give", at_least=1, limit=MAX_BEAM)] = 1
-    no_fill_nbest: Annotated[
-        bool, Option("where dynamic beam search finds fewer than --nbest, do not add beam search's hypotheses")
-    ] = False
     max_len_a: Annotated[float, fairseqs("the length limit is a x the source's length + b", at_least=0)] = 0
     max_len_b: Annotated[int, fairseqs("the b of --max-len-a")] = 200
     min_len: Annotated[int, fairseqs("the fewest output tokens", at_least=0)] = 1
@@ -105,6 +102,9 @@ class GeneratorSettings(Settings):
         bool, Option("on a GPU, launch each kernel of a step by itself, which is slower", changes=Changes.NOTHING)
     ] = False
     keeps_stored_penalty: bool = True  # It is false if the user gives --repetition-penalty, even as 1.
+    no_fill_nbest: Annotated[
+        bool, Option("where dynamic beam search finds fewer than --nbest, do not add beam search's hypotheses")
+    ] = False
 
     def check(self, cap: int | None = None, cap_setting: str | None = None) -> None:
         """The rules between settings. They wait until the model's own defaults are in."""
