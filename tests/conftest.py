@@ -200,12 +200,17 @@ def llama(llamas):
 
 
 @pytest.fixture(scope="session")
-def to_french(tmp_path_factory):
-    """The real t5-small, as a TextDecoder that gives records."""
+def t5_small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("t5-small") / "model"
     assert nucleus("import google-t5/t5-small", folder).status == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def to_french(t5_small):
+    """A TextDecoder that gives records."""
     prefix = "translate English to French: "
-    return TextDecoder(folder, source_prefix=prefix, search="dynamic-beam", output_format="jsonl", quiet=True)
+    return TextDecoder(t5_small, source_prefix=prefix, search="dynamic-beam", output_format="jsonl", quiet=True)
 
 
 @pytest.fixture(scope="session")

@@ -146,17 +146,12 @@ class Aligner:
             lengths = [len(pairs[place][1].tokens) + 1 for place in batch]
             each = source_attention(self._new_runner(), sources, [inputs[place] for place in batch], lengths, heads)
             for place, source, weights in zip(batch, sources, each, strict=False):
-                tokens = pairs[place][0].tokens
-                lead = (
-                    len(model.decoder_input(tokens)) - len(tokens) if model.continues else _tags_before(source, tokens)
-                )
                 if not model.continues and weights.shape[2] != len(source.tokens):  # Its encoder joins tokens.
                     return
-                yield place, weights[:, :, lead : lead + len(tokens)]
-
-
-def _tags_before(tagged: Source, tokens: Sequence[int]) -> int:
-    return tagged.tokens.index(tokens[0])
+                tokens = pairs[place][0].tokens
+                read = model.decoder_input(tokens) if model.continues else source.tokens  # with a start or tags
+                start = len(read) - len(tokens) if model.continues else read.index(tokens[0])
+                yield place, weights[:, :, start : start + len(tokens)]
 
 
 def _at(weights: Tensor, delay: int) -> Tensor:

@@ -31,18 +31,14 @@ def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[R
 
 
 def _with_tags(source: SourceLine, record: Record) -> Work[Record | None]:
-    markup, nbest = source.markup, []
+    """None if the tags find no places. An element of the best output whose content is dropped counts as omitted."""
+    markup, nbest, alignments = source.markup, [], []
     assert markup is not None
     for entry in record.nbest:
-        alignment = (yield Align(source, entry.text, entry.token_ids)) if markup.needs_alignment else None
-        if (text := markup.put_back(entry.text, alignment)) is None:
+        alignments.append((yield Align(source, entry.text, entry.token_ids)) if markup.needs_alignment else None)
+        if (text := markup.put_back(entry.text, alignments[-1])) is None:
             return None
-        if (
-            alignment
-            and not nbest
-            and not record.warnings
-            and (lost := next(dropped(markup.elements, alignment), None))
-        ):
-            record = replace(record, warnings=[omission_fault(markup.plain[lost.start : lost.stop])])
         nbest.append(replace(entry, text=text))
+    if alignments[0] and (lost := next(dropped(markup.elements, alignments[0]), None)):
+        record = replace(record, warnings=record.warnings or [omission_fault(markup.plain[lost.start : lost.stop])])
     return replace(record, text=nbest[0].text, nbest=nbest)

@@ -29,7 +29,9 @@ SEARCHES = [
 @pytest.fixture(scope="module")
 def decoders(hesitant, t5, gpt2):
     folders = {"toy": hesitant, "t5": t5.folder, "gpt2": gpt2.folder}
-    return {name: TextDecoder(folder, max_new_tokens=12, quiet=True) for name, folder in folders.items()}
+    settings = {"max_new_tokens": 12, "quiet": True}
+    # The random T5 writes <unk>, and a stream cannot take back the text that mending would replace.
+    return {name: TextDecoder(folder, **settings, no_mending=name == "t5") for name, folder in folders.items()}
 
 
 @pytest.mark.parametrize("settings", SEARCHES, ids=str)

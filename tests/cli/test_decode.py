@@ -214,7 +214,7 @@ def test_a_fused_language_model_and_replaced_unknowns(toy, download, decode, tmp
     assert decode(download, lines, *fusion).output == expected != decode(download, lines).output
     (tmp_path / "words").write_text("ten TEN\n")
     only_unknowns = "--unkpen -99 --max-new-tokens 1"
-    assert decode(download, ["ten"], only_unknowns).output == ["<unk>"]
+    assert decode(download, ["ten"], only_unknowns, "--no-mending").output == ["<unk>"]
     assert decode(download, ["ten", "one"], only_unknowns, "--replace-unk", tmp_path / "words").output == ["TEN", "one"]
 
 

@@ -96,7 +96,7 @@ def test_a_recorded_step_can_be_replayed_on_later_plans(toy, monkeypatch):
     model, sources = tiny.build(toy.data, tiny.TRANSFORMER)[0], random_sources(0, 30, size=24)
     forward, recordings, replays = Transformer.forward, {}, []
 
-    def replayed(transformer, plan, past, sources):
+    def replayed(transformer, plan, past, sources, heads):
         expected = forward(transformer, plan, past, sources)
         leaves, structure = tree_flatten((plan, past, sources))
         tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]

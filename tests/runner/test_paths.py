@@ -41,7 +41,9 @@ def assert_equals_stock(models, left_pad=True, sources=SOURCES):
     for search in (None, DynamicBeamSearch(words, 0.5)):
         expected = SequenceGenerator(models, words, search_strategy=search, **SETTINGS).generate(models, sample)
         for max_rows in (None, 9):
-            generator = NucleusGenerator(models, words, search, nbest=4, max_rows=max_rows, **SETTINGS)
+            generator = NucleusGenerator(
+                models, words, search, nbest=4, no_fill_nbest=True, max_rows=max_rows, **SETTINGS
+            )
             assert_same(generator.generate(models, sample), expected, 1e-3)
 
 

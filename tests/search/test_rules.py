@@ -74,7 +74,8 @@ def test_each_search_gives_the_same_in_fairseqs_generator(make, seed):
     prefixes = torch.tensor([[5, 6]] * len(sources)) if seed % 2 else None
     search = make(model.words, 2 * (seed % 2))
     expected = stock(model, sources, search, prefixes, beam_size=4, max_len_b=8)
-    assert_same(decode(model, sources, search, prefixes, beam_size=4, nbest=4, max_len_b=8), expected)
+    found = decode(model, sources, search, prefixes, beam_size=4, nbest=4, no_fill_nbest=True, max_len_b=8)
+    assert_same(found, expected)
 
 
 def test_a_tasks_own_eos_serves_both_generators():

@@ -5,7 +5,6 @@ import pytest
 from fairseq_nucleus import NucleusError, TextDecoder, decode
 from fairseq_nucleus.backports import cache
 from fairseq_nucleus.files.lines import Line
-from fairseq_nucleus.importers.cache import locate_model
 from fairseq_nucleus.metrics.suspects import Input, faults
 from fairseq_nucleus.models.folders.model_folder import ModelFolder
 from fairseq_nucleus.settings.decode import DecodeSettings
@@ -14,7 +13,6 @@ from fairseq_nucleus.text.constraints import ConstraintFinder
 from fairseq_nucleus.text.placeholders import MARKER, Placeholder, hide, restore, stand_ins_for, usual_spans
 from tests.support.caps import capped
 
-T5 = "google-t5/t5-small"
 TO_FRENCH = {"source_prefix": "translate English to French: ", "search": "dynamic-beam", "output_format": "jsonl"}
 
 
@@ -24,13 +22,13 @@ def hidden_in(source):
 
 
 @pytest.fixture(scope="module")
-def french():
-    return TextDecoder(T5, **TO_FRENCH)
+def french(t5_small):
+    return TextDecoder(t5_small, **TO_FRENCH)
 
 
 @pytest.fixture(scope="module")
-def control_with():
-    conventions_of = cache(lambda model: ModelFolder(locate_model(T5), model).conventions)
+def control_with(t5_small):
+    conventions_of = cache(lambda model: ModelFolder(t5_small, model).conventions)
 
     def control(**values):
         settings = DecodeSettings.read({"keep_placeholders": True, **values})

@@ -13,7 +13,6 @@ from tests.release.test_promises import assert_kept
 from tests.support.builds import without_notice
 from tests.support.commands import nucleus
 
-T5 = "google-t5/t5-small"
 TO_FRENCH = {"source_prefix": "translate English to French: ", "search": "dynamic-beam", "output_format": "jsonl"}
 PARAGRAPH = (
     "The pool opens at ten. We rent towels and caps. Food is not allowed. The lockers are behind the desk. "
@@ -132,15 +131,15 @@ def test_stray_settings_are_refused(download, gpt2):
 
 
 @pytest.mark.hub
-def test_a_real_model_is_caught_and_mended():
+def test_a_real_model_is_caught_and_mended(t5_small):
     lines = [PARAGRAPH, " ".join(["ha"] * 10), "Hello {name}.", "She has a kind heart.", "The door is open."]
-    plain = decode(T5, lines, **TO_FRENCH, raw=True)
+    plain = decode(t5_small, lines, **TO_FRENCH, raw=True)
     assert [kinds(record)[:1] for record in plain] == [["short"], ["loop"], ["unknown"], ["unknown"], []]
     assert "'{' '}'" in json.dumps(plain[2]["warnings"])
-    retried = decode(T5, lines, **TO_FRENCH, raw=True, retry_loops=True)
+    retried = decode(t5_small, lines, **TO_FRENCH, raw=True, retry_loops=True)
     assert (kinds(retried[1]), retried[1]["retry"]["other_text"]) == ([], plain[1]["text"])
     assert retried[1]["retry"]["kept"]
     assert_kept(plain[:1] + plain[2:], retried[:1] + retried[2:])
-    (split,) = decode(T5, [PARAGRAPH], **TO_FRENCH, split_sentences=True)
+    (split,) = decode(t5_small, [PARAGRAPH], **TO_FRENCH, split_sentences=True)
     assert (len(split["sentences"]), kinds(split)) == (7, [])
     assert split["text"] == " ".join(sentence["text"] for sentence in split["sentences"])

@@ -1,10 +1,8 @@
 """Terms take the place of the words that translated their source."""
 
-import os
 from unittest import mock
 
 import pytest
-from huggingface_hub.constants import HF_HOME
 
 from fairseq_nucleus import TextDecoder
 from fairseq_nucleus.metrics.phrases import Glossary
@@ -12,14 +10,13 @@ from fairseq_nucleus.text import terms
 from fairseq_nucleus.text.agreement import without_article
 from fairseq_nucleus.text.work import FailedTry
 
-T5, TO_FRENCH = "google-t5/t5-small", "translate English to French: "
+TO_FRENCH = "translate English to French: "
 BOAT = "The boat is red."
 
 
 @pytest.fixture(scope="module")
-def decoder(tmp_path_factory):
-    with mock.patch.dict(os.environ, HF_HOME=HF_HOME, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache"))):
-        return TextDecoder(T5, source_prefix=TO_FRENCH, search="dynamic-beam", quiet=True)
+def decoder(t5_small):
+    return TextDecoder(t5_small, source_prefix=TO_FRENCH, search="dynamic-beam", quiet=True)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def links(record):
 
 
 @pytest.mark.hub
-def test_words_count_in_the_whole_line_with_its_task_tags_and_sentences(to_french):
+def test_words_count_in_the_whole_line_with_its_task_tags_and_sentences(to_french, t5_small):
     line = f"{PREFIX}The <b>red house</b> is in Łódź.\n- Hello {{name}}!"
     record, blank = to_french([line, ""], words=True, source_prefix=None)
     assert record["text"] == "La <b>maison rouge</b> est en Łódź.\n- Bonjour {name}!"
@@ -28,16 +28,15 @@ def test_words_count_in_the_whole_line_with_its_task_tags_and_sentences(to_frenc
     )
     assert (record["source"], blank["words"], blank["tokens"]) == (line, [], [])
     assert sum(token["lprob"] for token in record["tokens"]) == pytest.approx(record["trace"]["model_score"], abs=1e-3)
-    (again,) = rescore(to_french._pipeline.model.path, [line], [record], words=True)
+    (again,) = rescore(t5_small, [line], [record], words=True)
     assert links(again) == links(record)
     assert again["model_score"] == pytest.approx(record["trace"]["model_score"], abs=1e-3)
 
 
 @pytest.mark.hub
-def test_a_wrong_word_has_the_least_confidence(to_french, tmp_path):
-    folder = to_french._pipeline.model.path
+def test_a_wrong_word_has_the_least_confidence(t5_small):
     (record,) = rescore(
-        folder, ["The red house is old."], ["La maison verte est ancienne."], words=True, source_prefix=PREFIX
+        t5_small, ["The red house is old."], ["La maison verte est ancienne."], words=True, source_prefix=PREFIX
     )
     assert min(record["words"], key=lambda word: word["confidence"])["text"] == "verte"
     assert record["words"][1] == {
@@ -57,9 +56,9 @@ def test_a_language_model_under_a_template_links_its_words(smollm):
 
 
 @pytest.mark.hub
-def test_the_page_shows_each_word_above_its_source(to_french, tmp_path):
-    folder, page = to_french._pipeline.model.path, tmp_path / "page.html"
-    assert nucleus("explain", folder, f"'{PREFIX}The red house.' --beam 2 -o", page).status == 0
+def test_the_page_shows_each_word_above_its_source(t5_small, tmp_path):
+    page = tmp_path / "page.html"
+    assert nucleus("explain", t5_small, f"'{PREFIX}The red house.' --beam 2 -o", page).status == 0
     assert re.search(r"<bdi>rouge</bdi><small>\d+%</small><small><bdi>red</bdi>", page.read_text("utf-8"))
 
 
