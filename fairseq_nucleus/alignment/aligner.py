@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,13 +30,17 @@ from .spans import Segmented
 
 logger = logging.getLogger("fairseq_nucleus")
 
-Pair = Tuple[Segmented, Segmented]  # a source and its output
-
 _CHOICE_FORMAT = 1  # It is part of a cached choice's name, and changes with the way of choosing.
 _HEADS, _SHARPNESS = 8, 3  # Each head's weight is its score to this power.
 _LEAST_ANCHORS, _LEAST_FOUND = 10, 0.4  # Heads align if they link this share of the anchors. Chance is under 0.1.
 _MOST_UNKNOWN = 0.2  # of the tokens of a probe's sentence
 _BATCH_TOKENS = 4000
+
+
+class Pair(NamedTuple):
+    source: Segmented
+    output: Segmented
+    encodings: dict[Any, Tensor] | None = None  # of the source, from its search
 
 
 class ChosenHead(NamedTuple):
@@ -71,14 +75,14 @@ class Aligner:
         for place, weights in self._attention(pairs, heads):
             each = (_at(weights[heads.index(Head(*one[:2]))], one.delay) * one.weight for one in self.heads)
             if np.isfinite(mean := torch.stack(list(each)).sum(0).cpu().numpy()).all():
-                found[place] = WordAlignment.of(*pairs[place], mean)
+                found[place] = WordAlignment.of(pairs[place].source, pairs[place].output, mean)
         return [found.get(place) for place in range(len(pairs))]
 
     @cached_property
     def usable_probe(self) -> list[Pair]:
         """It is empty if the vocabulary lacks too many of its words. Any thread may ask, since it runs no model."""
-        probe = [pair for pair in self._probe() if all(map(self._is_known, pair))]
-        return probe if sum(len(_anchors(*pair)) for pair in probe) >= _LEAST_ANCHORS else []
+        probe = [pair for pair in self._probe() if all(map(self._is_known, pair[:2]))]
+        return probe if sum(len(_anchors(pair)) for pair in probe) >= _LEAST_ANCHORS else []
 
     @cached_property
     def heads(self) -> list[ChosenHead]:
@@ -86,7 +90,7 @@ class Aligner:
         model, probe = self._model, self.usable_probe
         if not probe:
             return self._logged([])
-        tokens = [(model.conventions.tokens.tagged(list(source.tokens)), output.tokens) for source, output in probe]
+        tokens = [(model.conventions.tokens.tagged(list(source.tokens)), output.tokens) for source, output, _ in probe]
         precision = self._int8, weight_of(model.networks[0]).dtype
         name = digest(_CHOICE_FORMAT, list(stamps(model.files).items()), model.code, precision, self._forced, tokens)
         path = cache_folder().with_name("heads") / f"{name}.json"
@@ -112,8 +116,8 @@ class Aligner:
         heads, rows, right = heads_of(self._new_runner()), [], []
         for place, weights in self._attention(probe, heads):
             both = torch.cat([_at(weights, 0), _at(weights, 1)]).cpu().numpy()
-            links = np.nan_to_num(between_words(*probe[place], both))
-            for word, source_word in _anchors(*probe[place]):
+            links = np.nan_to_num(between_words(probe[place].source, probe[place].output, both))
+            for word, source_word in _anchors(probe[place]):
                 rows.append(links[:, word])  # [2 * heads, source words]
                 right.append(source_word)
         if not rows:
@@ -135,20 +139,23 @@ class Aligner:
     def _attention(self, pairs: Sequence[Pair], heads: list[Head]) -> Iterator[tuple[int, Tensor]]:
         """Each pair's place, and its weights [heads, output tokens + 1, source tokens]."""
         model, positions = self._model.conventions, self._model.networks[0].max_decoder_positions()
-        inputs = [[*model.decoder_input(source.tokens), *self._forced, *output.tokens] for source, output in pairs]
+        inputs = [[*model.decoder_input(source.tokens), *self._forced, *output.tokens] for source, output, _ in pairs]
         left = [place for place, tokens in enumerate(inputs) if len(tokens) <= positions]
         while left:
-            totals = np.cumsum([len(inputs[place]) + len(pairs[place][0].tokens) for place in left])
+            totals = np.cumsum([len(inputs[place]) + len(pairs[place].source.tokens) for place in left])
             count = max(1, int(totals.searchsorted(_BATCH_TOKENS)))
             batch, left = left[:count], left[count:]
             of_this_batch: dict[str, Any] = {}
-            sources = [Source(model.tokens.tagged(list(pairs[place][0].tokens)), of_this_batch) for place in batch]
-            lengths = [len(pairs[place][1].tokens) + 1 for place in batch]
+            sources = [
+                Source(model.tokens.tagged(list(source.tokens)), of_this_batch, encodings=encodings)
+                for source, _, encodings in (pairs[place] for place in batch)
+            ]
+            lengths = [len(pairs[place].output.tokens) + 1 for place in batch]
             each = source_attention(self._new_runner(), sources, [inputs[place] for place in batch], lengths, heads)
             for place, source, weights in zip(batch, sources, each, strict=False):
                 if not model.continues and weights.shape[2] != len(source.tokens):  # Its encoder joins tokens.
                     return
-                tokens = pairs[place][0].tokens
+                tokens = pairs[place].source.tokens
                 read = model.decoder_input(tokens) if model.continues else source.tokens  # with a start or tags
                 start = len(read) - len(tokens) if model.continues else read.index(tokens[0])
                 yield place, weights[:, :, start : start + len(tokens)]
@@ -159,8 +166,10 @@ def _at(weights: Tensor, delay: int) -> Tensor:
     return weights[..., 1:, :] if delay else weights[..., :-1, :]
 
 
-def _anchors(source: Segmented, output: Segmented) -> list[tuple[int, int]]:
+def _anchors(pair: Pair) -> list[tuple[int, int]]:
     """The places, in the output and in the source, of each word that both have once."""
-    ours, theirs = ([text.word(place).lower() for place in range(len(text.words))] for text in (output, source))
+    ours, theirs = (
+        [text.word(place).lower() for place in range(len(text.words))] for text in (pair.output, pair.source)
+    )
     once = (word for word in ours if word.isalnum() and ours.count(word) == theirs.count(word) == 1)
     return [(ours.index(word), theirs.index(word)) for word in once]

@@ -24,6 +24,8 @@ class Source(NamedTuple):
     # The sources of one batch share this object. For a fairseq sample it is the "net_input", and otherwise empty.
     batch: dict[str, Any]
     row: int = 0  # in that "net_input"
+    # If the source may be read again, each encoder of the fast path leaves its states [tokens, C] here.
+    encodings: dict[Any, Tensor] | None = None
 
 
 class RunnerState(Protocol):

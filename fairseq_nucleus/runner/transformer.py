@@ -42,9 +42,20 @@ class Encoder:
 
     def __call__(self, sources: list[Source], device: torch.device) -> Encoded:
         lengths = np.array([len(source.tokens) for source in sources])
+        kept = [source.encodings[self] for source in sources if source.encodings and self in source.encodings]
+        if len(kept) == len(sources):
+            return Encoded(np.arange(len(sources)), lengths, iter([torch.cat(kept)]))
         order = np.argsort(-lengths, kind="stable")
-        groups = ([sources[i].tokens for i in group] for group in length_groups(order, lengths, device))
-        return Encoded(order, lengths, (self._encode(group, device) for group in groups))
+        groups = ([sources[i] for i in group] for group in length_groups(order, lengths, device))
+        return Encoded(order, lengths, (self._encode_and_keep(group, device) for group in groups))
+
+    def _encode_and_keep(self, sources: list[Source], device: torch.device) -> Tensor:
+        states, start = self._encode([source.tokens for source in sources], device), 0
+        for source in sources:
+            if source.encodings is not None:
+                source.encodings[self] = states[start : start + len(source.tokens)]
+            start += len(source.tokens)
+        return states
 
     def _encode(self, sources: list[list[int]], device: torch.device) -> Tensor:
         lengths, longest = np.array(list(map(len, sources))), len(sources[0])

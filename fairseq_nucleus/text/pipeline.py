@@ -155,7 +155,7 @@ class Pipeline:
         request = self._params_for(line.task, need.remedy).request(
             line.id,
             f"line {line.line_id + 1:,}",
-            Source(usual.tokens.tagged(line.tokens), of_its_batch),
+            Source(usual.tokens.tagged(line.tokens), of_its_batch, encodings=line.encodings),
             len(line.tokens),
             prompt=line.tokens if self.conventions.continues else None,
             forced=line.constraints.forced,

@@ -76,8 +76,8 @@ class OutputReader:
 
     def rescore(self, needs: Sequence[Rescore]) -> list[list[list[float]]]:
         pairs = [(need.source.tokens, Target([*self._forced, *one], 0)) for need in needs for one in need.targets]
-        found = iter(Rescorer(self._model, int8=self._generator.int8)(pairs) if pairs else ())
-        return [[next(found).lprobs[len(self._forced) :] for _ in need.targets] for need in needs]
+        found = iter(Rescorer(self._model, int8=self._generator.int8).lprobs(pairs) if pairs else ())
+        return [[next(found)[len(self._forced) :] for _ in need.targets] for need in needs]
 
     def aligner(self, lead: str) -> Aligner:
         if lead not in self._aligners:
@@ -102,7 +102,8 @@ class OutputReader:
         start = len(common_prefix([tokens, around]))
         stop = len(tokens) - len(common_prefix([tokens[start:][::-1], around[start:][::-1]]))
         stand_ins = stand_ins_of(source.constraints.placeholders)
-        return self._segment_source(text, word_spans(text), tokens, slice(start, stop), stand_ins), self.output(need)
+        segmented = self._segment_source(text, word_spans(text), tokens, slice(start, stop), stand_ins)
+        return Pair(segmented, self.output(need), source.encodings)
 
     def _probe(self, lead: str) -> list[Pair]:
         """Each sentence with its translation, and with itself, which any language's model can be made to read."""

@@ -16,6 +16,8 @@ from .work import Align, ListWords, Work
 
 
 def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[Record]:
+    if pipeline.settings.by_default.apply:  # Aligning an output then need not encode its source again.
+        source = source._replace(encodings={})
     translated = partial(with_terms, pipeline)
     record = yield from mended(pipeline, source, translated, is_streamed)
     if source.markup is not None:

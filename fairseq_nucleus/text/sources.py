@@ -51,6 +51,7 @@ class SourceLine(NamedTuple):
     lead: str = ""  # the task that its line begins with, as it is written there
     origin: Line | None = None  # its line
     markup: Markup | None = None  # If it has tags, all the other fields are of the sentence without them.
+    encodings: dict[Any, Any] | None = None  # what the encoder made of its tokens, while it is worked on
 
     @classmethod
     def plain(cls, text: str, lead: str, tokens: list[int]) -> SourceLine:
@@ -144,9 +145,8 @@ class SourceEncoder:
         """The same source with another text, such as a part of its own. Any tags in it get stand-ins."""
         is_markup = source.markup is not None
         new = self._encode(source.lead + text, source.origin or Line(), None, not source.place, is_markup)
-        return source._replace(
-            symbols=new.symbols, tokens=new.tokens, input=new.input, constraints=new.constraints, markup=None
-        )
+        source = source._replace(symbols=new.symbols, tokens=new.tokens, input=new.input, constraints=new.constraints)
+        return source._replace(markup=None, encodings={})
 
     def tokens_for(self, text: str) -> list[int]:
         """With any prefix and template, but whatever its length and placeholders."""

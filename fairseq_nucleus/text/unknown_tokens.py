@@ -81,10 +81,10 @@ def with_letters(pipeline: Pipeline, source: SourceLine, record: Record) -> Work
 def _spellings(letters: str, before: str, after: str, alphabet: Alphabet) -> dict[str, str]:
     """The letters that an <unk> between these texts may stand for, each with one like it that the model can write."""
     begins_sentence = not any(map(str.isalnum, re.split(r"[.!?:]\s", before)[-1]))
-    # Alone it is more likely a symbol, unless it can be a word that begins a sentence.
-    may_be_word = begins_sentence and after.startswith(" ") and any(word in letters for word in _WORDS_OF_ONE_LETTER)
-    if not (before[-1:].isalpha() or after[:1].isalpha() or may_be_word):
-        return {}
+    if not (before[-1:].isalpha() or after[:1].isalpha()):
+        # Alone it is more likely a symbol, unless it can be a word that begins a sentence.
+        may_be_word = begins_sentence and after.startswith(" ")
+        letters = "".join(letter for letter in letters if may_be_word and letter in _WORDS_OF_ONE_LETTER)
     found = {}
     for letter in letters:
         if not alphabet.can_read(letter):

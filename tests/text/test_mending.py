@@ -6,6 +6,7 @@ import pytest
 
 from fairseq_nucleus.files.lines import Line
 from fairseq_nucleus.metrics.suspects import mistyped_number
+from fairseq_nucleus.runner.transformer import Encoder
 from fairseq_nucleus.text import unknown_tokens
 from fairseq_nucleus.text.decoding import Decoding
 from fairseq_nucleus.text.in_parts import _joined
@@ -101,6 +102,14 @@ def test_only_the_lines_that_need_it_are_aligned(to_french, monkeypatch):
     monkeypatch.setattr(OutputReader, "align", lambda reader, needs: aligned.extend(needs) or align(reader, needs))
     to_french(["The door is open.", "<p>The door is open.</p>", "The <b>window</b> is open."])
     assert [need.source.input.text for need in aligned] == ["The window is open."]
+
+
+def test_a_source_is_encoded_once_for_its_search_and_its_alignment(to_french, monkeypatch):
+    lines, encoded, encode = ["The <b>window</b> is open.", "A <b>red</b> house."], [], Encoder._encode
+    to_french(lines)  # This chooses the heads.
+    monkeypatch.setattr(Encoder, "_encode", lambda *args: encoded.extend(args[1]) or encode(*args))
+    assert [one["text"] for one in to_french(lines)] == ["La <b>fenêtre</b> est ouverte.", "Une maison <b>rouge</b>."]
+    assert len(encoded) == 2
 
 
 def test_ctrl_c_while_outputs_are_read_spares_another_callers_lines(to_french, monkeypatch):
