@@ -108,6 +108,8 @@ class Markup(NamedTuple):
 
     def _escape(self, text: str) -> str:
         """What the model writes cannot open a tag or an entity. The source's own placeholders stay as they are."""
+        if not any(character in text for character in self.escaped):  # Most pieces need no search of the source.
+            return text
         kept = {self.plain[slice(*span)] for span in usual_spans(self.plain, with_entities=True)}
         pattern = "|".join([*sorted(map(re.escape, kept), key=len, reverse=True), f"([{_SPECIAL}])"])
         return re.sub(pattern, lambda one: html.escape(one[0]) if one[1] and one[1] in self.escaped else one[0], text)
