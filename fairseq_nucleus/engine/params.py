@@ -121,6 +121,7 @@ class SearchParams:
         stops: Stops = NO_STOPS,
         source_text: str = "",
         seed: int | None = None,
+        draft: Sequence[int] = (),
     ) -> Request:
         """A `prompt` is read in one pass, and is no part of the output. `forced` tokens are, and each takes a step."""
         settings, tokens = self.settings, self.tokens if start is None else replace(self.tokens, start=start)
@@ -164,6 +165,7 @@ class SearchParams:
             requirements=requirements,
             stops=stops,
             source_text=source_text,
+            draft=draft,
         )
 
     @cached_property

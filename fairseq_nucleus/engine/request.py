@@ -55,6 +55,7 @@ class Request:
     requirements: Requirements | None = None  # its terms and bans
     stops: Stops = NO_STOPS
     source_text: str = ""  # for a search that `reads_source`
+    draft: Sequence[int] = ()  # A guess at the output, which saves time where it is right. Each pass leaves its best.
     # For a request that runs alone. It is shown each step before the search is, with the log-probabilities from before
     # the rules, and a function that names the rule against a prefix's token.
     watcher: Callable[[Request, Frontier, Tensor, Callable[[Prefix, int], str]], None] | None = None

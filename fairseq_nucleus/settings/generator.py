@@ -105,6 +105,9 @@ class GeneratorSettings(Settings):
     no_fill_nbest: Annotated[
         bool, Option("where dynamic beam search finds fewer than --nbest, do not add beam search's hypotheses")
     ] = False
+    no_drafts: Annotated[
+        bool, Option("guess no tokens ahead: one forward pass for each step, which is slower", changes=Changes.ROUNDING)
+    ] = False
 
     def check(self, cap: int | None = None, cap_setting: str | None = None) -> None:
         """The rules between settings. They wait until the model's own defaults are in."""
