@@ -18,6 +18,7 @@ from .int8 import Quantized, int8_kernel
 from .layout import Transform
 from .native import kernels
 from .originals import Originals
+from .packed_cache import cached
 
 _TILE_COLUMNS = 52_000
 
@@ -54,10 +55,12 @@ class Product:
             stops = accumulate(map(len, weights))
             recoveries = [partial(linear.unpack, stop - len(w), stop) for w, stop in zip(weights, stops, strict=True)]
         else:
-            weight = _joined([weight.to(like.dtype) for weight in weights], scale)
-            if int8 and ignored:  # Their rows may be huge, and must not set the others' scales.
-                weight = weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :])
-            self._kernel = _kernel_for(weight, bias if has_bias else None, int8, is_output)
+            matrix = partial(_joined, weights, like.dtype, scale, ignored if int8 else ())
+            if int8 and kernels.serve_int8():
+                panels, offsets, scales, balance, mean = cached(lambda: _packed_int8(matrix(), is_output))
+                self._kernel = kernels.LinearInt8(panels, offsets, scales, balance, mean, bias)
+            else:
+                self._kernel = _torch_kernel(matrix(), bias if has_bias else None, int8, is_output)
             if (
                 len(layers) == 1 and scale == 1 and like.dtype == weights[0].dtype
             ):  # The kernel reads the original itself.
@@ -71,19 +74,22 @@ class Product:
         return self._kernel(x, residual, relu)
 
 
-def _joined(weights: list[Tensor], scale: float) -> Tensor:
+def _joined(weights: list[Tensor], dtype: torch.dtype, scale: float, ignored: Sequence[int]) -> Tensor:
+    """The `ignored` rows may be huge, and must not set the others' scales, so others take their place."""
+    weights = [weight.to(dtype) for weight in weights]
     first = weights[0] if scale == 1 else weights[0] * scale
-    return torch.cat([first, *weights[1:]]) if len(weights) > 1 else first
+    weight = torch.cat([first, *weights[1:]]) if len(weights) > 1 else first
+    return weight.index_copy(0, torch.tensor(ignored), weight[-len(ignored) :]) if ignored else weight
 
 
-def _kernel_for(weight: Tensor, bias: Tensor | None, int8: bool, is_output: bool) -> Any:
-    if not int8:
-        return partial(_step_by_step, partial(F.linear, weight=weight, bias=bias))
-    if not kernels.serve_int8():
-        return partial(_step_by_step, int8_kernel(weight, bias, centered=is_output))
+def _packed_int8(weight: Tensor, is_output: bool) -> tuple[Tensor, ...]:
     whole, scales, balance, mean = Quantized.of(weight, is_output, kernels.int8_adds_pairs())
-    bias, mean = torch.zeros_like(scales) if bias is None else bias, torch.zeros_like(balance) if mean is None else mean
-    return kernels.LinearInt8(whole, scales, bias, balance, mean)
+    return (*kernels.LinearInt8.pack(whole), scales, balance, torch.zeros_like(balance) if mean is None else mean)
+
+
+def _torch_kernel(weight: Tensor, bias: Tensor | None, int8: bool, is_output: bool) -> Any:
+    multiply = int8_kernel(weight, bias, centered=is_output) if int8 else partial(F.linear, weight=weight, bias=bias)
+    return partial(_step_by_step, multiply)
 
 
 def _step_by_step(multiply: Transform, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ... import devices
 from ...backports import cache, zip
+from ..packed_cache import cached
 from . import build
 
 _STORED_TYPES = (torch.float32, torch.float16, torch.bfloat16)  # in the order of their numbers in the C++
@@ -83,23 +84,37 @@ class _Weights(ctypes.Structure):
     )
 
 
-class _Panels:
-    """Matrices [outputs, inputs] that lie one under another, as the kernels read them.
+def packing_format() -> tuple[int, ...]:
+    """All that the packed weights depend on in the processor and the compiler."""
+    library = _loaded()[0]
+    return () if library is None else (library.lanes(), library.panel_width(), library.int8_sum_bits())
 
-    Each output has a scale and a bias. A few panels are filled at a time, so that no whole matrix is copied on the way.
+
+def _panels_of(matrices: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    """Matrices [outputs, inputs] that lie one under another, as the kernels read them: [panels, inputs, width].
+
+    A few panels are filled at a time, so that no whole matrix is copied on the way.
     """
+    outputs, inputs = sum(map(len, matrices)), matrices[0].shape[1]
+    width, like = _loaded()[0].panel_width(), matrices[0].new_empty(0, dtype=dtype)
+    padding = -outputs % width
+    packed = devices.large_empty(like, (outputs + padding) // width, inputs, width)
+    matrices = [*matrices, like.new_zeros(padding, inputs)]
+    for block, panels in enumerate(packed.split(_PANELS_AT_ONCE)):
+        start = block * _PANELS_AT_ONCE * width
+        rows = torch.cat([part.to(dtype) for part in _rows_of(matrices, start, start + len(panels) * width)])
+        panels.copy_(rows.view(-1, width, inputs).transpose(1, 2))
+    return packed
 
-    def __init__(self, matrices: Sequence[Tensor], dtype: torch.dtype, scale: Tensor, bias: Tensor) -> None:
-        self._library, self.outputs, self.inputs = _loaded()[0], sum(map(len, matrices)), matrices[0].shape[1]
-        width, like = self._library.panel_width(), matrices[0].new_empty(0, dtype=dtype)
-        self._padding = padding = -self.outputs % width
-        self.panels = devices.large_empty(like, (self.outputs + padding) // width, self.inputs, width)
-        matrices = [*matrices, like.new_zeros(padding, self.inputs)]
-        for block, panels in enumerate(self.panels.split(_PANELS_AT_ONCE)):
-            start = block * _PANELS_AT_ONCE * width
-            rows = torch.cat([part.to(dtype) for part in _rows_of(matrices, start, start + len(panels) * width)])
-            panels.copy_(rows.view(-1, width, self.inputs).transpose(1, 2))
-        type_number = _STORED_TYPES.index(dtype) if dtype.is_floating_point else 0
+
+class _Panels:
+    """Packed matrices, with a scale and a bias for each output."""
+
+    def __init__(self, panels: Tensor, scale: Tensor, bias: Tensor) -> None:
+        self._library, self.panels, self.outputs, self.inputs = _loaded()[0], panels, len(scale), panels.shape[1]
+        self._padding = padding = -self.outputs % self._library.panel_width()
+        assert (len(panels) * panels.shape[2], panels.shape[2]) == (self.outputs + padding, self._library.panel_width())
+        type_number = _STORED_TYPES.index(panels.dtype) if panels.is_floating_point() else 0
         self._vectors = F.pad(scale, (0, padding)), F.pad(bias, (0, padding))
         addresses = (tensor.data_ptr() for tensor in (self.panels, *self._vectors))
         self._weights = ctypes.byref(_Weights(*addresses, self.inputs, self.outputs, type_number))
@@ -121,7 +136,8 @@ class Linear(_Panels):
     """x W^T * scale + bias, for `weights` that lie one under another. They are stored in 16 bits if that is exact."""
 
     def __init__(self, weights: Sequence[Tensor], scale: Tensor, bias: Tensor) -> None:
-        super().__init__(weights, _narrowest_exact_type(weights), scale, bias)
+        (panels,) = cached(lambda: (_panels_of(weights, _narrowest_exact_type(weights)),))
+        super().__init__(panels, scale, bias)
         self._given_type = weights[0].dtype
 
     def __call__(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
@@ -139,12 +155,18 @@ class Linear(_Panels):
 class LinearInt8(_Panels):
     """(x * balance) W^T * scale + x . mean + bias, for `whole` numbers W within +-127."""
 
-    def __init__(self, whole: Tensor, scale: Tensor, bias: Tensor, balance: Tensor, mean: Tensor) -> None:
-        # Four neighbouring bytes move as one number.
+    @staticmethod
+    def pack(whole: Tensor) -> tuple[Tensor, Tensor]:
+        """The `panels` and the `offsets`. Four neighbouring bytes move as one number."""
         fours = F.pad(whole.to(torch.int8), (0, -whole.shape[1] % 4)).contiguous().view(torch.int32)
-        super().__init__([fours], torch.int32, scale, bias)
-        self._kept = F.pad(128 * whole.sum(1).int(), (0, self._padding)), balance.contiguous(), mean.contiguous()
-        self._constants, self._width = [tensor.data_ptr() for tensor in self._kept], whole.shape[1]
+        return _panels_of([fours], torch.int32), 128 * whole.sum(1).int()
+
+    def __init__(
+        self, panels: Tensor, offsets: Tensor, scale: Tensor, balance: Tensor, mean: Tensor, bias: Tensor
+    ) -> None:
+        super().__init__(panels, scale, bias)
+        self._kept = F.pad(offsets, (0, self._padding)), balance.contiguous(), mean.contiguous()
+        self._constants, self._width = [tensor.data_ptr() for tensor in self._kept], len(balance)
 
     def __call__(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         x, y, rows = x.contiguous(), self._new_output(x), x.shape[0]
