@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..rows import ranges
 Attend = Callable[[Tensor, Tensor], Tensor]
 
 _MOST_BATCHED = 32768  # CUDA's attention kernels fail above 65,535.
+_MOST_CAPPED_SCORES = 1 << 26  # No fused kernel has a soft cap, so these are all in memory at once.
 
 
 class AttentionPlan(Protocol):
@@ -51,35 +53,61 @@ class Grid(NamedTuple):
         return cells.view(self.lines, self.width, *x.shape[1:])
 
     def attend(
-        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor | None,
+        causal: bool = False,
+        cap: float | None = None,
     ) -> Tensor:
         """[N, heads * size], from `queries` [N, heads, size] and each line's `keys` [lines, key heads, T, size]."""
-        mixed = dense_attention(self.spread(queries).transpose(1, 2), keys, values, mask, causal)
+        mixed = dense_attention(self.spread(queries).transpose(1, 2), keys, values, mask, causal, cap)
         mixed = mixed.transpose(1, 2).reshape(self.lines * self.width, -1)
         return mixed if self.to_tokens is None else mixed.index_select(0, self.to_tokens)
 
 
-def dense_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
-    """For scaled queries [B, heads, Q, size], and keys and values [B, key heads, T, size]."""
-    if len(queries) > _MOST_BATCHED:
-        spans = (slice(start, start + _MOST_BATCHED) for start in range(0, len(queries), _MOST_BATCHED))
+def dense_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False, cap: float | None = None
+) -> Tensor:
+    """For scaled queries [B, heads, Q, size], and keys and values [B, key heads, T, size]. The `mask` is added."""
+    (lines, heads, width, size), (_, key_heads, length, _) = queries.shape, keys.shape
+    attention, most = devices.attention, _MOST_BATCHED
+    if cap is not None:
+        attention, most = partial(_capped_attention, cap), max(1, _MOST_CAPPED_SCORES // (heads * width * length))
+    if lines > most:
         parts = (
-            dense_attention(queries[s], keys[s], values[s], None if mask is None else mask[s], causal) for s in spans
+            dense_attention(queries[s], keys[s], values[s], None if mask is None else mask[s], causal, cap)
+            for s in (slice(start, start + most) for start in range(0, lines, most))
         )
         return torch.cat(list(parts))
-    (lines, heads, width, size), key_heads = queries.shape, keys.shape[1]
     sharing = heads // key_heads
     if sharing == 1:
-        return devices.attention(queries, keys, values, mask, causal)
+        return attention(queries, keys, values, mask, causal)
     if causal or width > size:  # For a prompt, copies of the keys take less room than copies of the mask would.
         keys, values = keys.repeat_interleave(sharing, 1), values.repeat_interleave(sharing, 1)
-        return devices.attention(queries, keys, values, mask, causal)
+        return attention(queries, keys, values, mask, causal)
     # The heads that share a key head become more queries of that head, so no key is copied.
     if mask is not None and mask.shape[1:3] != (1, 1):
         groups = key_heads if mask.shape[1] == heads else 1
         mask = mask.expand(-1, groups * sharing, width, -1).reshape(len(mask), groups, sharing * width, -1)
-    mixed = devices.attention(queries.reshape(lines, key_heads, sharing * width, size), keys, values, mask)
+    mixed = attention(queries.reshape(lines, key_heads, sharing * width, size), keys, values, mask)
     return mixed.reshape(queries.shape)
+
+
+def _capped_attention(
+    cap: float, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
+) -> Tensor:
+    scores = soft_capped(queries @ keys.mT, cap)
+    if causal:
+        mask = scores.new_full(scores.shape[2:], -torch.inf).triu(1)
+    return (scores if mask is None else scores.add_(mask)).softmax(3).to(values.dtype) @ values
+
+
+def soft_capped(x: Tensor, cap: float) -> Tensor:
+    """cap * tanh(x / cap), in float32. It may overwrite `x`."""
+    x = x.float().div_(cap).tanh_()
+    return x * cap if x.requires_grad else x.mul_(cap)
 
 
 def padded(array: np.ndarray, size: int, value: int = 0) -> np.ndarray:

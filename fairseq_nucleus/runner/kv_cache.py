@@ -77,7 +77,7 @@ class KVCache:
         There is one plan for each of the model's windows.
         """
         model, width, columns = self._model, int(counts.max()), None
-        if width == 1 and self._is_native:
+        if width == 1 and self._is_native and model.layout.decoder.score_cap is None:
             return tuple(self._plan_in_place(slots, lengths, window) for window in model.windows)
         positions = slots.shape[1]
         if width == 1:
@@ -89,16 +89,16 @@ class KVCache:
             )
         else:
             grid, firsts = Grid.of(np.arange(len(slots)), counts, (len(slots), width)), lengths - counts
-        slots, head_size = np.ascontiguousarray(slots), model.layers[0].head_size
+        slots, head_size, cap = np.ascontiguousarray(slots), model.layers[0].head_size, model.layout.decoder.score_cap
         is_plain = width > 1 and not firsts.any() and model.layout.decoder.position_bias is None
 
         def gathered(window: int | None) -> GatheredPast:
             if is_plain and width <= (window or width):
-                return GatheredPast(grid, slots[:, :width].copy(), head_size, None, None, None)
+                return GatheredPast(grid, slots[:, :width].copy(), head_size, cap, None, None, None)
             by_offset = model.bias_by_offset(positions, window)
             # The query at position p adds the T values that start at offset -p.
             starts = np.maximum(by_offset.shape[1] // 2 - firsts[:, None] - np.arange(width), 0)
-            return GatheredPast(grid, slots, head_size, by_offset, starts, columns)
+            return GatheredPast(grid, slots, head_size, cap, by_offset, starts, columns)
 
         return tuple(map(gathered, model.windows))
 
@@ -146,6 +146,7 @@ class GatheredPast(NamedTuple):
     grid: Grid
     slots: Any  # [lines, keys]
     head_size: int
+    score_cap: float | None
     bias_by_offset: Tensor | None  # Without it, the rows start at position 0.
     bias_starts: Any  # [R, new tokens] columns of that table
     columns: Any  # [R, T] Where each row's tokens are in its line, if rows share lines.
@@ -156,7 +157,7 @@ class GatheredPast(NamedTuple):
         def attend(queries: Tensor, table: Tensor) -> Tensor:
             past = table.index_select(0, flat).view(lines, length, *table.shape[1:]).narrow(4, 0, self.head_size)
             keys, values = past.permute(2, 0, 3, 1, 4).unbind()
-            return self.grid.attend(queries, keys, values, mask, causal=mask is None)
+            return self.grid.attend(queries, keys, values, mask, causal=mask is None, cap=self.score_cap)
 
         return attend
 

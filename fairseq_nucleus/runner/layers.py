@@ -42,6 +42,11 @@ class Rotation(NamedTuple):
         x.copy_(torch.cat([first * self.cos - second * self.sin, second * self.cos + first * self.sin], dim=2))
 
 
+def _then_norm(product: Product, norm: Transform | None) -> Callable[[Tensor, Tensor], Tensor]:
+    """A block's last product, which adds the residual. Any `norm` comes between the two."""
+    return product if norm is None else lambda x, residual: residual + norm(product(x))
+
+
 class Layer:
     def __init__(self, layout: LayerLayout, like: Tensor, int8: bool, originals: Originals | None) -> None:
         """`like` has the device and the type of the arithmetic."""
@@ -51,14 +56,17 @@ class Layer:
         self.heads, self.key_heads, self.head_size = attention.heads, attention.key_heads, attention.head_size
         scale = attention.scale if attention.query_norm is None else 1  # A norm would undo it.
         self.query_key_value = product([attention.query, attention.key, attention.value], scale=scale)
-        self.self_output = product([attention.output])
+        self._norms_before_rotating = attention.query_norm is not None and not attention.rotates_first
+        self._norms_after_rotating = attention.query_norm is not None and attention.rotates_first
+        self.self_output = _then_norm(product([attention.output]), attention.output_norm)
         if cross is not None:
             self.cross_query = product([cross.query], scale=cross.scale)
             self.cross_key_value = product([cross.key, cross.value])
             self.cross_output = product([cross.output])
         self.up = product([feed.up] if feed.gate is None else [feed.up, feed.gate])
         self._widens = layout.overflows_half and like.dtype == torch.float16
-        self.down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
+        down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
+        self.down = _then_norm(down, feed.output_norm)
         is_swiglu = feed.activation is F.silu and feed.gate is not None
         self._fuses_gate = is_swiglu and kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
         if originals is not None and originals.any_freed:
@@ -72,9 +80,12 @@ class Layer:
 
         def self_attention(x: Tensor, residual: Tensor) -> Tensor:
             projected = self.query_key_value(x).view(x.shape[0], -1, self.head_size)
-            self._norm_heads_(projected)
+            if self._norms_before_rotating:
+                self._norm_heads_(projected)
             if rotation is not None:
                 rotation.apply_(projected, self.heads + self.key_heads)
+            if self._norms_after_rotating:
+                self._norm_heads_(projected)
             queries, others = projected.split_with_sizes([self.heads, 2 * self.key_heads], 1)
             return self.self_output(
                 attend_self(queries, others.view(x.shape[0], 2, self.key_heads, self.head_size)), residual
@@ -92,10 +103,11 @@ class Layer:
     def _norm_heads_(self, projected: Tensor) -> None:
         """`projected` [N, all heads, size] has the queries, then the keys, then the values."""
         attention = self.layout.self_attention
-        if attention.query_norm is not None and attention.key_norm is not None:
-            queries, keys, _ = projected.split_with_sizes([self.heads, self.key_heads, self.key_heads], 1)
-            queries.copy_(attention.query_norm(queries.flatten(0, 1)).view_as(queries) * attention.scale)
-            keys.copy_(attention.key_norm(keys.flatten(0, 1)).view_as(keys))
+        assert attention.query_norm is not None
+        assert attention.key_norm is not None
+        queries, keys, _ = projected.split_with_sizes([self.heads, self.key_heads, self.key_heads], 1)
+        queries.copy_(attention.query_norm(queries.flatten(0, 1)).view_as(queries) * attention.scale)
+        keys.copy_(attention.key_norm(keys.flatten(0, 1)).view_as(keys))
 
     def _feed_forward(self, x: Tensor, residual: Tensor) -> Tensor:
         feed = self.layout.feed_forward

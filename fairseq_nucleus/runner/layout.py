@@ -20,6 +20,7 @@ from ..conventions import SpecialTokens
 from ..devices import power_of_two
 
 Transform = Callable[[Tensor], Tensor]
+gelu_tanh: Transform = partial(F.gelu, approximate="tanh")
 
 _NORMALIZE = ("get_normalized_probs", "get_normalized_probs_scriptable")
 _DECODE = ("forward", "extract_features", "extract_features_scriptable", "output_layer")
@@ -43,10 +44,12 @@ class AttentionLayout:
     output: nn.Linear
     heads: int
     scale: float
-    # These norm each head [N, head size] before the rotary embedding. A model has both or neither.
+    # These norm each head [N, head size]. A model has both or neither.
     query_norm: Transform | None = None
     key_norm: Transform | None = None
     window: int | None = None  # A token sees only this many keys, its own included.
+    rotates_first: bool = False  # Whether the rotary embedding comes before the heads' norms.
+    output_norm: Transform | None = None  # of the block's result, before the residual is added
 
     @property
     def head_size(self) -> int:
@@ -67,6 +70,7 @@ class FeedForwardLayout:
     activation: Transform
     down: nn.Linear
     gate: nn.Linear | None = None
+    output_norm: Transform | None = None  # of the block's result, before the residual is added
 
 
 @dataclass
@@ -90,6 +94,8 @@ class StackLayout:
     embed_at: Callable[[Tensor, Tensor, int], Tensor] | None = None
     # [head size / 2] the angles by which a rotary embedding turns queries and keys for each position.
     rotary_frequencies: Tensor | None = None
+    local_frequencies: Tensor | None = None  # the same for a decoder's layers with a window, if they have their own
+    score_cap: float | None = None  # the soft cap on a decoder's self-attention scores
 
 
 @dataclass
@@ -190,7 +196,7 @@ def _layer(layer: Any, stock: type, has_encoder: bool) -> LayerLayout:
         if value is not None and value is not False:
             raise Unsupported(f"a layer with {option}")
     # The same function, in one pass where fairseq's takes eight.
-    activation = partial(F.gelu, approximate="tanh") if layer.activation_fn is gelu_accurate else layer.activation_fn
+    activation = gelu_tanh if layer.activation_fn is gelu_accurate else layer.activation_fn
     attends = has_encoder and layer.encoder_attn is not None
     return LayerLayout(
         _attention(layer.self_attn, layer.self_attn_layer_norm),

@@ -11,10 +11,12 @@ from torch import Tensor
 
 from ..backports import zip
 from ..devices import Uploads, weight_of
+from .attention import soft_capped
 from .choice import restore_weights
 from .fast import FastRunner, FastState
 from .general import GeneralRunner, reorder_encoded
 from .interface import Feed, Runner, Source, collate
+from .layout import StackLayout
 from .transformer import Head
 
 
@@ -49,7 +51,19 @@ def source_attention(
     for row, (stop, length) in enumerate(zip(feed.counts.cumsum(), lengths, strict=True)):
         queries = output.hidden[stop - length : stop].transpose(0, 1).float()
         keys = _keys(runner, cast(FastState, output.state), row, length, heads)[..., : queries.shape[2]].float()
-        yield (queries @ keys.transpose(1, 2)).softmax(2)
+        yield _weights(runner.transformer.layout.decoder, queries @ keys.transpose(1, 2), heads)
+
+
+def _weights(stack: StackLayout, scores: Tensor, heads: Sequence[Head]) -> Tensor:
+    """From the `scores` [heads, T, S]. A head gives no weight to what has left its window, which may be all."""
+    scores = scores if stack.score_cap is None else soft_capped(scores, stack.score_cap)
+    (_, steps, prompt), device = scores.shape, scores.device
+    windows = [stack.layers[layer].self_attention.window or steps + prompt for layer, _ in heads]
+    if min(windows) >= steps + prompt:
+        return scores.softmax(2)
+    distances = torch.arange(steps, device=device)[:, None] + torch.arange(prompt - 1, -1, -1, device=device)
+    is_hidden = torch.stack([distances >= window for window in windows])
+    return scores.masked_fill(is_hidden, -torch.inf).softmax(2).masked_fill(is_hidden, 0)
 
 
 def _keys(runner: FastRunner, state: FastState, row: int, length: int, heads: Sequence[Head]) -> Tensor:

@@ -163,8 +163,11 @@ class Transformer:
 
         assert stack.embed_at is not None
         x = stack.embed_at(plan.tokens, plan.positions, plan.bound)
-        rotation = Rotation.at(plan.positions, stack.rotary_frequencies)
+        of_global = of_local = Rotation.at(plan.positions, stack.rotary_frequencies)
+        if stack.local_frequencies is not None:
+            of_local = Rotation.at(plan.positions, stack.local_frequencies)
         for i, layer in enumerate(self.layers[: max(heads).layer + 1] if heads else self.layers):
+            rotation = of_global if layer.layout.self_attention.window is None else of_local
             x = layer(x, rotation, partial(self_attention, i), partial(cross_attention, i))
         return torch.stack([asked[layer][:, head] for layer, head in heads], 1) if heads else stack.finish(x)
 

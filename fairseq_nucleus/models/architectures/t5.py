@@ -3,7 +3,6 @@
 # No postponed annotations here: fairseq reads the config's field types.
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Dict, List, Optional, Tuple
 
 import torch
@@ -22,6 +21,7 @@ from ...runner.layout import (
     LayerLayout,
     StackLayout,
     TransformerLayout,
+    gelu_tanh,
     require_stock,
 )
 from .parts import RMSNorm, option
@@ -29,7 +29,7 @@ from .parts import RMSNorm, option
 ACTIVATIONS: Dict[str, Any] = {
     "relu": F.relu,
     "gelu": F.gelu,
-    "gelu_new": partial(F.gelu, approximate="tanh"),
+    "gelu_new": gelu_tanh,
 }
 
 ARCHITECTURE = "nucleus_t5"
