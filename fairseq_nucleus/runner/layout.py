@@ -106,6 +106,9 @@ class TransformerLayout:
     pad: int
     absent_tokens: tuple[int, ...] = ()  # Their probability is exactly zero.
     dtype: torch.dtype | None = None  # of the arithmetic, if the matrices may be stored in fewer bits
+    logit_cap: float | None = None  # the soft cap on the output layer's logits
+    # Whether the embeddings are the output layer's matrix. `embed_at` is then given `rows`, which looks tokens up.
+    is_tied: bool = False
 
 
 class Unsupported(Exception):
