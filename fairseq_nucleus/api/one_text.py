@@ -11,19 +11,17 @@ from typing import Any
 
 from ..engine.request import Request
 from ..errors import DecodingError
-from ..files.lines import clean_source
 from ..settings.option import refuse_without
 from ..text.decoding import Decoding, Window
 from ..text.records import Record, joined_text
 from ..text.sources import new_summary
 from .quiet import quietly
+from .run import only_line
 
 
-def _encode(decoding: Decoding, text: str) -> Window:
-    settings, is_prompt = decoding.pipeline.settings, decoding.pipeline.conventions.is_open_ended
-    refuse_without("a plain call, and not submit or stream", settings.explicit("search_trace"))
-    refuse_without("a file as the input", settings.reading.explicit())
-    return decoding.encode([clean_source(text, "the text", is_prompt)])
+def _encode(decoding: Decoding, text: str, draft: str | None) -> Window:
+    refuse_without("a plain call, and not submit or stream", decoding.pipeline.settings.explicit("search_trace"))
+    return decoding.encode([only_line(decoding.pipeline, text, draft)])
 
 
 def _finish(decoding: Decoding, window: Window) -> Record:
@@ -37,8 +35,8 @@ def _finish(decoding: Decoding, window: Window) -> Record:
     return record
 
 
-def submit_text(decoding: Decoding, text: str) -> Future[Any]:
-    window, settings = _encode(decoding, text), decoding.pipeline.settings
+def submit_text(decoding: Decoding, text: str, draft: str | None) -> Future[Any]:
+    window, settings = _encode(decoding, text, draft), decoding.pipeline.settings
     future: Future[Any] = Future()
 
     def resolve(_: Any) -> None:
@@ -75,9 +73,9 @@ def submit_text(decoding: Decoding, text: str) -> Future[Any]:
     return future
 
 
-def stream_text(decoding: Decoding, text: str) -> Iterator[str]:
+def stream_text(decoding: Decoding, text: str, draft: str | None) -> Iterator[str]:
     """Bad input is refused at once, but the work starts with the first piece that is asked for."""
-    return _pieces(decoding, _encode(decoding, text))
+    return _pieces(decoding, _encode(decoding, text, draft))
 
 
 def _pieces(decoding: Decoding, window: Window) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from ..model import Model
 from ..settings.decode import DecodeSettings
 from ..settings.jobs import CorpusSettings
 from ..settings.model import ModelSettings
-from ..settings.option import flag
+from ..settings.option import flag, refuse_without
 from ..settings.text import DocumentSettings
 from ..text.decoding import Decoding
 from ..text.overrides import giving_way, with_absolute_paths
@@ -26,6 +27,7 @@ from .quiet import quietly
 from .run import FileName, run
 
 _NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16")
+_AS_LINES = "records or rows, and not a document: for a table, add --input-format lines"
 _KEPT = 32  # A decoder keeps this many of its calls' pipelines, and of their ways to open the model.
 
 
@@ -34,24 +36,32 @@ def decode(model: FileName, input: FileName | Iterable[str], output: FileName | 
 
     See `TextDecoder`, which loads the model once for many calls.
     """
-    sharing = CorpusSettings.pick(settings)
+    drafts, sharing = settings.pop("draft", None), CorpusSettings.pick(settings)
     documents, settings = DocumentSettings.split_off(settings)
     settings = {name: value for name, value in settings.items() if name not in sharing.declared()}
     for_text = takes_text_defaults(output, settings)
     if for_text and not sharing.num_shards:  # A part's name says nothing of what `merge` is to write.
         settings = _with_format_of(output, settings, {})
     with quietly(settings.get("quiet")):
-        return _run(Pipeline.open(model, settings, for_text), input, output, sharing, documents)
+        return _run(Pipeline.open(model, settings, for_text), input, output, sharing, documents, drafts)
 
 
 def _run(
-    pipeline: Pipeline, input: Any, output: FileName | None, sharing: CorpusSettings, documents: DocumentSettings
+    pipeline: Pipeline,
+    input: Any,
+    output: FileName | None,
+    sharing: CorpusSettings,
+    documents: DocumentSettings,
+    drafts: Any,
 ) -> Any:
     """A file's name counts neither for prompts, nor in a run that an earlier release began on the file's lines."""
     is_for_lines = pipeline.conventions.is_open_ended or not pipeline.settings.by_default.apply
     kind = kind_of(input, output, documents, is_for_lines or asks_for_lines(pipeline.settings.explicit()))
+    if drafts is not None and isinstance(input, (str, os.PathLike)):
+        raise SettingsError("draft needs a list of texts: a file's drafts are in the key or column of --draft-field")
     if kind == "lines":
-        return run(pipeline, input, output, sharing)
+        return run(pipeline, input, output, sharing, drafts)
+    refuse_without(_AS_LINES, pipeline.settings.explicit("draft_field"))
     return run_documents(pipeline, input, output, sharing, documents, kind)
 
 
@@ -83,8 +93,10 @@ class TextDecoder:
     def __call__(self, input: FileName | Iterable[str], output: FileName | None = None, **settings: Any) -> Any:
         """Without an `output`, return a string for each input, or a dictionary if the format is jsonl.
 
-        A document, such as subtitles or Markdown, is returned whole, as one string.
+        A document, such as subtitles or Markdown, is returned whole, as one string. For a list, `draft` may have
+        a guess at each output, which only saves time.
         """
+        drafts = settings.pop("draft", None)
         documents, _ = DocumentSettings.split_off({**self._of_documents, **settings})
         _, settings = DocumentSettings.split_off(settings)
         for_text = takes_text_defaults(output, {**self._values, **settings})
@@ -92,17 +104,17 @@ class TextDecoder:
             settings = _with_format_of(output, settings, self._values)
         pipeline = self._pipeline_for(settings, for_text)
         with quietly(pipeline.settings.running.quiet):
-            return _run(pipeline, input, output, CorpusSettings(), documents)
+            return _run(pipeline, input, output, CorpusSettings(), documents, drafts)
 
-    def submit(self, text: str, **settings: Any) -> Future[Any]:
+    def submit(self, text: str, *, draft: str | None = None, **settings: Any) -> Future[Any]:
         """Decode one text in the background. The future can be cancelled until it has its result."""
-        return submit_text(self._for_one_text(settings), text)
+        return submit_text(self._for_one_text(settings), text, draft)
 
-    def stream(self, text: str, **settings: Any) -> Iterator[str]:
+    def stream(self, text: str, *, draft: str | None = None, **settings: Any) -> Iterator[str]:
         """The output for one text, in pieces as they become final. Closing the iterator stops the work."""
         if settings.get("output_format") == "jsonl":
             raise SettingsError("stream gives text: --output-format jsonl needs a plain call, or submit")
-        return stream_text(self._for_one_text(settings), text)
+        return stream_text(self._for_one_text(settings), text, draft)
 
     def _for_one_text(self, settings: dict[str, Any]) -> Decoding:
         """A list's lines draw by their numbers. One text is always line 0, so without a seed it gets a random one."""

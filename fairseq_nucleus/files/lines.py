@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..errors import InputError
 from .line_breaks import KeptFields
 
 MAX_LINE_BYTES = 1_000_000  # as UTF-8
+MAX_DRAFT_CHARACTERS = 20_000  # The rest of a draft is not read.
 MAX_ACCENTS = 500  # in a row. The time to compose them grows with the square of their number.
 BYTE_ORDER_MARK = "\ufeff"
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -29,11 +31,12 @@ class Line:
     text: str = ""
     id: int | None = None  # its number in the whole input, from 0
     place: str = ""  # for errors
-    record: dict[str, Any] | None = None  # its object, in JSON Lines
+    record: dict[str, Any] | None = None  # its object in JSON Lines, or a source's cells by their headers and numbers
     earlier: list[Message] | None = None  # the messages before it, if it is the last of a conversation
     hypotheses: list[str] | None = None  # all of them, if it is the first of an n-best list
     kept: KeptFields | None = None  # for --keep-fields
     fault: str = ""  # why it is skipped
+    draft: str = ""  # a guess at its output, from Python
 
     def value_of(self, key: str, flag: str) -> Any:
         """Unless its record has that very key, dots lead into nested objects."""
@@ -44,6 +47,11 @@ class Line:
                 raise InputError(f"{self.place} has no key {key!r} for {flag}{others}")
             value = value[part]
         return value
+
+    def take_text(self, field: str, flag: str, read: Callable[[object, str, bool], Line], keeps_spaces: bool) -> None:
+        """From this key of its record."""
+        found = read(self.value_of(field, flag), f"{self.place}, key {field!r}", keeps_spaces)
+        self.text, self.earlier, self.hypotheses = found.text, found.earlier, found.hypotheses
 
 
 def listed(names: Iterable[str]) -> str:
@@ -78,6 +86,14 @@ def clean_target(value: object, place: str, keeps_spaces: bool = False) -> Line:
         return clean_line(value, place, keeps_spaces)
     texts = [clean(one.get("text") if isinstance(one, dict) else one, place, keeps_spaces) for one in value]
     return Line(texts[0] if texts else "", hypotheses=texts)
+
+
+def clean_draft(value: object, place: str) -> str:
+    """A draft changes no result, so no string is refused as one."""
+    if isinstance(value, str):
+        return normalized(NOT_TEXT.sub("", value[:MAX_DRAFT_CHARACTERS]), keeps_spaces=True)
+    is_missing = value is None or (isinstance(value, float) and math.isnan(value))  # NaN is pandas' empty cell.
+    return "" if is_missing else clean(value, place)
 
 
 def clean(text: object, place: str, keeps_spaces: bool = False) -> str:

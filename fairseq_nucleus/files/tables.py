@@ -270,7 +270,16 @@ class Column:
         alike = [place for place, name in enumerate(names) if name.casefold() == self._key.casefold()]
         return [place for place in alike if names[place] == self._key] or alike
 
+    def by_name(self, cells: list[str]) -> dict[str, str]:
+        """A row's cells by their headers, and by their numbers from 1. Those that a short row lacks are empty."""
+        cells = [*cells, *[""] * (self.table.width - len(cells))]
+        named = zip(self.table.first_cells if self.table.header else (), cells)
+        return dict([*named, *((str(number), cell) for number, cell in enumerate(cells, 1))])
+
     def text_in(self, row: str, place: str) -> str:
+        return self.cells_in(row, place)[self.place]
+
+    def cells_in(self, row: str, place: str) -> list[str]:
         table = self.table
         cells = table.cells(row, place)
         if len(cells) < table.width and not table.is_strict and row.count('"') % 2 and cells[-1].startswith('"'):
@@ -283,4 +292,4 @@ class Column:
                 f"{place} has {len(cells):,} cells, and the first row {table.width:,}: "
                 f"quote a cell's {table.delimiter!r}"
             )
-        return cells[self.place].replace("\r\n", "\n")
+        return [cell.replace("\r\n", "\n") for cell in cells]

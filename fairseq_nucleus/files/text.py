@@ -65,7 +65,7 @@ class TextFile(InputFile):
         self.field, self.column, self.keeps_spaces = field, None if column is None else str(column), keeps_spaces
         self.max_lines: float = MAX_HELD_LINES  # a reader that keeps none of them lifts this
         self.kept_as: str | None = None  # the name under which --keep-fields will add a result
-        self.skips_bad_lines = False
+        self.skips_bad_lines = self.has_sources = False
         self.shard = (0, 1)  # Only the lines whose id is the first number, modulo the second, are read.
         self.clean: Callable[[object, str, bool], Line] = clean_line
         self._field_flag, self._column_flag = field_flag, field_flag.replace("field", "column")
@@ -79,7 +79,7 @@ class TextFile(InputFile):
     @classmethod
     def of_sources(cls, path: str | os.PathLike[str], reading: ReadingSettings, are_prompts: bool = False) -> TextFile:
         file = cls(path, reading.encoding, reading.field, keeps_spaces=are_prompts, column=reading.column)
-        file.clean = clean_source
+        file.clean, file.has_sources = clean_source, True
         return file.watched()
 
     @classmethod
@@ -166,7 +166,8 @@ class TextFile(InputFile):
             logger.warning(f"{place} holds a carriage return, which ends no line: only a newline does")
         line = within_limit(bare(line), place)
         if self._column is not None and line.strip():
-            line = self._column.text_in(line, place)
+            cells = self._column.cells_in(line, place)
+            line, found.record = cells[self._column.place], self._column.by_name(cells) if self.has_sources else None
         if self.field is None or not line.strip():
             found.text = normalized(line, self.keeps_spaces and self.field is None)
             return
@@ -177,9 +178,7 @@ class TextFile(InputFile):
         if not isinstance(record, dict):
             raise InputError(f"{place} is not a JSON object, which {self._field_flag} needs on each line")
         found.record = record
-        value = found.value_of(self.field, self._field_flag)
-        cleaned = self.clean(value, f"{place}, key {self.field!r}", self.keeps_spaces)
-        found.text, found.earlier, found.hypotheses = cleaned.text, cleaned.earlier, cleaned.hypotheses
+        found.take_text(self.field, self._field_flag, self.clean, self.keeps_spaces)
 
     def _kept(self, entry: RawLine, line: Line) -> KeptFields:
         text = NOT_TEXT.sub("\N{REPLACEMENT CHARACTER}", bare(entry.text))

@@ -119,6 +119,14 @@ class OutputSettings(Settings):
     ] = False
     output_field: Annotated[str, Option("the name that --keep-fields adds", changes=Changes.NOTHING)] = "output"
     reranking: RerankingSettings = field(default_factory=RerankingSettings)
+    draft_field: Annotated[
+        Optional[str],
+        Option(
+            "the key or column of a guess at each output, such as an older translation; it only saves time",
+            metavar="KEY",
+            changes=Changes.NOTHING,
+        ),
+    ] = None
 
 
 def _opting_out(text: str) -> Option:

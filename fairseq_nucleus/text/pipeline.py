@@ -164,6 +164,7 @@ class Pipeline:
             stops=self._stops(line),
             source_text=line.input.text,
             seed=line.seed,
+            draft=line.draft,
         )
         if need.least:
             request.least = max(request.least, need.least + request.params.tags)

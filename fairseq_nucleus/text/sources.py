@@ -13,10 +13,10 @@ from ..conventions import Conventions, Message
 from ..engine.summary import Summary
 from ..errors import InputError, SettingsError
 from ..files.line_breaks import KeptFields
-from ..files.lines import Line
+from ..files.lines import Line, clean_draft
 from ..metrics.suspects import TRANSLATION_TASK, Input
 from ..settings.decode import DecodeSettings
-from ..settings.option import as_words, refuse_with
+from ..settings.option import as_words, refuse_with, refuse_without
 from .constraints import ConstraintFinder, Constraints
 from .markup import Markup, paired_names
 from .placeholders import MARKER, TAGGED, Placeholder
@@ -52,6 +52,8 @@ class SourceLine(NamedTuple):
     origin: Line | None = None  # its line
     markup: Markup | None = None  # If it has tags, all the other fields are of the sentence without them.
     encodings: dict[Any, Any] | None = None  # what the encoder made of its tokens, while it is worked on
+    draft: Sequence[int] = ()  # the tokens of a guess at its line's output
+    is_reasoning: bool = False  # Its search is for the model's reasoning, and not for its answer.
 
     @classmethod
     def plain(cls, text: str, lead: str, tokens: list[int]) -> SourceLine:
@@ -89,6 +91,8 @@ class SourceEncoder:
         self._is_chat = template is not None and template.is_chat
         if template is not None and template.wraps:
             refuse_with("prompt_template", settings.explicit("source_prefix"))
+        if not settings.explicit("field", "column"):
+            refuse_without("records or rows, with --field or --column", settings.explicit("draft_field"))
         self._nothing = self._symbols("")
         self._limit = self._token_limit()
         self._finder = ConstraintFinder(model, settings) if settings.controls() else None
@@ -157,13 +161,32 @@ class SourceEncoder:
         may_split = self._settings.may_split
         try:
             first, *later = self._sentences_of(line) if may_split else [self(line)]
+            draft = self._draft_of(line)
         except InputError as error:
             if self._settings.output.on_bad_line == "stop":
                 raise
             id, number = (self.sources, self._line_id) if may_split else (self._line_id, None)
-            first, later = SourceLine(id, [], [], True, line=number, skipped=str(error)), []
+            first, later, draft = SourceLine(id, [], [], True, line=number, skipped=str(error)), [], []
             self.sources += 1
-        return [first._replace(kept=line.kept), *later]
+        return [first._replace(kept=line.kept, draft=draft), *(one._replace(draft=draft) for one in later)]
+
+    def _draft_of(self, line: Line) -> list[int]:
+        text, key = line.draft, self._settings.output.draft_field
+        if key is not None and line.record is not None and not text:
+            try:
+                value = line.value_of(key, "--draft-field")
+            except InputError as error:
+                if self._settings.reading.column is not None:  # No other row has that column either.
+                    raise SettingsError(str(error)) from None
+                value = None
+            text = clean_draft(value, f"{line.place}, key {key!r}")
+            self._notes.update(draft_field=key, has_draft=self._notes.get("has_draft") or bool(text))
+        if not text.strip():
+            return []
+        if self._model.is_open_ended:
+            return self._model.output_ids(text)
+        end = [self._model.tokens.end] if self._model.continues else []  # Any other model's target has it already.
+        return self._model.output_ids(text.strip()) + end
 
     def _sentences_of(self, line: Line) -> list[SourceLine]:
         """A task at the line's start goes before each sentence.
