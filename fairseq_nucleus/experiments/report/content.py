@@ -15,13 +15,13 @@ from ..sweep.cell_folder import decimals_of, rows_of, seconds_of
 from ..sweep.grid import is_plain_beam
 from ..sweep.manifest import DEVELOPMENT, Manifest
 from . import tables
-from .findings import BASELINE, Dispute, Finding, Findings, disputes, texts_of
+from .findings import BASELINE, Dispute, Finding, Findings, disputes, is_as_good, texts_of
 from .judgements import judgement_tables
 from .plots import Plot, plots, quality_plot
 from .tables import ReportTable, search_errors
 
 LEAST_LINES = 100  # On fewer, two searches may agree by chance, and the interval is then empty.
-_MOST_LINES = 100_000  # No test set is larger.
+_MOST_LINES = 100_000  # A larger estimate only shows that a difference lies almost on the margin.
 _WORTH_SAVING = 0.1  # of a plain beam's rows. For less, another search is not worth the change.
 
 _BARS = (
@@ -53,7 +53,7 @@ def answer(findings: Findings, margin: float | None) -> Answer | None:
     loss, cheaper = f"more than {margin:g} {metric}", [found for found in rivals if found.cost < 1]
     if not cheaper:
         return Answer(f"Keep {BASELINE}: no cell costs less, on {lines:,} lines.")
-    if sound := [found for found in cheaper if found.gain_interval[0] >= -margin]:
+    if sound := [found for found in cheaper if is_as_good(found.gain_interval, margin)]:
         return _recommendation(findings, sound, loss)
     unsettled = [found for found in cheaper if found.gain_interval[1] >= -margin]
     if not unsettled:
@@ -62,7 +62,8 @@ def answer(findings: Findings, margin: float | None) -> Answer | None:
     best = min(hopeful, key=lambda found: _growth(found, margin)) if hopeful else max(unsettled, key=lambda f: f.gain)
     needed = _rounded_up(lines * _growth(best, margin))
     outlook = "confirm it" if hopeful else f"show that it loses {loss}"
-    prospect = f"If that difference holds, not even {_MOST_LINES:,} lines would settle it."
+    # A difference may land on the margin by chance, which says nothing of where more lines would put it.
+    prospect = "That difference is so near the margin that this sample cannot tell how many lines would settle it."
     if needed:
         prospect = f"If that difference holds, about {needed:,} lines would {outlook}."
     text = f"No cell is shown to lose no {loss} against {BASELINE}. The best candidate is {best.cell.name}."

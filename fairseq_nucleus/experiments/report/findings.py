@@ -11,6 +11,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...backports import zip
 from ...errors import InputError
 from ...metrics import Scores
@@ -83,6 +85,17 @@ class Finding:
         return fmean(proofs) if proofs else None
 
 
+def merit_draws(scores: Scores, lines: int) -> np.ndarray:
+    """The `merit` on each resample. Those are the same for every system, so a difference of two is paired."""
+    metric = next(iter(scores))
+    return direction(metric) * resampled(scores, lines)[metric]
+
+
+def is_as_good(gain_interval: tuple[float, float], margin: float) -> bool:
+    """The interval has to rule out a loss beyond the margin. A loss that is merely not significant does not count."""
+    return gain_interval[0] >= -margin
+
+
 def texts_of(results: list[Result]) -> list[str]:
     return [result["text"] for result in results]
 
@@ -130,11 +143,10 @@ class Findings:
             baseline_scores = metrics.score(texts_of(baseline), references, scored=scored_of(baseline))
             scored = list(map(scored_of, [baseline, *systems]))
             p_values = metrics.p_values(texts_of(baseline), list(map(texts_of, systems)), references, scored=scored)
-            metric = next(iter(baseline_scores))
-            baseline_draws = resampled(baseline_scores, len(ids))[metric]
+            baseline_draws = merit_draws(baseline_scores, len(ids))
             for cell, results, p in zip(cells, systems, p_values, strict=True):
                 scores = metrics.score(texts_of(results), references, scored=scored_of(results))
-                bounds = interval(direction(metric) * (resampled(scores, len(ids))[metric] - baseline_draws))
+                bounds = interval(merit_draws(scores, len(ids)) - baseline_draws)
                 found = Finding(cell, results, baseline, references, scores, baseline_scores, p, bounds)
                 self.by_name[cell.name] = found
         if not self.by_name:

@@ -117,7 +117,7 @@ def test_it_says_when_a_plain_beam_is_enough(nucleus_cost, beam_low, cell, openi
     ("cell", "ending"),
     [
         ((0.2, -1.0, -2.0, 0.0), "about 800 lines would show that it loses more than 0.5 BLEU."),
-        ((0.2, -0.5, -1.0, 0.0), "If that difference holds, not even 100,000 lines would settle it."),
+        ((0.2, -0.5, -1.0, 0.0), "this sample cannot tell how many lines would settle it."),
         ((0.2, -2.0, -3.0, -1.0), "every cell that costs less loses more than 0.5 BLEU, on 200 lines."),
         ((1.2, 2.0, 1.0, 3.0), "no cell costs less, on 200 lines."),
     ],
