@@ -80,3 +80,40 @@ def test_the_benchmark_continues_as_transformers_does(gpt2, documents, tmp_path)
     row = run(ROOT / "scripts/benchmark.sh", gpt2.folder, *files, flags, env={"PYTHON": sys.executable}).table()
     assert row["penalty-logits"]["same text"] == "4 as transformers-penalty"
     assert row["penalty-logits"]["in the penalty"].endswith("%")
+
+
+def test_tuning_chooses_for_each_sampler_apart(gpt2, documents, tmp_path):
+    """At its narrowest setting a sampler is greedy search, which the greedy ratio prefers."""
+    narrow = "--grid sampling=true sampling-topk=40,1 --grid sampling=true sampling-topp=0.99,0.0001"
+    others = "--grid sampling=true sampling-topk=1 sampling-topp=0.5 --grid sampling=true --grid beam=1"
+    (tmp_path / "test.jsonl").write_text(json.dumps({"text": DOCUMENTS[0][::-1]}))
+    files = "--source", tmp_path / "test.jsonl", "--tune-on", documents, "--out", tmp_path / "out"
+    flags = "--field text --prompt-tokens 8 --max-new-tokens 24 --min-len 24 --metrics greedy-ratio --quiet"
+    table = nucleus("sweep", gpt2.folder, *files, flags, narrow, others).table()
+    tuned = json.loads((tmp_path / "out/sweep.json").read_text())["tuned"]
+    assert {method: (choice["among"], choice["cell"]) for method, choice in tuned.items()} == {
+        "beam sampling-topk": (2, "beam beam=1 sampling-topk=1 sampling"),
+        "beam sampling-topp": (3, "beam beam=1 sampling-topp=0.0001 sampling"),
+        "beam sampling": (1, "beam beam=1 sampling"),
+        "beam": (1, "beam beam=1"),
+    }
+    assert list(table) == [choice["cell"] for choice in tuned.values()]
+    assert {row["lines"] for row in table.values()} == {"1"}
+    assert nucleus("report", tmp_path / "out").status == 0
+    assert "Of 3 cells of beam sampling-topp, the best on 4 lines" in (tmp_path / "out/report/report.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_script_tunes_by_mauve_and_compares_the_penaltys_spaces(gpt2, documents, tmp_path):
+    (tmp_path / "dev.jsonl").write_text(json.dumps({"text": "short"}) + "\n" + documents.read_text())
+    models = "--model", gpt2.folder, "--scorer", gpt2.origin, "--mauve-model", gpt2.origin
+    files = "--data", documents, "--tune-on", tmp_path / "dev.jsonl", "--work", tmp_path
+    flags = "--grid space --max-new-tokens 8 --min-len 2 --mauve-seeds 2"
+    result = run(ROOT / "scripts/webtext.sh", *models, *files, flags, env={"PYTHON": sys.executable})
+    assert result.status == 0, result.text[-2000:]
+    markdown = (tmp_path / "sweep/report/report.md").read_text()
+    assert " MAUVE there." in markdown
+    spaces = markdown.split("## On the development set: Ablation: the penalty's space")[1].split("\n## ")[0]
+    assert list(markdown_table(spaces)) == ["centered", "logits"]
+    stored = json.loads((tmp_path / "sweep/dev/sweep.json").read_text())
+    assert [cell["settings"]["penalty_space"] for cell in stored["cells"]] == ["centered", "logits"]

@@ -29,6 +29,8 @@ HEADINGS = {
     "alpha": "Ablation: alpha",
     "window": "Ablation: the window",
     "eos": "Ablation: the EOS penalty",
+    penalty_paper.SPACE: "Ablation: the penalty's space",
+    "tuned": "Each method's best setting",
 }
 
 _CUSTOM = "Your settings"  # All of a user's own grids share this table, so that their cells can be compared.

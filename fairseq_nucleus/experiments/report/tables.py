@@ -136,9 +136,9 @@ def _note(findings: Findings, title: str, cells: list[Finding]) -> str:
 
 def tuning_note(sweep: Manifest) -> str:
     return " ".join(
-        f"Of {choice['among']} cells of {search}, the best on {choice['lines']:,} lines of {choice['data']} was "
+        f"Of {choice['among']} cells of {method}, the best on {choice['lines']:,} lines of {choice['data']} was "
         f"{choice['cell']}, with {score:.{decimals_of(metric)}f} {metric} there."
-        for search, choice in sweep.tuned.items()
+        for method, choice in sweep.tuned.items()
         for metric, score in list(choice["scores"].items())[:1]
     )
 

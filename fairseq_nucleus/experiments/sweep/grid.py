@@ -13,8 +13,8 @@ from ...settings.decode import DEFAULT_SEARCH, TextSearchSettings
 from ...settings.generator import PenaltySettings
 from ...settings.limits import MAX_CELLS
 from ...settings.option import Setting, flag, refuse_unknown, refuse_without
-from ...settings.registry import REGISTRY, SearchKeywords
-from ...settings.search import WORD_LISTS
+from ...settings.registry import REGISTRY, SearchKeywords, searches
+from ...settings.search import TOP_K, WORD_LISTS
 from ...settings.sweep import NOT_IN_A_SWEEP, SweepSettings
 from . import penalty_paper
 
@@ -56,7 +56,7 @@ def read_grids(grids: Sequence[Sequence[str]], settings: SweepSettings, continue
     presets[SMALL] = _beams_and_masses(_SMALL_BEAMS, _SMALL_MASSES, BASELINE_BEAM)
     if continues:
         presets = {title: list(cells.values()) for title, cells in penalty_paper.TABLES.items()}
-    for words in grids or [list(presets) if continues else [SMALL]]:
+    for words in grids or [penalty_paper.OF_THE_PAPER if continues else [SMALL]]:
         if all(word in presets for word in words):
             tables.update({word: presets[word] for word in words})
         else:
@@ -131,6 +131,13 @@ def name_of(cell: Point) -> str:
             shown = "+".join(value) if isinstance(value, tuple) else value
             words.append(label if value is True else f"{label}={shown}")
     return " ".join(words)
+
+
+def method_of(cell: Point) -> str:
+    """What --tune-on finds a best cell for: the search, and its sampler. Before another truncation, top-k is none."""
+    truncations = [name for sampler in searches("only").values() for name in sampler.settings if name != TOP_K]
+    sampler = next((name for name in (*truncations, TOP_K, "sampling") if name in cell), None)
+    return name_of({"search": cell["search"], **({sampler: True} if sampler else {})})
 
 
 def even_sample(items: Sequence[Item], limit: int | None) -> list[Item]:

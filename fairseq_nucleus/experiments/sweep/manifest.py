@@ -46,7 +46,7 @@ class Manifest:
     examples: list[dict[str, Any]]  # the sample: id, source, given, reference, any more_references; a prompt's tokens
     cells: list[Cell]
     tables: dict[str, list[str]]  # each one's cells, by name
-    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by search: cell, among, data, lines, scores
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by method: cell, among, data, lines, scores
     continues: bool = False  # The text is open-ended: a language model has no references to match.
     flags: Point = field(default_factory=dict)  # of decoding, which hold for every cell
     references: str | None = None  # the folder of the model's scores for the first references

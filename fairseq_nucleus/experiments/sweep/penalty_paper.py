@@ -18,6 +18,7 @@ PENALTY_DECODING = "penalty decoding"
 METHODS = "methods"
 TOP_50 = "top50"  # The authors' code leaves transformers' default top-k of 50 on, in front of these samplers.
 AFTER_TOP_50 = ", top-k 50"  # in their labels
+SPACE = "space"  # This table is not the paper's, whose formula is on logits.
 TABLES: dict[str, dict[str, dict[str, Any]]] = {
     METHODS: {
         "greedy": {"search": "beam", "beam": 1},
@@ -33,7 +34,9 @@ TABLES: dict[str, dict[str, dict[str, Any]]] = {
     "alpha": {f"{alpha:g}": {**_IN_FULL, "repetition_penalty": alpha} for alpha in (1.1, 1.5, 2.0, 2.5, 3.0)},
     "window": {str(size).replace("-1", "all"): {**_IN_FULL, "penalty_window": size} for size in (0, 10, 50, 100, -1)},
     "eos": {"on": _IN_FULL, "off": _PENALTY},
+    SPACE: {space: {**_IN_FULL, "penalty_space": space} for space in ("centered", "logits")},
 }
+OF_THE_PAPER = [title for title in TABLES if title != SPACE]
 ABLATIONS = [title for title in TABLES if title not in (METHODS, TOP_50)]
 JUDGED_RIVALS = ("top-k 5", *_BY_MASS, "contrastive 5, 0.5")
 

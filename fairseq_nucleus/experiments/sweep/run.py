@@ -211,19 +211,19 @@ class Sweep:
                         work.run([(number, chunk)])
 
     def _choose(self, scores: dict[str, Scores], dev: Examples) -> dict[str, dict[str, Any]]:
-        """Each search's best cell by the first metric. Of equals, the first in the grid wins."""
+        """Each search's and each sampler's best cell by the first metric. Of equals, the first in the grid wins."""
         rivals: dict[str, list[str]] = {}
         for name in dict.fromkeys(name for names in self._plan.tables.values() for name in names):
-            rivals.setdefault(self._plan.points[name]["search"], []).append(name)
+            rivals.setdefault(grid.method_of(self._plan.points[name]), []).append(name)
         lines = min(len(dev.sources), self._settings.data.limit or len(dev.sources))
-        best = {search: max(names, key=lambda name: scores[name].merit) for search, names in rivals.items()}
+        best = {method: max(names, key=lambda name: scores[name].merit) for method, names in rivals.items()}
         return {
-            search: {
+            method: {
                 "cell": name,
-                "among": len(rivals[search]),
+                "among": len(rivals[method]),
                 "data": dev.name,
                 "lines": lines,
                 "scores": {**scores[name]},
             }
-            for search, name in best.items()
+            for method, name in best.items()
         }
