@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 import os
 import platform
 import re
@@ -214,6 +215,14 @@ def release_freed_memory() -> None:
     """glibc keeps the pages of a freed checkpoint, which large caches cannot reuse."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_file_pages(mapped: Tensor) -> None:
+    """A file stays mapped while any of its tensors lives. This one's pages stop counting as the process's memory."""
+    start = mapped.data_ptr() + -mapped.data_ptr() % mmap.PAGESIZE
+    pages = (mapped.data_ptr() + mapped.numel() * mapped.element_size() - start) // mmap.PAGESIZE
+    if pages > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(pages * mmap.PAGESIZE), mmap.MADV_DONTNEED)
 
 
 def check_room_to_pack(model: Any) -> None:

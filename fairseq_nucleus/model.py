@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -16,19 +17,24 @@ from fairseq import checkpoint_utils
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from . import devices
+from .backports import zip
 from .conventions import Conventions, SpecialTokens
 from .engine.engine import Engine
 from .engine.shared import SharedEngine
 from .errors import SettingsError
 from .files.digests import digest_files
-from .importers.cache import locate_model, original_files
+from .files.mounts import is_on_local_disk
+from .importers.cache import cache_folder, locate_model, original_files
+from .models.folders.locations import CHECKPOINT_FILES
 from .models.folders.manifest import OF_SAMPLING, ModelManifest
 from .models.folders.model_folder import ModelFolder
-from .plugin.building import build_for_loading
+from .plugin.building import build_for_loading, model_config_alone
+from .plugin.checkpoints import mapping
 from .plugin.fixes import only_decoding
 from .plugin.patching import wrap
 from .plugin.user_dirs import import_user_dir
 from .runner.choice import runner_for, take_over
+from .runner.packed_cache import PackedCache
 from .settings.decode import DecodeSettings, DeviceSettings
 from .settings.generator import GeneratorSettings
 from .settings.model import ModelSettings
@@ -101,10 +107,13 @@ class Model:
         settings = settings or self._settings
         if settings.by_default.apply and not settings.opting_out.no_stored_settings:
             _refuse_unsupported(self.folder, settings)
+        caches = [PackedCache(path.resolve()) if _may_be_mapped(path) else None for path in self.folder.checkpoints]
         networks, lm_path = load_models(self.folder, settings), settings.searching.lm_path
+        for network, cache in zip(networks, caches, strict=True):
+            take_over(network, cache)
         fused = load_models(self.folder, settings, lm_path)[0] if lm_path else None
-        for network in filter(None, [*networks, fused]):
-            take_over(network)
+        if fused is not None:
+            take_over(fused)
         for int8, graphs in product((False, True), repeat=2):  # None packs any weights before its first request.
             self._engines[int8, graphs] = SharedEngine(partial(_new_engine, networks, fused, int8, graphs))
         self.networks, self.fused = networks, fused
@@ -130,6 +139,18 @@ def _new_engine(models: list[Any], lm_model: Any, int8: bool, graphs: bool) -> E
     return Engine(runner_for(models, lm_model, int8, graphs=graphs))
 
 
+def _may_be_mapped(checkpoint: Path) -> bool:
+    """A process dies if a file that it has mapped is overwritten in place, as training does, or is deleted over NFS.
+
+    So only the imports in our own cache are mapped, and only from this machine's disks.
+    """
+    file = checkpoint.resolve()
+    with suppress(RuntimeError):  # A user may have no home folder.
+        is_ours = file.name == CHECKPOINT_FILES[0] and file.parent.parent == cache_folder().resolve()
+        return is_ours and devices.has_torch("2.1") and is_on_local_disk(file)
+    return False
+
+
 def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None = None) -> list[Any]:
     """The folder's own, or else the language model `fused`, which reads the target's dictionary."""
     target, common = folder.conventions.target, settings.searching.generator
@@ -138,7 +159,7 @@ def load_models(folder: ModelFolder, settings: DecodeSettings, fused: str | None
     wrap(task, "build_model", build_for_loading)
     overrides = {"trust_checkpoint": True} if folder.trusted else None
     paths = [fused] if fused else list(map(str, folder.checkpoints))
-    with only_decoding():
+    with only_decoding(), model_config_alone(), mapping([path for path in paths if _may_be_mapped(Path(path))]):
         models, _ = checkpoint_utils.load_model_ensemble(paths, overrides, task)
     config = Namespace(generation=Namespace(beam=common.beam_size, print_alignment=common.print_alignment))
     for model in models:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -24,11 +25,13 @@ from ..models.folders.loading import (
     wrong_dictionary,
 )
 from ..models.folders.manifest import ModelManifest
+from .building import convert_arguments
 from .fixes import is_only_decoding
 from .patching import PatchedModule, assigned, wrap
 
 # The path that this thread is loading as a checkpoint, and whether it is trusted.
 _loading: ContextVar[tuple[str, bool] | None] = ContextVar("loading", default=None)
+_mapped: ContextVar[Sequence[str]] = ContextVar("mapped", default=())
 _imported_by_path: dict[str, ImportNotes | None] = {}
 _TABLE_MISMATCH = re.compile(
     r"size mismatch for \S*?(encoder|decoder)\S*(?:embed_tokens|output_projection|embed_out|fc_out|fc3)\S*: "
@@ -36,15 +39,24 @@ _TABLE_MISMATCH = re.compile(
 )
 
 
+def mapping(paths: Sequence[str]) -> AbstractContextManager[None]:
+    """Inside, the tensors of these checkpoints stay in their files, and each page is read when it is first used."""
+    return assigned(_mapped, paths)
+
+
 def _safe_load(file: Any, **options: Any) -> Any:
-    loading = _loading.get()
-    return torch.load(file, **options) if loading is None else load_fairseq(file, *loading, **options)
+    if (loading := _loading.get()) is None:
+        return torch.load(file, **options)
+    if (path := loading[0]) in _mapped.get():
+        file, options = path, {**options, "mmap": True}
+    return load_fairseq(file, *loading, **options)
 
 
 def install() -> None:
     if RESTRICTS:
         torch.serialization.add_safe_globals(allowed_classes())
     checkpoint_utils.torch = PatchedModule(torch, load=_safe_load)
+    wrap(checkpoint_utils, "convert_namespace_to_omegaconf", convert_arguments)
     wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_to_cpu)
     wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_models)
 

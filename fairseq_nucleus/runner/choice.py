@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from ..devices import check_room_to_pack, release_freed_memory
+from ..devices import check_room_to_pack, release_freed_memory, weight_of
 from ..errors import SettingsError
 from .ensemble import Ensemble
 from .fast import FastRunner
@@ -14,7 +15,9 @@ from .fingerprint import fingerprint_of
 from .general import GeneralRunner
 from .interface import Runner
 from .layout import TransformerLayout, Unsupported, layout_of
+from .native import kernels
 from .originals import Originals
+from .packed_cache import PackedCache
 from .transformer import Transformer
 
 
@@ -27,11 +30,17 @@ class _Packed(NamedTuple):
 # Hub interfaces build a generator for every call, and packing the weights takes longer than a sentence.
 _packed: weakref.WeakKeyDictionary[Any, _Packed] = weakref.WeakKeyDictionary()
 _owned: weakref.WeakKeyDictionary[Any, Originals] = weakref.WeakKeyDictionary()
+_caches: weakref.WeakKeyDictionary[Any, PackedCache] = weakref.WeakKeyDictionary()
 
 
-def take_over(model: Any) -> None:
-    """For a model that no other code can reach. Its weights are not checked for changes, and not kept twice."""
-    _owned.setdefault(model, Originals(model))
+def take_over(model: Any, cache: PackedCache | None = None) -> None:
+    """For a model that no other code can reach. Its weights are not checked for changes, and not kept twice.
+
+    It has a `cache` if it was mapped from its checkpoint.
+    """
+    _owned.setdefault(model, Originals(model, is_mapped=cache is not None))
+    if cache is not None:
+        _caches[model] = cache
 
 
 def restore_weights(model: Any) -> None:
@@ -81,6 +90,14 @@ def _pack(model: Any, layout: TransformerLayout, int8: bool, verifies: bool) -> 
             restore_weights(model)
         check_room_to_pack(model)
         # Only the first packing frees the originals, since a later one may have another thread's beside it.
-        packed.by_kind[kind] = Transformer(layout, int8, None if packed.by_kind else _owned.get(model))
+        with _through_cache(model, *kind):
+            packed.by_kind[kind] = Transformer(layout, int8, None if packed.by_kind else _owned.get(model))
         release_freed_memory()
     return packed.by_kind[kind]
+
+
+def _through_cache(model: Any, int8: bool, packs_encoder: bool) -> AbstractContextManager[None]:
+    weight = weight_of(model)
+    if model not in _caches or not kernels.serve(weight):
+        return nullcontext()
+    return _caches[model].supplying("int8" if int8 else "exact", packs_encoder, kernels.packing_format())

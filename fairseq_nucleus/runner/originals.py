@@ -10,15 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..devices import release_file_pages
+
 
 class Originals:
     """Only for a model that no other code can reach. Until `restore`, its own forward pass gives NaN."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, is_mapped: bool = False) -> None:
         uses = Counter(map(id, model.state_dict(keep_vars=True).values()))
         self._untied = {weight for weight, count in uses.items() if count == 1}
         self._freed: list[tuple[nn.Linear, Callable[[], Tensor]]] = []
-        self._is_needed, self._lock = False, threading.Lock()
+        self._is_mapped, self._is_needed, self._lock = is_mapped, False, threading.Lock()
 
     def free(self, layer: nn.Linear, recover: Callable[[], Tensor] | None) -> None:
         """Without a way to `recover` the matrix exactly, an accelerator's moves to the host, and the host's stays."""
@@ -31,6 +33,9 @@ class Originals:
             self._freed.append((layer, lambda: on_host.to(device)))
         else:
             self._freed.append((layer, recover))
+        # A matrix that was converted on loading is no part of the file, and its storage can be resized.
+        if self._is_mapped and not weight.untyped_storage().resizable():
+            release_file_pages(weight)
         layer.weight = nn.Parameter(weight.new_full((), torch.nan).expand(weight.shape), requires_grad=False)
 
     @property

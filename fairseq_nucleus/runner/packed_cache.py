@@ -60,10 +60,10 @@ class PackedCache:
         """Serves the calls of `cached` in the block, by their order, which the `kind` and the `conditions` decide."""
         name = f"{kind}-{digest(self._identity, __version__, _CODE, torch.__version__, conditions)}"
         is_current = _identity(self._checkpoint) == self._identity
-        stored, made = self._read(name) if is_current else [], []
+        stored, made = self._read(name) if is_current else None, []
 
         def supply(pack: Callable[[], Any]) -> Any:
-            if stored:
+            if stored is not None:
                 return stored.pop(0)
             made.append(pack())
             return made[-1]
@@ -78,14 +78,14 @@ class PackedCache:
             with suppress(OSError, RuntimeError, NucleusError):  # such as a full disk, or another process that writes
                 self._write(kind, name, made, size)
 
-    def _read(self, name: str) -> list[Any]:
+    def _read(self, name: str) -> list[Any] | None:
         for path in _listed(self._folder, f"{name}-*.pt"):
             with suppress(OSError, RuntimeError):
                 if path.stem == f"{name}-{_checksum(path)}":
                     with suppress(OSError):
                         os.utime(path)  # Those that were used last are kept longest.
                     return torch.load(str(path), weights_only=True, mmap=True)
-        return []
+        return None
 
     def _write(self, kind: str, name: str, made: list[Any], size: int) -> None:
         """A model's first start only makes the folder, so one that is used once costs no time and no room."""

@@ -86,6 +86,19 @@ def test_no_weight_is_drawn_at_random(family, request):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.parametrize("family", ["t5", "bart", "llama"])
+def test_a_model_that_is_built_without_hydra_is_the_one_that_fairseq_builds(family, request, monkeypatch):
+    folder = request.getfixturevalue(family).folder
+    (stock,), cfg = checkpoint_utils.load_model_ensemble([str(folder / "model.pt")], {"data": str(folder)})
+    stock.prepare_for_inference_(cfg)
+    monkeypatch.delattr("fairseq.dataclass.utils.compose")
+    model, tokens = ours(folder), torch.tensor([[2, 5, 6, 7]])
+    inputs = (tokens,) if family == "llama" else (tokens, torch.tensor([4]), tokens)
+    assert repr(model) == repr(stock)
+    assert model.max_positions() == stock.max_positions()
+    assert torch.equal(model(*inputs)[0], stock(*inputs)[0])
+
+
 def test_a_users_architecture_keeps_what_it_draws_and_does_not_save(toy, tmp_path):
     model = ours(saved(toy, tmp_path, f"--arch with_unsaved_noise {tiny.SIZES}"), bpe="none")
     assert torch.equal(model.noise, torch.randn(8, generator=torch.Generator().manual_seed(1)))
