@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 
 from ..backports import zip
+from ..errors import SettingsError
 from ..files.arrivals import in_groups
 from ..files.lines import Line
 from ..files.output_file import OutputFile
@@ -21,6 +22,7 @@ from ..text.records import Record
 from ..text.sources import SourceLine
 from .resuming import SavedResults, open_store, saying_how_to_resume
 from .store import ChunkStore, SavedSource
+from .taking_over import take_over
 from .writer import Writer
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -52,6 +54,10 @@ def decode_here(
     """A window may span several chunks of the store, so their size does not affect how full the pool is."""
     with ExitStack() as stack, Decoding(pipeline) as decoding:
         store = stack.enter_context(open_store(file, pipeline, sharing)) if file and file.scratch else None
+        if sharing.resume_from:
+            if store is None:
+                raise SettingsError("--resume-from needs a file as the output: name it with -o")
+            take_over(sharing.resume_from, store, pipeline, input)
         windows = _Windows(decoding, input, on_single_answer=writer.keep_line_breaks)
         pipeline.load()
         bar = stack.enter_context(closing(windows.progress_bar()))

@@ -60,7 +60,7 @@ def footer(source: TextFile, notes: dict[str, Any]) -> str:
 
 def merge(names: Sequence[str], output: str, trace: str | None) -> None:
     refuse_overwriting([output, trace], names)
-    printed = [name for name in names if not next(_lines(name), b"").startswith(b'{"%s"' % _KEY.encode())]
+    printed = [name for name in names if not is_part(name)]
     if 0 < len(printed) < len(names):
         raise InputError(f"{printed[0]} is not a part that decode --num-shards wrote, unlike the others")
     with ExitStack() as stack:
@@ -73,6 +73,10 @@ def merge(names: Sequence[str], output: str, trace: str | None) -> None:
             file.write(json_line({"text": text}) if is_named_json_lines(output) else text_line(text) for text in texts)
 
 
+def is_part(name: str) -> bool:
+    return next(_lines(name), b"").startswith(b'{"%s"' % _KEY.encode())
+
+
 def _lines(name: str) -> Iterator[bytes]:
     with open(name, "rb") as file:
         try:
@@ -81,7 +85,7 @@ def _lines(name: str) -> Iterator[bytes]:
             raise DamagedError(f"{name} is cut short or damaged: {error}") from None
 
 
-class _Part:
+class Part:
     def __init__(self, name: str) -> None:
         self.name, self._lines = name, _lines(name)
         self.header = self._next()
@@ -102,9 +106,14 @@ class _Part:
         if "input" not in entry or next(self._lines, b"").strip():
             raise DamagedError(f"{self.name} is not one whole part: give merge each part as a file of its own")
 
+    def check_count(self, records: int) -> None:
+        shard, shards = self.header["shard"]
+        if records != len(range(shard, self.footer["lines"], shards)):
+            raise DamagedError(f"{self.name} has lost or gained lines: decode that shard again")
+
 
 def _merge_parts(names: Sequence[str], file: OutputFile, trace: OutputFile | None) -> None:
-    parts = sorted(map(_Part, names), key=lambda part: part.header["shard"])
+    parts = sorted(map(Part, names), key=lambda part: part.header["shard"])
     # A setting that an earlier release's part does not name was at its default.
     first, defaults = parts[0], DecodeSettings.read({"search": DEFAULT_SEARCH}).defaults()
     for part in parts[1:]:
@@ -130,16 +139,15 @@ def _writing_settings(header: dict[str, Any], output: str) -> DecodeSettings:
     return replace(DecodeSettings.read(values), by_default=TextDefaults(splits=splits, escapes_breaks=escapes))
 
 
-def _in_turn(parts: list[_Part]) -> Iterator[Record]:
+def _in_turn(parts: list[Part]) -> Iterator[Record]:
     counts = [0] * len(parts)
     for turn in zip_longest(*(part.records() for part in parts)):
         counts = [count + (record is not None) for count, record in zip(counts, turn, strict=True)]
         yield from filter(None, turn)
-    for place, (part, count) in enumerate(zip(parts, counts, strict=True)):
+    for part, count in zip(parts, counts, strict=True):
         if part.footer["input"] != parts[0].footer["input"]:
             raise InputError(f"{part.name} and {parts[0].name} are of different runs: they had different inputs")
-        if count != len(range(place, part.footer["lines"], len(parts))):
-            raise DamagedError(f"{part.name} has lost or gained lines: decode that shard again")
+        part.check_count(count)
 
 
 def _check_complete(shards: Sequence[tuple[str, int, int]]) -> None:

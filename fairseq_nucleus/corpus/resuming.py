@@ -66,14 +66,24 @@ def difference(stored: dict[str, Any], now: dict[str, Any], defaults: dict[str, 
 
 
 def check_resumes(stored: dict[str, Any], now: dict[str, Any], settings: DecodeSettings, output: str) -> None:
-    if what := difference(stored, now, settings.defaults()):
+    what = difference(stored, now, settings.defaults())
+    if what.startswith(("--shard-id", "--num-shards")):
+        raise InputError(
+            f"the unfinished run for {output} had {what}: name another output, and add --resume-from {output} "
+            "to use its work, or add --restart to discard it"
+        )
+    if what:
         raise changed(output, what)
-    is_ours = os.path.basename(settings.running.user_dir or "") == USER_DIR.name  # An upgrade changes that code.
-    if stored.get("code", now["code"]) != now["code"] and not (settings.output.resume_with_new_code or is_ours):
+    if has_new_code(stored, now, settings):
         raise InputError(
             f"the code in --user-dir has changed since the unfinished run for {output}: "
             "add --restart to discard that run, or --resume-with-new-code if its results still hold"
         )
+
+
+def has_new_code(stored: dict[str, Any], now: dict[str, Any], settings: DecodeSettings) -> bool:
+    is_ours = os.path.basename(settings.running.user_dir or "") == USER_DIR.name  # An upgrade changes that code.
+    return stored.get("code", now["code"]) != now["code"] and not (settings.output.resume_with_new_code or is_ours)
 
 
 def changed(output: str, what: str) -> InputError:

@@ -112,7 +112,7 @@ class ChunkStore:
             found = {(row[0], row[1]): SavedSource(*row)._replace(record=Record.from_json(row[3])) for row in rows}
             if chunk := self.read(number):
                 header, records = chunk
-                searches = (replace(one, source=None, kept=None) for record in records for one in record.searches)
+                searches = (one for record in records for one in records_of_sources(record))
                 for (line, place, digest), record in zip(header.sources, searches, strict=True):
                     found[line, place] = SavedSource(line, place, digest, record)
             yield from (found[key] for key in sorted(found))
@@ -136,7 +136,7 @@ class ChunkStore:
         except FileNotFoundError:
             return None
         except _DAMAGE:
-            self._finished_file(number).unlink()
+            self._finished_file(number).unlink(missing_ok=True)
             return None
 
     def begin(self, identity: dict[str, Any], size: int) -> None:
@@ -149,6 +149,14 @@ class ChunkStore:
         write_lines(self.path / MANIFEST, [json.dumps(manifest)])
         if size != before.size:
             shutil.rmtree(before._batches, ignore_errors=True)
+
+
+def records_of_sources(line: Record) -> list[Record]:
+    """A line's record, taken apart again. Its first source gets any words of the whole line, with that line's text."""
+    records = [replace(one, source=None, kept=None) for one in line.searches]
+    if records and line.words is not None:
+        records[0] = replace(records[0], source=line.source, words=line.words, tokens=line.tokens)
+    return records
 
 
 def intact_lines(path: Path) -> Iterator[Any]:

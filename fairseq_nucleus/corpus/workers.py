@@ -7,7 +7,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -30,8 +30,9 @@ from .launcher import Launcher, RunningJobs
 from .one_process import decode_window
 from .resuming import SavedResults, changed, identity, open_store, saying_how_to_resume
 from .store import LOGS, ChunkHeader, ChunkStore
+from .taking_over import take_over
 from .work import Work
-from .writer import Writer
+from .writer import Writer, with_places
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -55,6 +56,8 @@ def decode_by_workers(
         store = stack.enter_context(open_store(file, pipeline, sharing))
         if store.by_id:
             raise changed(file.name, "no workers")
+        if sharing.resume_from:
+            take_over(sharing.resume_from, store, pipeline, source)
         lines_saved = _check_batches(pipeline, source, store)
         if not store.has_finished_chunks():
             size = sharing.chunk_size or (GPU_CHUNK_LINES if launcher.has_gpus else CPU_CHUNK_LINES)
@@ -62,7 +65,8 @@ def decode_by_workers(
         elif sharing.chunk_size not in (None, store.size):
             raise changed(file.name, f"--chunk-size {store.size}, not {sharing.chunk_size}")
         stack.enter_context(saying_how_to_resume(store))
-        supervisor = stack.enter_context(closing(_Supervisor(pipeline, source, store, launcher, lines_saved)))
+        supervisor = _Supervisor(pipeline, source, store, launcher, lines_saved, writer.summary.places)
+        stack.callback(supervisor.close)
         for number, entries in enumerate(_chunks_of(source, store.size)):
             header, records = supervisor.wait_for(number)
             has_other_cells = header.cells and header.cells != _digest_of_cells(source, source.parsed(entries))
@@ -92,10 +96,16 @@ class _Supervisor:
     """Starts workers when a chunk is missing and none runs, and shows their progress."""
 
     def __init__(
-        self, pipeline: Pipeline, source: TextFile, store: ChunkStore, launcher: Launcher, lines_saved: int
+        self,
+        pipeline: Pipeline,
+        source: TextFile,
+        store: ChunkStore,
+        launcher: Launcher,
+        lines_saved: int,
+        places: list[str],
     ) -> None:
         self._pipeline, self._store, self._launcher, self._lines_saved = pipeline, store, launcher, lines_saved
-        self._source = copy.copy(source)
+        self._source, self._places = copy.copy(source), places
         self._source.file = str(Path(source.name).absolute())
         self._jobs: RunningJobs | None = None
         self._ending_jobs = ExitStack()
@@ -133,7 +143,8 @@ class _Supervisor:
     def _start(self, first_chunk: int) -> None:
         pipeline, logs, lines_joined = self._pipeline, self._store.path / LOGS, first_chunk * self._store.size
         if self._jobs is not None:
-            logger.warning(f"trying the unfinished chunks again: {'; '.join(self._causes()[:_CAUSES_NAMED])}")
+            causes = with_places("; ".join(self._causes()[:_CAUSES_NAMED]), self._places)
+            logger.warning(f"trying the unfinished chunks again: {causes}")
         elif lines_joined or self._lines_saved:
             logger.info(f"resuming after {lines_joined + self._lines_saved:,} lines")
         self._ending_jobs.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,18 @@ from ..text.sources import new_summary
 
 # All of the settings that a `Writer` reads.
 WRITING = ("output_format", "output_field", "split_sentences", "retry_loops", "truncate", "nbest", "min_len")
+# A line of the input, or a run of them. After a comma, it would be a line of the file that is named there.
+_LINES = re.compile(r"(?<!, )\b(?:source )?lines? (\d+(?:,\d{3})*)(?: to (\d+(?:,\d{3})*))?")
+
+
+def with_places(message: str, places: list[str]) -> str:
+    """If the input's lines are a document's segments, the `places` of those take the place of their numbers."""
+
+    def named(found: re.Match[str]) -> str:
+        first, last = (min(int((number or found[1]).replace(",", "")), len(places)) for number in found.groups())
+        return f"the segments from {places[first - 1]} to {places[last - 1]}" if found[2] else places[first - 1]
+
+    return _LINES.sub(named, message) if places else message
 
 
 class Writer:

@@ -75,6 +75,8 @@ def _parsing(setting: Setting) -> dict[str, Any]:
     if setting.kind is bool and setting.default is False:
         return {"action": "store_true", "default": None}
     metavar = setting.option.metavar or _METAVARS.get(setting.kind) or setting.name.split("_")[-1].upper()
+    if setting.option.takes_several:
+        return {"type": setting.parse, "metavar": metavar, "action": "extend", "nargs": "+"}
     if setting.option.repeats:
         return {"type": setting.parse, "metavar": metavar, "action": "append"}
     bare = True if setting.kind is bool else setting.option.bare

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Optional
+from typing import Optional, Tuple
 
 from ..backports import Annotated
 from ..errors import SettingsError
@@ -55,6 +55,15 @@ class CorpusSettings(Settings):
     ] = None
     shard_id: Annotated[Optional[int], Option("which part, from 0", at_least=0)] = None
     workers: JobSettings = field(default_factory=JobSettings)
+    resume_from: Annotated[
+        Tuple[str, ...],
+        Option(
+            "also use the finished work of these runs, which had other shards or none",
+            metavar="OUTPUT",
+            repeats=True,
+            takes_several=True,
+        ),
+    ] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

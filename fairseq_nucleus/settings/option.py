@@ -46,6 +46,7 @@ class Option:
         label: its name in the signature, in place of the flag's.
         is_fairseqs: fairseq's commands have this flag already.
         repeats: the flag may be given several times, and the keyword is a tuple.
+        takes_several: a flag that repeats also takes several values at once, such as a shell's pattern gives.
     """
 
     help: str = ""
@@ -62,6 +63,7 @@ class Option:
     is_fairseqs: bool = False
     repeats: bool = False
     limit: int = MAX_COUNT
+    takes_several: bool = False
 
     @property
     def range(self) -> str:
@@ -159,9 +161,9 @@ class Setting:
             if int(value) < 1:
                 raise SettingsError(f"{flag(self.name)} must be a name or a whole number of at least 1, got {value}")
             return str(value)
-        if self.option.repeats:
-            return self.check(tuple(value) if isinstance(value, (list, tuple)) else (value,))
-        return self.check(os.fspath(value) if isinstance(value, os.PathLike) else value)
+        given = value if self.option.repeats and isinstance(value, (list, tuple)) else (value,)
+        each = tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in given)
+        return self.check(each if self.option.repeats else each[0])
 
     def parse(self, text: str) -> Any:
         """A malformed value is left for `check`, whose message gives the rule."""
