@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..corpus.writer import Writer
+from ..corpus.writer import Writer, with_places
 from ..documents.document import Document
 from ..documents.kinds import documents_in
 from ..errors import NucleusError, SettingsError, writing
@@ -27,7 +26,6 @@ from .run import FileName, check_outputs, decode_lines
 logger = logging.getLogger("fairseq_nucleus")
 
 _LISTED = 10
-_LINE_NUMBER = re.compile(r"(?:^|source |(?<=\())line (\d+(?:,\d{3})*)")
 
 
 def run_documents(
@@ -39,7 +37,7 @@ def run_documents(
     kind: str,
 ) -> str | None:
     settings, language = pipeline.settings, languages_for(pipeline.conventions, pipeline.settings, "")[1] or ""
-    stray = {**settings.explicit("field", "keep_fields", "column"), **sharing.explicit("num_shards")}
+    stray = {**settings.explicit("field", "keep_fields", "column"), **sharing.explicit("num_shards", "resume_from")}
     if settings.output.output_format == "jsonl":
         stray["output_format"] = "jsonl"
     if kind in ("table", "folder") and asked.columns:
@@ -89,11 +87,10 @@ def _translations(
         lines = TextFile(file.scratch / "segments", field="text").streamed()
     with ExitStack() as stack:
         writer = Writer(pipeline.settings, None, stack.enter_context(output_file(trace_file)) if trace_file else None)
+        writer.summary.places = places
         try:
             decode_lines(pipeline, lines, file, sharing, writer)
         except NucleusError as error:
-            by_number = {f"{number:,}": place for number, place in enumerate(places, 1)}
-            raise type(error)(_LINE_NUMBER.sub(lambda line: by_number.get(line[1], line[0]), str(error))) from None
-    writer.summary.places = places
+            raise type(error)(with_places(str(error), places)) from None
     writer.summary.log()
     return dict(zip(first_places, writer.results))

@@ -4,11 +4,15 @@ import json
 import pickle
 import re
 import sys
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
 from fairseq_nucleus import NucleusError, TextDecoder, decode
+from fairseq_nucleus.corpus.launcher import Launcher
 from fairseq_nucleus.corpus.store import ChunkStore
+from fairseq_nucleus.corpus.work import WorkerErrors
 from fairseq_nucleus.text.pipeline import Pipeline
 from tests.documents.test_kinds import CUE, SAMPLES
 from tests.support.commands import nucleus
@@ -103,6 +107,17 @@ def test_a_suspect_or_bad_segment_is_named_by_its_place(download, tmp_path):
     assert nucleus(*command, "--max-source-tokens 5").refusal().startswith(f"error: {path}, line 5 has 7 tokens")
     assert nucleus(*command, "--max-source-tokens 5 --on-bad-line skip").last_line.endswith(f": {path}, line 5")
     assert (tmp_path / "b.md").read_text() == "un\n\nun\n\ntwo three four five six seven\n"
+
+
+def test_a_workers_failure_names_the_places_of_its_segments(download, tmp_path, monkeypatch, caplog):
+    jobs = mock.Mock(**{"any_runs.return_value": False, "claimed.return_value": [0], "failures.return_value": []})
+    jobs.results.return_value = [WorkerErrors(by_chunk={0: "the model gave NaN for line 2"})]
+    monkeypatch.setattr(Launcher, "started", lambda *_: nullcontext(jobs))
+    (path := tmp_path / "a.md").write_text("one\n\ntwo\n\nthree\n")
+    with pytest.raises(NucleusError) as error:
+        decode(download, path, tmp_path / "b.md", jobs=1, cpu=True)
+    for text in (str(error.value), caplog.text):
+        assert f"the segments from {path}, line 1 to {path}, line 5: the model gave NaN for {path}, line 3" in text
 
 
 @pytest.mark.parametrize(
