@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WORD",
         help="small (the default) is beams 1, 2, 3 and 5, and both nucleus searches at three values of p. The papers' "
         "tables are plain, cap5 and reranked, or for a language model methods, top50, alpha, window and eos (its "
-        "default: all). Or else a product of settings, such as search=p-exact,dynamic-beam search-p=0.5,0.7; it may "
-        "be repeated",
+        "default: all five), and space. Or else a product of settings, such as search=p-exact,dynamic-beam "
+        "search-p=0.5,0.7; it may be repeated",
     )
     parser.add_argument(
         "--tune-on",
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="DEV",
         help="a source file and its references, or a split of --data-bin: run the grid on that, and only each "
-        "search's best cell on the test set",
+        "search's and each sampler's best cell, by the first metric, on the test set. Prompts need no references",
     )
     Metrics.add_flags(parser, "bleu chrf; for a language model, diversity length greedy-ratio sr", taken=["lowercase"])
     add_model_argument(parser)
