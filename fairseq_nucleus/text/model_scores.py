@@ -16,7 +16,6 @@ from typing import Any, NoReturn
 
 from ..backports import zip
 from ..errors import InputError, NucleusError, SettingsError
-from ..extras import import_extra
 from ..files.lines import Line
 from ..languages import Pair, are_different
 from ..model import Model
@@ -27,6 +26,7 @@ from ..settings.rerank import MODEL_FLAGS, model_flags
 from .overrides import with_absolute_paths
 from .rescoring import Rescorer, SourceAndTarget, Target, target_ids
 from .sources import SourceEncoder
+from .tasks import language_code
 from .text_defaults import with_text_defaults
 
 logger = logging.getLogger("fairseq_nucleus")
@@ -170,7 +170,4 @@ def _networks_of(model: Model) -> list[Any]:
 
 def _is_other_language(one: str | None, other: str | None) -> bool:
     """Models spell a language in their own ways, as es and spa_Latn."""
-    if not are_different(one, other):
-        return False
-    standard = import_extra("langcodes", "reranking").standardize_tag
-    return len({standard(re.split("[_-]", str(code))[0], macro=True) for code in (one, other)}) > 1
+    return are_different(one, other) and (language_code(one) or one) != (language_code(other) or other)

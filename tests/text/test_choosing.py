@@ -8,6 +8,7 @@ import pytest
 
 from fairseq_nucleus import NucleusError, TextDecoder, decode, rerank
 from fairseq_nucleus.corpus.store import ChunkStore
+from fairseq_nucleus.text.model_scores import _is_other_language
 from tests.support.commands import nucleus
 
 LINES = ["one", "two three", "", "four", "five six", "seven", "eight", "nine ten"]
@@ -93,3 +94,9 @@ def test_refusals(hesitant, settings):
     with open("w", "w") as file:
         json.dump({"weights": {"reverse": 1}, "models": {"reverse": "judge"}}, file)
     assert refusal("--rerank w").endswith("translates from en to fr, but this run needs one from fr to en")
+
+
+def test_a_language_is_the_same_however_a_model_spells_it():
+    same = [("es", "spa_Latn"), ("zh", "cmn_Hans"), ("de", "de_DE"), ("de", None), ("src", "de")]
+    assert not any(_is_other_language(*pair) for pair in same)
+    assert all(_is_other_language(*pair) for pair in [("es", "fra_Latn"), ("de", "xx"), ("xx", "yy")])
