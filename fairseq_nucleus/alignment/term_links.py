@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..backports import zip
 from ..metrics.phrases import Glossary, Term
@@ -11,9 +10,9 @@ from .links import WordAlignment
 from .spans import Span
 
 
-def with_term_links(alignment: WordAlignment, terms: Sequence[Sequence[Any]]) -> WordAlignment:
+def with_term_links(alignment: WordAlignment, terms: Sequence[Term]) -> WordAlignment:
     """Where both texts have a term equally often, the words of each form are linked to its source alone."""
-    glossary = Glossary(dict(Term(*fields) for fields in terms))
+    glossary = Glossary(dict(terms))
     in_source: dict[str, list[Span]] = {}
     for term, span in glossary.occurrences_in(alignment.source.text):
         in_source.setdefault(term.source, []).append(span)

@@ -135,7 +135,7 @@ class Input(NamedTuple):
     is_translated: bool = False
     unknown: Sequence[str] = ()  # the characters or words that the model cannot read
     is_truncated: bool = False
-    terms: Sequence[Sequence[Any]] = ()  # each with the fields of a `Term`
+    terms: Sequence[Term] = ()
     unspellable: Sequence[str] = ()  # those of them whose forms the model cannot write
     kept: Sequence[str] = ()  # the placeholders
 
@@ -161,6 +161,10 @@ def faults(source: Input, text: str, trace: dict[str, Any] | None) -> list[Fault
 def omission_fault(stretch: str) -> Fault:
     """Only the model's alignment can tell this one, so `faults` does not."""
     return {"kind": "omitted", "detail": f"nothing translates {_quoted(stretch)}"}
+
+
+def omissions(found: list[Fault]) -> list[Fault]:
+    return [fault for fault in found if fault["kind"] == "omitted"]
 
 
 def is_cut(trace: dict[str, Any]) -> bool:
@@ -228,7 +232,7 @@ def _unknowns(source: Input, text: str) -> str:
 
 def _unmet(source: Input, text: str) -> str:
     parts = []
-    for term in (Term(*fields) for fields in source.terms):
+    for term in source.terms:
         if not term.is_met_by(text):
             verb = "the model cannot spell" if term.source in source.unspellable else "it lacks"
             parts.append(f"{verb} {' or '.join(map(_quoted, term.forms))}, for {_quoted(term.source)}")

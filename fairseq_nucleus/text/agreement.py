@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from ..alignment.spans import Span
 from ..backports import zip
+from ..conventions import EOS
 from .pipeline import Pipeline
-from .placeholders import with_stand_ins
-from .rescoring import target_ids
 from .sources import SourceLine
 from .work import Rescore, Work
 
@@ -32,6 +31,13 @@ class Choice(NamedTuple):
     following: str  # The options are judged together with this text after them.
 
 
+def scores_of_phrases(pipeline: Pipeline, source: SourceLine, phrases: Sequence[str]) -> Work[list[float]]:
+    """The log-probability of each as the beginning of an output, so without an end."""
+    whole = (pipeline.tokens_of_output(source, phrase) for phrase in phrases)
+    targets = [[token for token in tokens[:-1] if token != EOS] for tokens in whole]  # mBART-25 writes two ends.
+    return list(map(sum, (yield Rescore(source, targets)))) if targets else []
+
+
 def likeliest(pipeline: Pipeline, source: SourceLine, output: str, choices: Sequence[Choice]) -> Work[list[str]]:
     """The model's pick for each choice. It reads only the nearest words, so the time is linear in their number."""
     phrases = [
@@ -40,9 +46,7 @@ def likeliest(pipeline: Pipeline, source: SourceLine, output: str, choices: Sequ
         for option in options
         if len(options) > 1
     ]
-    hidden = source.constraints.placeholders
-    targets = [target_ids(pipeline.conventions, with_stand_ins(phrase, hidden))[:-1] for phrase in phrases]
-    scores = map(sum, (yield Rescore(source, targets)) if targets else ())
+    scores = iter((yield from scores_of_phrases(pipeline, source, phrases)))
     return [max(options, key=lambda _: next(scores)) if len(options) > 1 else options[0] for _, options, _ in choices]
 
 

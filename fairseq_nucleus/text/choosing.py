@@ -1,4 +1,4 @@
-"""`decode --rerank`: each search's n best are put in the reranker's order before any other step sees them."""
+"""`decode --rerank`: a sentence's n best are put in the reranker's order, once they have their terms."""
 
 from __future__ import annotations
 

@@ -8,15 +8,17 @@ from functools import partial
 from itertools import count, groupby
 from typing import Any, cast
 
+from ..alignment.links import WordAlignment
 from ..backports import zip
 from ..engine.request import Request
 from ..errors import InputError, is_interrupt
 from ..files.lines import Line
+from .mending import checks_outputs
 from .pipeline import Pipeline
 from .records import Record, line_record
-from .sentence import work_on
+from .sentence import judged, work_on
 from .sources import SourceLine
-from .work import Choose, Decode, FailedTry, Reading, Work
+from .work import Align, Choose, Decode, FailedTry, Reading, Work
 
 _READ_TOGETHER = 64  # needs
 
@@ -28,10 +30,9 @@ class Window:
     sources: list[SourceLine]
     notes: dict[str, Any] = field(default_factory=dict)  # for `Summary.add_notes`
     batches: list[list[SourceLine]] = field(default_factory=list)  # of the sources that have to be decoded
-    # These four go by the sources' ids.
+    # These three go by the sources' ids.
     in_progress: dict[int, _Sentence] = field(default_factory=dict)
-    to_read: dict[int, Reading] = field(default_factory=dict)  # These needs are answered many at a time.
-    to_choose: dict[int, Choose] = field(default_factory=dict)  # So are these.
+    to_read: dict[int, Reading | Choose] = field(default_factory=dict)  # These needs are answered many at a time.
     results: dict[int, Record] = field(default_factory=dict)
     error: BaseException | None = None
     is_cancelled: bool = False
@@ -53,6 +54,8 @@ class _Sentence:
     request: Request | None = None  # while it waits for one
     decoded: SourceLine | None = None  # what that request reads
     rows: int = 0  # of all its searches so far
+    # Terms, omissions and tags may each ask for the alignment of one output.
+    alignments: dict[Any, WordAlignment | None] = field(default_factory=dict)
 
 
 class Decoding:
@@ -79,7 +82,9 @@ class Decoding:
 
     def start(self, window: Window, finished: Mapping[int, Record] | None = None) -> Window:
         """Queue it behind the earlier windows. `finished` has results that an earlier run left, by the sources' ids."""
-        window.results.update(finished or {})
+        for source in window.sources:
+            if finished and source.id in finished:  # An earlier release saved them without their warnings.
+                window.results[source.id] = judged(source, finished[source.id])
         missing = [one for one in window.sources if not (one.is_blank or one.id in window.results)]
         window.batches = list(self.pipeline.batches(missing))
         self._started = [earlier for earlier in self._started if earlier.unfinished]
@@ -117,6 +122,8 @@ class Decoding:
         is_too_wide = bool(params.widths.widest_alone)
         params.widths.log_widest(None if self._has_warned_of_rows else params.settings.max_rows)
         self._has_warned_of_rows |= is_too_wide
+        if not checks_outputs(self.pipeline.settings):
+            window.results = {one.id: judged(one, window.results[one.id]) for one in window.sources if not one.is_blank}
         lines = groupby(window.sources, key=lambda source: source.line_id)
         return [line_record(list(sources), window.results, self.pipeline.settings.output) for _, sources in lines]
 
@@ -164,20 +171,21 @@ class Decoding:
             raise request.error
         sentence.request, sentence.rows = None, sentence.rows + request.rows
         sentence.batch.discard(request.id)
-        answer, chooser = request.error or self.pipeline.record(sentence.decoded, request), self.pipeline.chooser
-        if chooser is not None and isinstance(answer, Record):
-            window.to_choose[request.id] = Choose(sentence.decoded, answer)
-        else:
-            self._go_on(window, sentence, answer)
+        self._go_on(window, sentence, request.error or self.pipeline.record(sentence.decoded, request))
         # A batch that has left the engine should be saved soon.
-        if chooser is not None and window.to_choose and (len(window.to_choose) >= _READ_TOGETHER or not sentence.batch):
-            choices, window.to_choose = window.to_choose, {}
-            for id, record in zip(choices, chooser(list(choices.values())), strict=True):
-                self._go_on(window, window.in_progress[id], record)
         while window.to_read and (len(window.to_read) >= _READ_TOGETHER or not sentence.batch):
             needs, window.to_read = window.to_read, {}
-            for id, answer in zip(needs, self.pipeline.reader.answer(list(needs.values())), strict=True):
-                self._go_on(window, window.in_progress[id], answer)
+            choices = {id: needs.pop(id) for id, need in list(needs.items()) if isinstance(need, Choose)}
+            self._answer(window, choices, self.pipeline.chooser)
+            self._answer(window, needs, self.pipeline.reader.answer)
+
+    def _answer(self, window: Window, needs: dict[int, Any], answers_to: Any) -> None:
+        answers = answers_to(list(needs.values())) if needs else []
+        for (id, need), answer in zip(needs.items(), answers, strict=True):
+            sentence = window.in_progress[id]
+            if isinstance(need, Align):
+                sentence.alignments[_what_is_aligned(need)] = answer
+            self._go_on(window, sentence, answer)
 
     def _go_on(self, window: Window, sentence: _Sentence, answer: Any) -> None:
         """Take the work to its next need, or to its end. The `answer` may be the error of a later try."""
@@ -193,6 +201,9 @@ class Decoding:
             window.results[id] = replace(end.value, trace={**end.value.trace, "rows": sentence.rows})
             del window.in_progress[id]
             return
+        if isinstance(need, Align) and (key := _what_is_aligned(need)) in sentence.alignments:
+            self._go_on(window, sentence, sentence.alignments[key])
+            return
         if not isinstance(need, Decode):
             window.to_read[id] = need
             return
@@ -205,11 +216,15 @@ class Decoding:
 
     def _start_again(self, window: Window) -> None:
         """Ctrl-C in another caller's thread may have stopped any work that was not waiting for the engine."""
-        window.to_read, window.to_choose = {}, {}
+        window.to_read = {}
         for sentence in list(window.in_progress.values()):
             if sentence.request is None:
                 sentence.work, sentence.rows = self._work_on(sentence.source), 0
                 self._go_on(window, sentence, None)
+
+
+def _what_is_aligned(need: Align) -> tuple[Any, ...]:
+    return need.source.input.text, tuple(need.source.tokens), need.text, tuple(need.token_ids or ())
 
 
 def _has_results(window: Window, sources: list[SourceLine]) -> bool:

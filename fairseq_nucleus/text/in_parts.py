@@ -6,13 +6,13 @@ from collections.abc import Callable
 from statistics import fmean
 
 from ..backports import zip
-from ..metrics.suspects import faults
+from ..metrics.suspects import faults, omissions
 from ..metrics.writing_systems import compiled, gap_after, words_of_letters
 from .pipeline import Pipeline
 from .placeholders import masked
 from .records import Record
 from .sources import SourceLine
-from .work import Align, Rescore, Work
+from .work import Align, Choose, Rescore, Work
 
 _LEAST_WORDS = 3  # of a part
 _MOST_LOSS = 0.1  # in nats a token
@@ -27,9 +27,9 @@ _FINAL_MARKS = ".,;:\u3002\uff0c"
 def in_parts(
     pipeline: Pipeline, source: SourceLine, record: Record, translate: Callable[[SourceLine], Work[Record]]
 ) -> Work[Record | None]:
-    """The `record` is the faulty one. Its warnings hold its omission, if it has one."""
-    text, trace = source.input.text, record.trace or {}
-    alignment = (yield Align(source, record.text, record.nbest[0].token_ids)) if record.warnings else None
+    """The `record` is the faulty one."""
+    text, trace, omits = source.input.text, record.trace or {}, bool(omissions(record.warnings))
+    alignment = (yield Align(source, record.text, record.nbest[0].token_ids)) if omits else None
     cut = _cut_near(text, (alignment and alignment.omission()) or (len(text) // 2, len(text) // 2))
     if cut is None or source.constraints.beginning:
         return None
@@ -47,11 +47,12 @@ def in_parts(
         return None
     old, new = yield Rescore(source, [pipeline.tokens_of_output(source, record.text), tokens])
     # Parts that do not fit together are unlikely as a whole. A loop or a copy is too likely to compare with.
-    if record.warnings and fmean(new) < fmean(old) - _MOST_LOSS:
+    if omits and fmean(new) < fmean(old) - _MOST_LOSS:
         return None
     entry = pipeline.entry_of(joined, tokens, new)
     trace = {**trace, "length": len(tokens) - 1, "model_score": entry.model_score, "exact": None}
-    return Record(text=joined, score=entry.score, nbest=[entry], trace=trace)
+    whole = Record(text=joined, score=entry.score, nbest=[entry], trace=trace)
+    return whole if pipeline.chooser is None else (yield Choose(source, whole))
 
 
 def _copied_pairs(source: str, output: str) -> set[tuple[str, str]]:

@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from ..alignment.elements import dropped
-from ..metrics.suspects import omission_fault
+from ..metrics.suspects import Input, faults, omission_fault, omissions
 from .mending import mended
 from .pipeline import Pipeline
 from .records import Record
 from .sources import SourceLine
-from .terms import with_terms
 from .work import Align, ListWords, Work
 
 
 def work_on(pipeline: Pipeline, source: SourceLine, is_streamed: bool) -> Work[Record]:
     if pipeline.settings.by_default.apply:  # Aligning an output then need not encode its source again.
         source = source._replace(encodings={})
-    translated = partial(with_terms, pipeline)
-    record = yield from mended(pipeline, source, translated, is_streamed)
+    record = yield from mended(pipeline, source, is_streamed)
     if source.markup is not None:
-        tagged = yield from _with_tags(source, record)
+        original, tagged = source, (yield from _with_tags(source, record))
         if tagged is None:  # The model then reads a stand-in for each tag, as for any placeholder.
             source = pipeline.reworded(source, source.markup.written)
-            tagged = yield from mended(pipeline, source, translated, is_streamed)
-        record = tagged
+            tagged = yield from mended(pipeline, source, is_streamed)
+        record = judged(original, tagged)
     if pipeline.settings.output.words:
         words, tokens = yield ListWords(source, record.text, record.nbest[0].token_ids)
         record = replace(record, words=words, tokens=tokens)
     return record
+
+
+def judged(source: SourceLine, record: Record) -> Record:
+    """With the warnings for its finished text. It keeps any omission, which only the model can tell."""
+    markup = source.markup
+    found = faults(source.input, markup.without_tags(record.text) if markup else record.text, record.trace)
+    if markup and not any(fault["kind"] == "term" for fault in found):  # Stand-ins may have lost a tag.
+        of_tags = faults(Input(markup.written, kept=markup.tags), record.text, {})
+        found += [fault for fault in of_tags if fault["kind"] == "term"]
+    return replace(record, warnings=[*found, *omissions(record.warnings)])
 
 
 def _with_tags(source: SourceLine, record: Record) -> Work[Record | None]:
@@ -42,5 +49,6 @@ def _with_tags(source: SourceLine, record: Record) -> Work[Record | None]:
             return None
         nbest.append(replace(entry, text=text))
     if alignments[0] and (lost := next(dropped(markup.elements, alignments[0]), None)):
-        record = replace(record, warnings=record.warnings or [omission_fault(markup.plain[lost.start : lost.stop])])
+        omitted = omissions(record.warnings) or [omission_fault(markup.plain[lost.start : lost.stop])]
+        record = replace(record, warnings=omitted)
     return replace(record, text=nbest[0].text, nbest=nbest)

@@ -25,7 +25,6 @@ from .agreement import Choice, likeliest, with_fitting_articles, without_article
 from .pipeline import Pipeline
 from .placeholders import stand_ins_of
 from .records import NbestEntry, Record
-from .second_tries import Remedy
 from .sources import SourceLine
 from .work import Align, Decode, FailedTry, Rescore, Work
 
@@ -49,9 +48,9 @@ class Place(NamedTuple):
     likeness: float  # of the form to those words, from 0 to 1
 
 
-def with_terms(pipeline: Pipeline, source: SourceLine, remedy: Remedy | None = None, least: int = 0) -> Work[Record]:
+def with_terms(pipeline: Pipeline, guided: Decode) -> Work[Record]:
     """The source's translation. If a term cannot be put in its place, the output lacks it."""
-    guided = Decode(source, remedy, least)
+    source = guided.source
     if not (source.input.terms and source.input.is_translated and _may_rewrite(pipeline, source)):
         return (yield guided)
     free = record = yield _without_terms(guided, source)
@@ -76,14 +75,12 @@ def _placed(pipeline: Pipeline, guided: Decode, free: Record, alignment: WordAli
     for read, record in tries:
         texts = []
         for entry in record.nbest:
-            texts.append((yield from _spliced(pipeline, read, entry, alignment, _limit(pipeline, source, record))))
+            texts.append((yield from _spliced(pipeline, read, entry, _limit(pipeline, source, record))))
         results.append((yield from _with_texts(pipeline, source, record, texts, free)))
     best = max(results, key=lambda record: (-len(_lacking(source, record.text)), record.score))
     lacking, entries = _lacking(source, best.text), {best.text: best.nbest[0]}
     others = [entry for record in (best, *results) for entry in record.nbest if _lacking(source, entry.text) == lacking]
-    if pipeline.chooser is None:  # Otherwise they keep the order of --rerank.
-        others.sort(key=lambda entry: -entry.score)
-    for entry in others:
+    for entry in sorted(others, key=lambda entry: -entry.score):
         entries.setdefault(entry.text, entry)
     return replace(best, nbest=list(entries.values())[: len(free.nbest)])
 
@@ -103,12 +100,8 @@ def _without_terms(guided: Decode, read: SourceLine) -> Decode:
     return guided._replace(source=read._replace(constraints=constraints))
 
 
-def _terms_of(source: SourceLine) -> list[Term]:
-    return [Term(*fields) for fields in source.input.terms]
-
-
 def _lacking(source: SourceLine, output: str) -> list[Term]:
-    terms = _terms_of(source)
+    terms = source.input.terms
     found = {match.phrase for match in Phrases(form for term in terms for form in term.forms).find(Text.of(output))}
     return [term for term in terms if found.isdisjoint(term.forms)]
 
@@ -117,7 +110,7 @@ def _places(pipeline: Pipeline, source: SourceLine, alignment: WordAlignment) ->
     """The model chooses among a term's forms. If nothing translates the term, the first is used."""
     output, bans, found, choices = alignment.output.text, pipeline.bans, [], []
     lacking = set(_lacking(source, output))
-    for term, span in Glossary(dict(_terms_of(source))).occurrences_in(_masked(source, source.input.text)):
+    for term, span in Glossary(dict(source.input.terms)).occurrences_in(_masked(source, source.input.text)):
         forms = [form for form in term.forms if not (bans and bans.first_in(form))]
         if term in lacking and forms:
             found.append((term, span, words := _words_for(alignment, span)))
@@ -172,7 +165,7 @@ def _rewritten(pipeline: Pipeline, source: SourceLine, places: list[Place]) -> S
     if text == source.input.text:
         return None
     new, forms = pipeline.reworded(source, text), {place.term: place.form for place in places}
-    terms = [Term(forms.get(term, term.source), term.forms) for term in _terms_of(source)]
+    terms = [Term(forms.get(term, term.source), term.forms) for term in source.input.terms]
     return new._replace(input=new.input._replace(terms=terms))
 
 
@@ -198,12 +191,12 @@ def _limit(pipeline: Pipeline, source: SourceLine, record: Record) -> int:
     return positions - len(pipeline.conventions.decoder_input(source.tokens)) - 2  # for a tag and <s>
 
 
-def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: WordAlignment, limit: int) -> Work[str]:
+def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, limit: int) -> Work[str]:
     """Its text, with each form that it lacks in place of the aligned words."""
     text, bans, language = entry.text, pipeline.bans, pipeline.languages(source)[1]
     if not (lacking := set(_lacking(source, text))):
         return text
-    alignment = known if known.output.text == text else (yield Align(source, text, entry.token_ids))
+    alignment = yield Align(source, text, entry.token_ids)
     if alignment is None:
         return text
     changeable, replacements = _changeable(source, text, lacking), []
@@ -222,7 +215,7 @@ def _spliced(pipeline: Pipeline, source: SourceLine, entry: NbestEntry, known: W
 
 def _changeable(source: SourceLine, output: str, lacking: set[Term]) -> str:
     """The output with marks for what must stay: its forced beginning, placeholders, and one of each form it needs."""
-    forms = Glossary({form: [form] for term in _terms_of(source) if term not in lacking for form in term.forms})
+    forms = Glossary({form: [form] for term in source.input.terms if term not in lacking for form in term.forms})
     characters = list(_masked(source, output))
     for start, stop in [(0, len(source.constraints.beginning)), *dict(forms.occurrences_in(output)).values()]:
         characters[start:stop] = _HIDDEN * (stop - start)

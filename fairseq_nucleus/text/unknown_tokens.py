@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 
 from ..backports import zip
-from ..conventions import EOS
 from ..metrics.suspects import UNKNOWN
 from ..rules import Ban
+from .agreement import scores_of_phrases
 from .pipeline import Pipeline
-from .placeholders import Alphabet, with_stand_ins
+from .placeholders import Alphabet
 from .records import Record
-from .rescoring import target_ids
 from .sources import SourceLine
-from .work import Align, Decode, Rescore, Work
+from .work import Align, Choose, Decode, Work
 
 MAX_UNKNOWNS = 8  # in a sentence that is mended
 _CONTEXT_WORDS = 3
 _LEAST_LEAD = 1.0  # in nats, of the best spelling over the next
+# A plain spelling may be another word of the vocabulary, as "mais" is for "maïs". The model rules that one out more
+# firmly than a spelling that it has never seen, so a usual lead over it shows nothing.
+_LEAST_LEAD_OVER_A_WORD = 8.0
 _MOST_COST = 4.0  # in nats, of another word
 # The letters of each language beside a to z.
 _LETTERS = {
@@ -69,11 +70,13 @@ def with_letters(pipeline: Pipeline, source: SourceLine, record: Record) -> Work
             return None
         # A few words around it are enough, and far quicker than the whole text.
         start, end = " ".join(before.split(" ")[-_CONTEXT_WORDS - 1 :]), " ".join(after.split(" ")[:2])
-        texts = [with_stand_ins(start + one + end, source.constraints.placeholders) for one in spellings.values()]
-        scored = yield Rescore(source, [[token for token in target_ids(model, one) if token != EOS] for one in texts])
-        (second, _), (best, letter) = sorted([(-math.inf, ""), *zip(map(sum, scored), spellings, strict=True)])[-2:]
-        if not best - second >= _LEAST_LEAD:
-            return None
+        scores = yield from scores_of_phrases(pipeline, source, [start + one + end for one in spellings.values()])
+        left, right = re.split(r"\W", start)[-1], re.split(r"\W", end)[0]
+        is_word = [len(model.target.tokens_of(left + one + right)) == 1 for one in spellings.values()]
+        (best, letter, is_best_a_word), *others = sorted(zip(scores, spellings, is_word, strict=True), reverse=True)
+        for score, _, is_a_word in others:
+            if not best - score >= (_LEAST_LEAD_OVER_A_WORD if is_a_word and not is_best_a_word else _LEAST_LEAD):
+                return None
         text = before + letter + after
     return record.with_text(text)
 
@@ -105,6 +108,8 @@ def with_another_word(pipeline: Pipeline, source: SourceLine, record: Record) ->
     place = len(special.forced(forced.constraints.forced, pipeline.settings.searching.generator.force_bos))
     first = tokens[min(place - pipeline.params.tags, tokens.index(unk))]
     other = yield Decode(forced, rules=[lambda prefix: Ban([unk, first] if prefix.length == place else [unk])])
+    if pipeline.chooser is not None:
+        other = yield Choose(source, other)
     # A wrong word is worse than a gap. So the model must like the new text nearly as much, and leave its rest alone.
     cost = (record.trace or {})["model_score"] - other.trace["model_score"]
     return other if cost <= _MOST_COST and other.text.endswith(record.text[word.end() :]) else None

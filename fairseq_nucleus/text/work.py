@@ -39,7 +39,7 @@ class Rescore(NamedTuple):
 
 
 class Choose(NamedTuple):
-    """Under --rerank, `Decoding` has this answered after each search. The answer is the record in its new order."""
+    """For --rerank. The answer is the record with its n best in the reranker's order, and with their scores."""
 
     source: SourceLine
     record: Record
@@ -61,4 +61,4 @@ class FailedTry(Exception):
 
 
 Result = TypeVar("Result")
-Work = Generator[Union[Decode, Reading], Any, Result]
+Work = Generator[Union[Decode, Reading, Choose], Any, Result]

@@ -58,6 +58,13 @@ def test_a_letter_that_the_model_lacks_is_put_in(to_french, caplog):
     assert "".join(to_french.stream(HEART, output_format="text")) == mended[0]["text"]
 
 
+def test_no_letter_is_guessed_where_a_plain_spelling_is_another_word(to_french):
+    """The model rules out "mais" here, so it would prefer "maes"."""
+    unsure, sure = to_french(["The farmers grow corn.", "Best wishes to you."])
+    assert ("ma<unk>s" in unsure["text"], [fault["kind"] for fault in unsure["warnings"]]) == (True, ["unknown"])
+    assert "vœux" in sure["text"]
+
+
 def test_mending_writes_no_banned_word(to_french):
     assert "cœur" not in to_french([HEART], ban=["cœur"])[0]["text"]
 
@@ -102,6 +109,15 @@ def test_only_the_lines_that_need_it_are_aligned(to_french, monkeypatch):
     monkeypatch.setattr(OutputReader, "align", lambda reader, needs: aligned.extend(needs) or align(reader, needs))
     to_french(["The door is open.", "<p>The door is open.</p>", "The <b>window</b> is open."])
     assert [need.source.input.text for need in aligned] == ["The window is open."]
+
+
+def test_an_output_is_aligned_once_for_its_omissions_and_its_tags(to_french, first_output, monkeypatch):
+    aligned, align = [], OutputReader.align
+    monkeypatch.setattr(OutputReader, "align", lambda reader, needs: aligned.extend(needs) or align(reader, needs))
+    first_output("Les enfants ont joué.")
+    (record,) = to_french(["When the rain had finally stopped, the <b>children</b> played."], no_mending=True)
+    assert (len(aligned), "<b>enfants</b>" in record["text"]) == (1, True)
+    assert "omitted" in [fault["kind"] for fault in record["warnings"]]
 
 
 def test_a_source_is_encoded_once_for_its_search_and_its_alignment(to_french, monkeypatch):

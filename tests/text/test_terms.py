@@ -5,9 +5,11 @@ from unittest import mock
 import pytest
 
 from fairseq_nucleus import TextDecoder
+from fairseq_nucleus.files.lines import Line
 from fairseq_nucleus.metrics.phrases import Glossary
 from fairseq_nucleus.text import terms
-from fairseq_nucleus.text.agreement import without_article
+from fairseq_nucleus.text.agreement import Choice, likeliest, without_article
+from fairseq_nucleus.text.pipeline import Pipeline
 from fairseq_nucleus.text.work import FailedTry
 
 TO_FRENCH = "translate English to French: "
@@ -101,6 +103,25 @@ def test_each_of_the_n_best_has_the_term_and_the_score_of_its_real_source(decode
         pytest.approx(forced["score"], abs=1e-3),
         forced["nbest"][0]["token_ids"],
     )
+
+
+@pytest.mark.hub
+def test_the_reranker_scores_the_texts_that_have_the_term(decoder, copies_nothing, tmp_path):
+    (tmp_path / "w").write_text('{"weights": {"model_score": 0.01, "length": 1}, "nbest": 4}')
+    settings = {"search": "beam", "rerank": tmp_path / "w", "output_format": "jsonl"}
+    (found,) = decoder([BOAT], glossary={"boat": "bateau à voile"}, **settings)
+    lengths = [len(entry["text"].split()) for entry in found["nbest"] if "bateau à voile" in entry["text"]]
+    assert [entry["scores"]["length"] for entry in found["nbest"]] == lengths == sorted(lengths, reverse=True)
+    assert len(set(lengths)) > 1
+
+
+def test_a_language_models_choice_counts_the_last_token_of_each_option(gpt2):
+    pipeline = Pipeline.open(gpt2.folder, {"prompt_template": "Translate: {source}"}, for_text=True)
+    source, options = pipeline.encoder()(Line("The boat")), ["le bateau", "la barque"]
+    need = next(likeliest(pipeline, source, "", [Choice((0, 0), options, "")]))
+    assert [
+        pipeline.conventions.text_of(pipeline.conventions.target.dictionary.string(one)) for one in need.targets
+    ] == options
 
 
 @pytest.mark.hub
