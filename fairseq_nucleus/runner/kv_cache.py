@@ -77,7 +77,7 @@ class KVCache:
         There is one plan for each of the model's windows.
         """
         model, width, columns = self._model, int(counts.max()), None
-        if width == 1 and self._is_native and model.layout.decoder.score_cap is None:
+        if width == 1 and self._is_native:
             return tuple(self._plan_in_place(slots, lengths, window) for window in model.windows)
         positions = slots.shape[1]
         if width == 1:
@@ -134,9 +134,10 @@ class KVCache:
 
     def _plan_in_place(self, slots: np.ndarray, lengths: np.ndarray, window: int | None) -> PastInPlace:
         model, like = self._model, self.tables[0].permute(1, 2, 0, 3)[:, None]
+        cap = model.layout.decoder.score_cap
         bias = None if model.layout.decoder.position_bias is None else model.bias_by_offset(slots.shape[1])
         return PastInPlace(
-            kernels.Attention(like, model.layers[0].heads, lengths, slots=slots, bias=bias, window=window)
+            kernels.Attention(like, model.layers[0].heads, lengths, slots=slots, bias=bias, window=window, cap=cap)
         )
 
 

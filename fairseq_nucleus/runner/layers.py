@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..devices import release_freed_memory
-from .layout import LayerLayout, Transform
+from .layout import LayerLayout, Transform, gelu_tanh
 from .native import kernels
 from .originals import Originals
 from .products import Product
@@ -67,8 +67,8 @@ class Layer:
         self._widens = layout.overflows_half and like.dtype == torch.float16
         down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
         self.down = _then_norm(down, feed.output_norm)
-        is_swiglu = feed.activation is F.silu and feed.gate is not None
-        self._fuses_gate = is_swiglu and kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
+        has_kernel = feed.activation in (F.silu, gelu_tanh) and feed.gate is not None
+        self._fuses_gate = has_kernel and kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
         if originals is not None and originals.any_freed:
             release_freed_memory()  # Otherwise the whole model and its packed copy take room together.
 
@@ -114,7 +114,7 @@ class Layer:
         is_relu = feed.activation is F.relu and feed.gate is None  # The product does that itself.
         hidden = self.up(x, None, is_relu)
         if self._fuses_gate:
-            return self.down(kernels.swiglu(hidden), residual)
+            return self.down(kernels.gated(hidden, feed.activation is gelu_tanh), residual)
         hidden = hidden.float() if self._widens else hidden
         if feed.gate is not None:
             hidden, gate = hidden.chunk(2, dim=1)

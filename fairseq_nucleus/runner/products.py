@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from .. import devices
 from ..backports import zip
+from .attention import soft_capped
 from .int8 import Quantized, int8_kernel
 from .layout import Transform
 from .native import kernels
@@ -28,6 +29,8 @@ class Product:
 
     The arithmetic has the type `dtype`, by default the weights' own. The outputs in `ignored` may hold anything.
     """
+
+    rows: Transform  # Without int8, it gives the weights of some outputs [N], as [N, inputs].
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Product:
             scales = torch.ones_like(bias)
             scales[: len(weights[0])] = scale  # It stays out of the weights, which might then need more bits.
             self._kernel = linear = kernels.Linear(weights, scales, bias)
+            self.rows = linear.rows
             stops = accumulate(map(len, weights))
             recoveries = [partial(linear.unpack, stop - len(w), stop) for w, stop in zip(weights, stops, strict=True)]
         else:
@@ -60,7 +64,9 @@ class Product:
                 panels, offsets, scales, balance, mean = cached(lambda: _packed_int8(matrix(), is_output))
                 self._kernel = kernels.LinearInt8(panels, offsets, scales, balance, mean, bias)
             else:
-                self._kernel = _torch_kernel(matrix(), bias if has_bias else None, int8, is_output)
+                self._kernel = _torch_kernel(weight := matrix(), bias if has_bias else None, int8, is_output)
+                if not int8:
+                    self.rows = partial(weight.index_select, 0)
             if (
                 len(layers) == 1 and scale == 1 and like.dtype == weights[0].dtype
             ):  # The kernel reads the original itself.
@@ -100,7 +106,10 @@ def _step_by_step(multiply: Transform, x: Tensor, residual: Tensor | None, relu:
 
 
 class OutputLayer:
-    """Hidden states [N, C] to logits [N, V]. With int8 it works in tiles, whose scratch stays small at any V or N."""
+    """Hidden states [N, C] to logits [N, V]. With int8 it works in tiles, whose scratch stays small at any V or N.
+
+    `rows` looks tokens up in its matrix, so that a model whose embeddings are the same need not hold them too.
+    """
 
     def __init__(
         self,
@@ -109,11 +118,14 @@ class OutputLayer:
         absent: Sequence[int],
         originals: Originals | None,
         dtype: torch.dtype | None = None,
+        cap: float | None = None,
     ) -> None:
-        self._width, self._absent, self._is_tiled = len(layer.weight), absent, int8
+        self._width, self._absent, self._is_tiled, self._cap = len(layer.weight), absent, int8, cap
         if not int8:
             self._tiles = [Product([layer], int8, dtype=dtype, originals=originals)]
+            self.rows = self._tiles[0].rows
             return
+        self.rows = partial(layer.weight.detach().index_select, 0)
         count = -(-self._width // _TILE_COLUMNS)
         weights = layer.weight.detach().tensor_split(count)
         biases = [None] * count if layer.bias is None else layer.bias.detach().tensor_split(count)
@@ -134,6 +146,8 @@ class OutputLayer:
             for some, rows in zip(features.tensor_split(parts), logits.tensor_split(parts), strict=True):
                 for tile, place in zip(self._tiles, rows.tensor_split(len(self._tiles), 1), strict=True):
                     place.copy_(tile(some))
+        if self._cap is not None:
+            logits = soft_capped(logits, self._cap)
         for token in self._absent:
             logits[:, token].fill_(-torch.inf)
         return logits

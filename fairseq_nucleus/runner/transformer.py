@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -128,9 +128,13 @@ class Transformer:
         self.like = like = layout.decoder.layers[0].self_attention.query.weight.new_empty(0, dtype=layout.dtype)
         self.layers = [Layer(layer, like, int8, originals) for layer in layout.decoder.layers]
         self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, like, int8, originals)
-        self.output = None
+        self.output, self._embed_at = None, cast(Any, layout.decoder.embed_at)
         if layout.output is not None:
-            self.output = OutputLayer(layout.output, int8, layout.absent_tokens, originals, like.dtype)
+            self.output = OutputLayer(
+                layout.output, int8, layout.absent_tokens, originals, like.dtype, layout.logit_cap
+            )
+            if layout.is_tied:
+                self._embed_at = partial(self._embed_at, rows=self.output.rows)
         self.windows = list(dict.fromkeys(layer.self_attention.window for layer in layout.decoder.layers))
         self.token_bytes = sum(2 * one.key_heads * one.head_size for one in self.layers) * self.like.element_size()
         self._biases: dict[tuple[int, int | None], Tensor] = {}
@@ -161,8 +165,7 @@ class Transformer:
                 asked[layer] = queries
             return attend_source(queries, sources[layer])
 
-        assert stack.embed_at is not None
-        x = stack.embed_at(plan.tokens, plan.positions, plan.bound)
+        x = self._embed_at(plan.tokens, plan.positions, plan.bound)
         of_global = of_local = Rotation.at(plan.positions, stack.rotary_frequencies)
         if stack.local_frequencies is not None:
             of_local = Rotation.at(plan.positions, stack.local_frequencies)

@@ -12,6 +12,8 @@ from torch import nn
 from fairseq_nucleus import decode as decode_text
 from fairseq_nucleus import devices
 from fairseq_nucleus.runner import int8, products
+from fairseq_nucleus.runner.attention import dense_attention
+from fairseq_nucleus.runner.layout import gelu_tanh
 from fairseq_nucleus.runner.native import build, kernels
 from fairseq_nucleus.runner.products import Product
 from tests.support import tiny
@@ -74,6 +76,7 @@ def test_a_product_stores_the_fewest_bits_that_lose_nothing(layers, dtype):
     product = Product(layers, int8=False, scale=0.3)
     assert product._kernel.panels.dtype == dtype
     assert torch.equal(product._kernel.unpack(0, 481), torch.cat([layer.weight for layer in layers]))
+    assert torch.equal(product.rows(torch.tensor([416, 0, 49])).float(), layers[0].weight[[416, 0, 49]])
     assert all(error_of(product, layers, rows, rows % 2) < 2e-6 for rows in (1, 2, 3, 4, 5, 6, 7, 8, 9, 30, 61))
     for value in (1 + 2**-20, torch.inf, torch.nan):
         layers[1].weight[-1, -1] = value
@@ -133,6 +136,22 @@ def test_attention(through_slots):
         keys, values = keys.repeat_interleave(2, 0), values.repeat_interleave(2, 0)
         expected = devices.attention(queries[row, :, None], keys, values, bias[:, None, 65 - length : 65])
         torch.testing.assert_close(found[row], expected.flatten(), atol=5e-5, rtol=0)
+
+
+@pytest.mark.usefixtures("each_build")
+def test_attention_with_a_soft_cap():
+    table, lengths, queries = torch.randn(2, 1, 2, 40, 32), np.arange(1, 41, 3), torch.randn(14, 4, 32)
+    found = kernels.Attention(table, 4, lengths, cap=3.0)(queries, table)
+    for row, length in enumerate(lengths):
+        expected = dense_attention(queries[None, row, :, None], *table[:, :, :, :length], None, cap=3.0)
+        torch.testing.assert_close(found[row], expected.flatten(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize("activation", [F.silu, gelu_tanh])
+def test_the_gates(activation):
+    x = torch.randn(9, 64) * torch.logspace(-2, 6, 9)[:, None]
+    torch.testing.assert_close(kernels.gated(x, activation is gelu_tanh), activation(x[:, :32]) * x[:, 32:])
 
 
 @pytest.mark.usefixtures("each_build", "any_threads")

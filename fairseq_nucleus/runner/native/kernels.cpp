@@ -317,14 +317,16 @@ extern "C" void rms_norm(const float* x, const float* weight, int64_t rows, int6
   }
 }
 
-// ---- y = silu(a) * b, where each row of x is a and then b. `width` is that of y, and a multiple of LANES. ----
+// ---- y = f(a) * b, where each row of x is a and then b. `width` is that of y, and a multiple of LANES. ----
 
-extern "C" void swiglu(const float* x, int64_t rows, int64_t width, float* y, int64_t threads) {
+// f(a) is a * sigmoid(t). For SiLU, t is a itself, and for GELU's tanh approximation it is a cubic.
+extern "C" void gated(const float* x, int64_t rows, int64_t width, int64_t is_gelu, float* y, int64_t threads) {
 #pragma omp parallel for num_threads(threads) if (rows * width > 1 << 14)
   for (int64_t row = 0; row < rows; row++)
     for (int64_t i = 0; i < width; i += LANES) {
       const Vector a = load(x + 2 * row * width + i), b = load(x + (2 * row + 1) * width + i);
-      const Vector small = exp_of(a > 0 ? -a : a);  // e^-|a| cannot overflow.
+      const Vector t = is_gelu ? 1.59576912f * (a + 0.044715f * a * a * a) : a;
+      const Vector small = exp_of(t > 0 ? -t : t);  // e^-|t| cannot overflow.
       store(y + row * width + i, (a > 0 ? a : a * small) / (1 + small) * b);
     }
 }
@@ -355,7 +357,13 @@ struct Keys {
   const float* bias;  // [heads, bias_stride] what the newest key adds to its score. Older keys' come before it.
   int64_t rows, longest, heads, key_heads, size, slot_stride, head_stride, values_offset, bias_stride;
   int64_t window;  // Only this many of the newest keys count.
+  double cap;  // Unless it is zero, a score s becomes cap * tanh(s / cap).
 };
+
+static inline Vector soft_capped(Vector x, float cap) {
+  const Vector small = exp_of((x > 0 ? -x : x) * (2 / cap)), size = cap * (1 - small) / (1 + small);
+  return x > 0 ? size : -size;
+}
 
 // The head's `size` is a multiple of LANES. The scores have room for a vector more than the row's length.
 static void attend_head(const Keys& keys, int64_t row, int64_t head, const float* query, const float* table,
@@ -375,6 +383,10 @@ static void attend_head(const Keys& keys, int64_t row, int64_t head, const float
     }
     scores[t] = sum_of(products) + (keys.bias ? keys.bias[head * keys.bias_stride + t + 1 - length] : 0);
     best = scores[t] > best ? scores[t] : best;
+  }
+  if (keys.cap) {
+    for (int64_t t = 0; t < length; t += LANES) store(scores + t, soft_capped(load(scores + t), keys.cap));
+    best = soft_capped(Vector{} + best, keys.cap)[0];
   }
   store(scores + length, Vector{} - INFINITY);
   Vector totals = {};

@@ -22,7 +22,7 @@ _ARGUMENTS = {
     "linear": [c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64],
     "linear_int8": [*[c_void_p] * 5, c_int64, c_int64, c_void_p, c_int64, c_void_p, c_void_p, c_int64],
     "rms_norm": [c_void_p, c_void_p, c_int64, c_int64, c_double, c_void_p, c_int64],
-    "swiglu": [c_void_p, c_int64, c_int64, c_void_p, c_int64],
+    "gated": [c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64],
     "rotate": [c_void_p, *[c_int64] * 4, c_void_p, c_void_p, c_int64],
     "attend": [c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64],
     "top_k": [c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p, c_int64],
@@ -147,6 +147,11 @@ class Linear(_Panels):
         self._library.linear(self._weights, inputs, rows, added, relu, y.data_ptr(), torch.get_num_threads())
         return y
 
+    def rows(self, outputs: Tensor) -> Tensor:
+        """[N, inputs] the weights of these `outputs` [N], in the stored type."""
+        width = self.panels.shape[2]
+        return self.panels[outputs.floor_divide(width), :, outputs.remainder(width)]
+
     def unpack(self, start: int, stop: int) -> Tensor:
         """Those rows of the weights, exactly as they were given."""
         return self.panels.transpose(1, 2).reshape(-1, self.inputs)[start:stop].to(self._given_type, copy=True)
@@ -198,12 +203,12 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     return y
 
 
-def swiglu(x: Tensor) -> Tensor:
-    """silu(a) * b for `x` [N, 2 C], whose halves are a and b. They must fill whole vectors."""
+def gated(x: Tensor, is_gelu: bool) -> Tensor:
+    """silu(a) * b, or gelu_tanh(a) * b, for `x` [N, 2 C], whose halves are a and b. They must fill whole vectors."""
     rows, width = x.shape[0], x.shape[1] // 2
     assert width % lanes() == 0
     y = x.new_empty(rows, width)
-    _loaded()[0].swiglu(_address(x, rows, 2 * width), rows, width, y.data_ptr(), torch.get_num_threads())
+    _loaded()[0].gated(_address(x, rows, 2 * width), rows, width, is_gelu, y.data_ptr(), torch.get_num_threads())
     return y
 
 
@@ -232,6 +237,7 @@ class _Keys(ctypes.Structure):
         *((name, c_void_p) for name in ("lengths", "slots", "starts", "bias")),
         *((name, c_int64) for name in ("rows", "longest", "heads", "key_heads", "size")),
         *((name, c_int64) for name in ("slot_stride", "head_stride", "values_offset", "bias_stride", "window")),
+        ("cap", c_double),
     )
 
 
@@ -241,6 +247,7 @@ class Attention:
     A table is seen as [keys and values, entries, key heads, slots, size]. Row r reads entry `entries[r]`, or else
     entry 0, and there the slots `slots[r]`, or else 0, 1, 2 and so on. `bias` [heads, 2 T + 1] is added to the
     scores, with the newest key's in its middle column. With a `window`, only that many of the newest keys count.
+    A soft `cap` on the scores does not go with a bias.
     """
 
     def __init__(
@@ -252,13 +259,14 @@ class Attention:
         slots: np.ndarray | None = None,
         bias: Tensor | None = None,
         window: int | None = None,
+        cap: float | None = None,
     ) -> None:
         (_, count, key_heads, room, size), strides = like.shape, like.stride()
         longest = int(lengths.max()) if slots is None else slots.shape[1]
         assert (size % lanes(), heads % key_heads, strides[4]) == (0, 0, 1)
         assert entries is None or entries.max() < count
         assert longest <= room if slots is None else slots.max() < room and lengths.max() <= longest
-        assert bias is None or (len(bias) == heads and bias.shape[1] // 2 >= longest)
+        assert bias is None or (len(bias) == heads and bias.shape[1] // 2 >= longest and not cap)
         arrays = (lengths, slots, None if entries is None else entries * strides[1])
         self._kept = [
             None if array is None else np.ascontiguousarray(array, dtype)
@@ -268,7 +276,7 @@ class Attention:
         addresses.append(None if bias is None else _address(bias, *bias.shape) + 4 * (bias.shape[1] // 2))
         self._bias, self._shape, self._threads = bias, (len(lengths), heads, size), torch.get_num_threads()
         steps = strides[3], strides[2], strides[0], 0 if bias is None else bias.shape[1], window or longest
-        self._keys = ctypes.byref(_Keys(*addresses, len(lengths), longest, heads, key_heads, size, *steps))
+        self._keys = ctypes.byref(_Keys(*addresses, len(lengths), longest, heads, key_heads, size, *steps, cap or 0))
         self._scratch, self._values = like.new_empty(self._threads, longest + lanes()), like.numel()
 
     def __call__(self, queries: Tensor, table: Tensor) -> Tensor:
