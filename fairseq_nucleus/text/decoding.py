@@ -54,6 +54,7 @@ class _Sentence:
     request: Request | None = None  # while it waits for one
     decoded: SourceLine | None = None  # what that request reads
     rows: int = 0  # of all its searches so far
+    first_output: tuple[int, ...] = ()  # It is the draft of any later search.
     # Terms, omissions and tags may each ask for the alignment of one output.
     alignments: dict[Any, WordAlignment | None] = field(default_factory=dict)
 
@@ -69,7 +70,7 @@ class Decoding:
         self._started: list[Window] = []
         self._has_warned_of_rows = False
         self.is_streamed = False  # The caller is given text before the work on it is over.
-        # Whichever thread takes the steps may call these. The first is told whether the request is a later try.
+        # Whichever thread takes the steps may call these. The first is also told of a later try or reasoning.
         self.on_request: Callable[[Request, bool], None] | None = None
         self.on_end: Callable[[Window], None] | None = None
 
@@ -143,11 +144,13 @@ class Decoding:
         return work_on(self.pipeline, source, self.is_streamed)
 
     def _request(self, sentence: _Sentence, need: Decode, of_its_batch: dict[str, Any]) -> Request:
+        if sentence.first_output:
+            need = need._replace(source=need.source._replace(draft=sentence.first_output))
         request = sentence.request = self.pipeline.request(need, of_its_batch)
         request.priority, sentence.decoded = sentence.priority, need.source
         sentence.batch.add(request.id)
         if self.on_request is not None:
-            self.on_request(request, sentence.rows > 0)
+            self.on_request(request, bool(sentence.first_output) or need.source.is_reasoning)
         return request
 
     def _listen(self, window: Window, request: Request) -> None:
@@ -171,6 +174,8 @@ class Decoding:
             raise request.error
         sentence.request, sentence.rows = None, sentence.rows + request.rows
         sentence.batch.discard(request.id)
+        if not (sentence.first_output or request.error or sentence.decoded.is_reasoning):
+            sentence.first_output = request.hypotheses[0].tokens
         self._go_on(window, sentence, request.error or self.pipeline.record(sentence.decoded, request))
         # A batch that has left the engine should be saved soon.
         while window.to_read and (len(window.to_read) >= _READ_TOGETHER or not sentence.batch):
@@ -219,7 +224,7 @@ class Decoding:
         window.to_read = {}
         for sentence in list(window.in_progress.values()):
             if sentence.request is None:
-                sentence.work, sentence.rows = self._work_on(sentence.source), 0
+                sentence.work, sentence.rows, sentence.first_output = self._work_on(sentence.source), 0, ()
                 self._go_on(window, sentence, None)
 
 
