@@ -9,7 +9,7 @@ import numpy as np
 from ..metrics.writing_systems import size
 from .spans import Segmented, Span
 
-# These were chosen on other lines than those that docs/translate.md reports.
+# These were chosen on other lines than those that the manual reports.
 _BELONGS = 0.55  # A word translates a span if it gives that more than this share of its attention.
 _LINKED = 0.3  # A word that gives no source word this share translates none.
 _COVERED = 0.75  # A source word that gets this much attention in all is translated.

@@ -1,4 +1,4 @@
-"""The saved work of a run, a shard or a sweep's cell, from which any process goes on. docs/corpus.md has the format.
+"""The saved work of a run, a shard or a sweep's cell, from which any process goes on. docs/formats.md has the format.
 
 The input is cut into chunks of lines. Whoever decodes a batch appends it to a file of its chunk. A worker then replaces
 that file with the finished chunk, which the command can join without tokenizing its lines.

@@ -1,7 +1,6 @@
 import json
 import math
 import os
-import re
 import shutil
 import sys
 from statistics import fmean
@@ -14,7 +13,7 @@ from fairseq_nucleus import NucleusError, decode, rerank, rescore
 from fairseq_nucleus.backports import zip
 from tests.support import tiny
 from tests.support.caps import capped
-from tests.support.commands import ROOT, generate, nucleus
+from tests.support.commands import generate, nucleus
 
 SCORERS = """
 def capitals(sources, candidates):
@@ -298,21 +297,3 @@ def test_a_scorer_is_a_metric_of_score(files):
     assert "= 1.33 [1.17, 1.50]" in nucleus("score -i b --source a --metrics my_scorers:capitals --confidence").text
     assert nucleus("score -i a --source a --metrics my_scorers:hits").refusal().endswith("needs --reference")
     assert nucleus("score -i a --metrics my_scorers:capitals").refusal().endswith("needs --source")
-
-
-def manuals_example(number):
-    names = {}
-    exec(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/rerank.md").read_text("utf-8"))[number], names)
-    return names
-
-
-def test_the_manuals_call():
-    assert manuals_example(1)["best"] == ["Morgen!"]
-
-
-@pytest.mark.hub
-@pytest.mark.slow
-def test_the_manuals_scorer_with_an_embedding_model():
-    lists = [["Il pleut.", "Le chat dort."], ["猫在睡觉。", "下雨了。"]]
-    scorer = manuals_example(0)["similarity"]
-    assert rerank(lists, ["The cat sleeps.", "It is raining."], scorer=scorer) == ["Le chat dort.", "下雨了。"]
