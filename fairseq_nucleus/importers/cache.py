@@ -22,12 +22,12 @@ from ..models.folders.locations import CHECKPOINT_FILES
 from ..models.folders.subwords import is_control
 from .convert import convert, described, import_model
 from .generation import RULES, special_tokens
-from .pretrained import ADAPTER_CONFIG, Pretrained
+from .pretrained import ADAPTER_CONFIG, PROCESSOR_TEMPLATE_FILE, TEMPLATE_FILE, Pretrained
 
 logger = logging.getLogger("fairseq_nucleus")
 
 _ORIGINAL_FILES = (
-    *("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json", "chat_template.jinja"),
+    *("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json", TEMPLATE_FILE, PROCESSOR_TEMPLATE_FILE),
     *("tokenizer.json", "*vocab*.json", "*_tokens*.json", "merges.txt", "*.model", "*.spm"),
 )
 

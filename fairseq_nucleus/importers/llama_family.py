@@ -1,4 +1,4 @@
-"""What Llama, Mistral, Qwen2 and Qwen3 share. Each family's file gives its defaults, and how it differs."""
+"""What Llama and its relatives share. Each family's file gives its defaults, and how it differs."""
 
 from __future__ import annotations
 
@@ -10,30 +10,37 @@ from typing import Any
 
 from torch import Tensor
 
-from ..models.architectures.llama import ARCHITECTURE, FULL, SLIDING
+from ..errors import InputError
+from ..models.architectures.llama import ARCHITECTURE
+from ..models.architectures.llama_config import FULL, SLIDING
+from ..models.folders.subwords import is_control
 from ..rules.requirements import WORD_START
+from . import rotary
 from .converted import Converted
 from .pretrained import Pretrained, PretrainedWeights
 from .vocabulary import TOKENIZER_JSON, Numbering, Vocabulary, chat_format, from_tokenizer_json
 
 _TARGET_TOKENIZER = "target.tokenizer.json"
+_PIECES = "tokenizer.model"
+# In a model that also reads images, releases of transformers have put these in either order.
+_PREFIX = r"(model\.|language_model\.)+"
 
 # As in transformers' config classes.
 DEFAULTS = {
     **{"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "hidden_act": "silu"},
     **{"rms_norm_eps": 1e-6, "tie_word_embeddings": False, "rope_theta": 10000.0},
 }
-_LLAMA3 = {
-    "factor": "rope_factor",
-    "low_freq_factor": "rope_low_turns",
-    "high_freq_factor": "rope_high_turns",
-    "original_max_position_embeddings": "rope_original_positions",
-}
+_ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
 _LAYER_KINDS = {"full_attention": FULL, "sliding_attention": SLIDING}
 
 
 def vocabularies(pretrained: Pretrained) -> tuple[Vocabulary, Vocabulary]:
     """The vocabularies of prompts and of outputs. Only the end token becomes one of fairseq's four symbols."""
+    if not pretrained.find(TOKENIZER_JSON) and pretrained.find(_PIECES):
+        raise InputError(
+            f"{pretrained.name} has {_PIECES} but no {TOKENIZER_JSON}: with the model in a local FOLDER, convert it by "
+            "transformers.AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"
+        )
     pretrained.require(TOKENIZER_JSON)
     words = from_tokenizer_json(pretrained)
     assert words is not None
@@ -45,6 +52,9 @@ def vocabularies(pretrained: Pretrained) -> tuple[Vocabulary, Vocabulary]:
         *(chat.markers if chat else ()),
     ]
     words = words.with_spec(is_numbered=True, specials={end: "</s>"}, controls=tuple(dict.fromkeys(controls)))
+    # To Gemma, <s> and </s> are HTML, which a text may spell.
+    plain = set(filter(is_control, words.added)) - {*controls, *(words.frame or ())}
+    words = words.with_spec(added=tuple(sorted(plain)))
     content = json.loads(words.text_of(TOKENIZER_JSON))
     steps = [step for part in ("normalizer", "pre_tokenizer") for step in _steps(content[part])]
     if not any(step["type"] in ("Prepend", "Metaspace") for step in steps):
@@ -71,14 +81,20 @@ def _steps(part: dict[str, Any] | None) -> list[dict[str, Any]]:
     return part.get("normalizers") or part.get("pretokenizers") or part.get("decoders") or [part]
 
 
-def convert(pretrained: Pretrained, layer_types: Sequence[str] | None = None, **switches: bool) -> Converted:
-    """The `switches` are fields of `LlamaConfig`. By default every layer sees all keys."""
-    config, original = pretrained.config, pretrained.weights("model.", dtype=None)
+def convert(
+    pretrained: Pretrained,
+    layer_types: Sequence[str] | None = None,
+    rope: dict[str, Any] | None = None,
+    activation_key: str = "hidden_act",
+    **switches: Any,
+) -> Converted:
+    """The `switches` are fields of `LlamaConfig`. By default every layer sees all keys, and `rope` is the config's."""
+    config, activation = pretrained.config, pretrained.config[activation_key]
     width, heads, layers = config["hidden_size"], config["num_attention_heads"], config["num_hidden_layers"]
     layer_types = layer_types or ["full_attention"] * layers
     pretrained.refuse_any(
         {
-            f"its hidden_act is {config['hidden_act']}": config["hidden_act"] not in ("silu", "swish"),
+            f"its {activation_key} is {activation}": activation not in _ACTIVATIONS,
             f"its layer_types are {layer_types}": len(layer_types) != layers or set(layer_types) - _LAYER_KINDS.keys(),
             "its sliding_window is not set": "sliding_attention" in layer_types and not config.get("sliding_window"),
             "its is_causal is false": config.get("is_causal") is False,
@@ -86,6 +102,7 @@ def convert(pretrained: Pretrained, layer_types: Sequence[str] | None = None, **
             in config.get("auto_map", ()),
         }
     )
+    of_rotary = rotary.settings(pretrained, rope or rotary.stored(config))
     settings: dict[str, Any] = {
         "task": "language_modeling",
         "arch": ARCHITECTURE,
@@ -93,16 +110,18 @@ def convert(pretrained: Pretrained, layer_types: Sequence[str] | None = None, **
         "ffn_dim": config["intermediate_size"],
         "heads": heads,
         "key_heads": config.get("num_key_value_heads") or heads,
-        "head_dim": config.get("head_dim") or width // heads,
+        "head_dim": head_size(config),
+        "gate_activation": _ACTIVATIONS[activation],
         "layer_kinds": "".join(_LAYER_KINDS[kind] for kind in layer_types),
         "sliding_window": config.get("sliding_window") or 0,
         "norm_eps": config["rms_norm_eps"],
-        **dict.fromkeys(("max_target_positions", "tokens_per_sample"), config["max_position_embeddings"]),
-        **_rotary_settings(pretrained),
+        **dict.fromkeys(("max_target_positions", "tokens_per_sample"), rotary.positions(config, of_rotary)),
+        **of_rotary,
         **switches,
     }
-    # The tables are copied to reorder them, so they come first, while little else is in memory.
     source, target = vocabularies(pretrained)
+    original = pretrained.weights(_PREFIX, dtype=None)  # Nothing large is downloaded before the refusals above.
+    # The tables are copied to reorder them, so they come first, while little else is in memory.
     numbering, weights = _tables(original, source, config["tie_word_embeddings"])
     settings["tied_output"] = weights["decoder.embed_tokens.weight"] is weights["decoder.output_projection.weight"]
     weights.update({f"decoder.{ours}": original[theirs] for ours, theirs in _names(layers, switches)})
@@ -115,35 +134,16 @@ def convert(pretrained: Pretrained, layer_types: Sequence[str] | None = None, **
     return Converted(settings, weights, numbering, of_target, reads_start=bool(frame), unneeded=unneeded)
 
 
+def head_size(config: dict[str, Any]) -> int:
+    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+
 def windows_of_qwen(config: dict[str, Any]) -> list[str]:
     """Only the layers from `max_window_layers` on have the window."""
     is_used = config.get("use_sliding_window") and config["sliding_window"]
     config["sliding_window"] = config["sliding_window"] if is_used else None
     slides = (is_used and i >= config.get("max_window_layers", 28) for i in range(config["num_hidden_layers"]))
     return config.get("layer_types") or ["sliding_attention" if one else "full_attention" for one in slides]
-
-
-def _rotary_settings(pretrained: Pretrained) -> dict[str, Any]:
-    config = pretrained.config
-    rope = {
-        "rope_theta": config["rope_theta"],
-        "original_max_position_embeddings": config["max_position_embeddings"],
-        "partial_rotary_factor": config.get("partial_rotary_factor"),
-        **(config.get("rope_scaling") or config.get("rope_parameters") or {}),
-    }
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    unknown = sorted(rope.keys() - {"rope_type", "type", "rope_theta", "partial_rotary_factor", *_LLAMA3})
-    pretrained.refuse_any(
-        {
-            f"its rope_type is {kind}": kind not in ("default", "llama3"),
-            f"its rotary embedding has {', '.join(unknown)}": unknown,
-            f"its partial_rotary_factor is {rope['partial_rotary_factor']}": rope["partial_rotary_factor"]
-            not in (None, 1),
-            "its rope_interleaved is true": config.get("rope_interleaved"),
-        }
-    )
-    stretching = {ours: rope[theirs] for theirs, ours in _LLAMA3.items()} if kind == "llama3" else {}
-    return {"rope_theta": float(rope["rope_theta"]), **stretching}
 
 
 def _tables(original: PretrainedWeights, vocabulary: Vocabulary, is_tied: bool) -> tuple[Numbering, dict[str, Tensor]]:
@@ -157,7 +157,7 @@ def _tables(original: PretrainedWeights, vocabulary: Vocabulary, is_tied: bool) 
     return numbering, {"decoder.embed_tokens.weight": embeddings, "decoder.output_projection.weight": output}
 
 
-def _names(layers: int, switches: dict[str, bool]) -> Iterator[tuple[str, str]]:
+def _names(layers: int, switches: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Our tensors' names, with transformers'."""
     modules = {  # Each has the switch for its bias.
         "self_attention.norm": ("input_layernorm", ""),
@@ -170,9 +170,14 @@ def _names(layers: int, switches: dict[str, bool]) -> Iterator[tuple[str, str]]:
         "feed_forward.gate": ("mlp.up_proj", "ffn_bias"),
         "feed_forward.down": ("mlp.down_proj", "ffn_bias"),
     }
+    if switches.get("gemma_norms"):
+        modules["self_attention.output_norm"] = "post_attention_layernorm", ""
+        modules["feed_forward.norm"] = "pre_feedforward_layernorm", ""
+        modules["feed_forward.output_norm"] = "post_feedforward_layernorm", ""
     if switches.get("query_key_norm"):
-        modules["self_attention.query_norm"] = "self_attn.q_norm", ""
-        modules["self_attention.key_norm"] = "self_attn.k_norm", ""
+        query, key = ("query_layernorm", "key_layernorm") if switches.get("rotates_first") else ("q_norm", "k_norm")
+        modules["self_attention.query_norm"] = f"self_attn.{query}", ""
+        modules["self_attention.key_norm"] = f"self_attn.{key}", ""
     yield "norm.weight", "norm.weight"
     for layer in range(layers):
         for ours, (theirs, bias) in modules.items():

@@ -14,7 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..backports import removeprefix, zip
+from ..backports import zip
 from ..errors import InputError
 from ..models.folders import loading
 from ..models.folders.hugging_face import Refused, Unreachable, fetch
@@ -23,15 +23,16 @@ logger = logging.getLogger("fairseq_nucleus")
 
 
 ADAPTER_CONFIG, TEMPLATE_FILE = "adapter_config.json", "chat_template.jinja"
+PROCESSOR_TEMPLATE_FILE = "chat_template.json"
 _SHARED_TABLE = "shared.weight"  # It is left over if the encoder, the decoder and the output layer have their own.
 
 
 class PretrainedWeights(Mapping[str, Tensor]):
-    """The tensors, by their names without the `prefix`. With a `dtype`, they are converted to it."""
+    """The tensors, by their names without the pattern `prefix`. With a `dtype`, they are converted to it."""
 
     def __init__(self, files: Iterable[Path], prefix: str, dtype: torch.dtype | None) -> None:
         stored = {name: read for path in files for name, read in _readers(path).items()}
-        names = [removeprefix(name, prefix) for name in loading.unwrapped_names(stored)]
+        names = [re.sub(f"^{prefix}", "", name) for name in loading.unwrapped_names(stored)]
         self._readers = dict(zip(names, stored.values(), strict=True))
         self._dtype = dtype
         self._used: dict[str, torch.Size] = {}

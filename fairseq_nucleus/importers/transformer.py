@@ -55,7 +55,7 @@ def convert(
     languages: Languages | None = None,
 ) -> Converted:
     config, languages = pretrained.config, languages or Languages()
-    original = pretrained.weights("model.")
+    original = pretrained.weights(r"model\.")
     tables = {stack: original.first(*_TABLES[stack]) for stack in _STACKS}
     output = original.first("lm_head", "decoder.output_projection", "shared", *_TABLES["decoder"])
     tags = tuple(dict.fromkeys(filter(None, [*languages.sources.values(), *languages.targets.values()])))

@@ -14,8 +14,8 @@ from fairseq_nucleus.runner import fast
 from fairseq_nucleus.runner.transformer import Transformer
 from fairseq_nucleus.settings.decode import DecodeSettings
 from tests.support.commands import interactive, nucleus
+from tests.support.llamas import KINDS
 
-KINDS = ["llama 3", "llama 2", "mistral", "qwen2", "qwen3"]
 TEXTS = ["The house is small, and the garden is large.", " Größe: 5", "你好，世界。 Привет!", "a"]  # noqa: RUF001
 GREEDY = {"beam": 1, "min_len": 0, "quiet": True, "raw": True, "chat": False}
 
@@ -90,7 +90,9 @@ def changed(model, tmp_path, **config):
 @pytest.mark.parametrize(
     ("config", "named"),
     [
-        ({"rope_scaling": {"type": "yarn", "factor": 4.0}}, "rope_type is yarn"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, "rope_type is dynamic"),
+        ({"rope_scaling": {"type": "linear"}}, "factor is None"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4.0, "truncate": False}}, "truncate is false"),
         ({"rope_parameters": {"rope_type": "default", "mrope_section": [1]}}, "mrope_section"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
         ({"rope_interleaved": True}, "rope_interleaved"),

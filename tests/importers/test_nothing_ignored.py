@@ -109,6 +109,10 @@ def test_the_defaults_are_those_of_transformers(family):
     pytest.importorskip("transformers", "5")
     module, config = import_module(f"{families.__name__}.{family}"), transformers.AutoConfig.for_model(family)
     theirs = {**(getattr(config, "rope_parameters", None) or {}), "sliding_window": 4096}  # Qwen hides an unused one.
+    if family == "gemma3_text":  # transformers 5 reads these three, and keeps them under other names.
+        bases = (theirs[kind]["rope_theta"] for kind in ("full_attention", "sliding_attention"))
+        theirs["rope_theta"], theirs["rope_local_base_freq"] = bases
+        theirs["sliding_window_pattern"] = config.layer_types.index("full_attention") + 1
     ours = dict(module.DEFAULTS)
     if shape := getattr(module, "SHAPE", None):
         ours.update(activation_function=shape.activation, scale_embedding=shape.scales_embeddings)

@@ -1,5 +1,6 @@
 """Tiny random models of the Llama family, with the tokenizers and chat templates of their kinds."""
 
+import copy
 import json
 from typing import NamedTuple
 
@@ -23,12 +24,23 @@ BRACKETS = (
     "{% elif message.role == 'user' %}{{ '[Q] ' + message.content + ' [A]' }}"
     "{% else %}{{ ' ' + message.content + eos_token }}{% endif %}{% endfor %}"
 )
+GEMMA_TURNS = """{{ bos_token }}{% for message in messages %}
+<start_of_turn>{{ 'model' if message.role == 'assistant' else message.role }}
+{{ message.content | trim }}<end_of_turn>
+{% endfor %}
+{% if add_generation_prompt %}<start_of_turn>model
+{% endif %}"""
 SIZES = {
     **{"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3},
     **{"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256},
 }
 STRETCHED = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 QWEN_WINDOWS = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
+GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 12, "sliding_window": 5}
+GEMMA3 = {**GEMMA, "sliding_window_pattern": 2, "rope_theta": 500.0, "rope_local_base_freq": 20.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+ALPHA = {"type": "dynamic", "alpha": 30.0, "factor": 1.0, "beta_fast": 32, "beta_slow": 1, "mscale": 1.0}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 32}
 
 
 class Kind(NamedTuple):
@@ -47,6 +59,12 @@ KINDS = {
     "mistral": Kind("Mistral", {"sliding_window": 5}, has_pieces=True, dtype=torch.float32),
     "qwen2": Kind("Qwen2", {**QWEN_WINDOWS, "rope_theta": 1e6}, has_start=False),
     "qwen3": Kind("Qwen3", {"head_dim": 16, "attention_bias": True, "tie_word_embeddings": True}, has_start=False),
+    "gemma2": Kind("Gemma2", {**GEMMA, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 6.0}),
+    "gemma3_text": Kind("Gemma3Text", {**GEMMA3, "rope_scaling": YARN}),
+    "gemma3": Kind("Gemma3", {**GEMMA3, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
+    "hunyuan": Kind(
+        "HunYuanDenseV1", {"head_dim": 16, "rope_scaling": ALPHA, "tie_word_embeddings": True}, has_start=False
+    ),
 }
 
 
@@ -77,10 +95,9 @@ def _tokenizer(kind):
     return tokenizer
 
 
-def save_llama(folder, kind="llama 3", **sizes):
-    """It returns the model in float32, with the values of the files. Those are in several shards."""
-    kind, tokenizer = KINDS[kind], _tokenizer(KINDS[kind])
-    folder.mkdir()
+def _save_tokenizer(folder, kind):
+    """It returns the config's settings that follow from the tokenizer."""
+    tokenizer = _tokenizer(kind)
     tokenizer.save(str(folder / "tokenizer.json"))
     names = {"bos_token": "<s>" if kind.has_start else None, "eos_token": "</s>", "pad_token": "</s>"}
     names["tokenizer_class"] = "PreTrainedTokenizerFast"  # With this class, transformers 5 follows the file too.
@@ -90,7 +107,35 @@ def save_llama(folder, kind="llama 3", **sizes):
         (folder / "chat_template.jinja").write_text(TURNS if kind.has_start else TURNS.replace("{{ bos_token }}", ""))
     (folder / "tokenizer_config.json").write_text(json.dumps(names))
     ids = {"bos_token_id": tokenizer.token_to_id("<s>"), "eos_token_id": tokenizer.token_to_id("</s>")}
-    options = {"vocab_size": tokenizer.get_vocab_size() + 3, **SIZES, **ids, **kind.config, **sizes}
+    return {"vocab_size": tokenizer.get_vocab_size() + 3, **ids}
+
+
+def _save_gemmas_tokenizer(folder, kind):
+    """It has line breaks and HTML as whole tokens, and the image's token has no embedding."""
+    specials = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "<start_of_turn>", "<end_of_turn>"]
+    whole = ["\n", "\n\n", "<b>", "</b>", "<s>", "</s>"]
+    trained = tokenizers.Tokenizer(tokenizers.models.BPE())
+    trained.pre_tokenizer = pre_tokenizers.Metaspace()
+    first = [*specials, *whole, *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=400, special_tokens=first)
+    trained.train_from_iterator(ENGLISH[:-3] + FRENCH[:-3], trainer)
+    model = json.loads(trained.to_str())["model"]
+    merges = list(map(tuple, model["merges"]))
+    tokenizer = transformers.GemmaTokenizer(model["vocab"], merges, add_bos_token=True, chat_template=GEMMA_TURNS)
+    tokenizer.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in whole])
+    tokenizer.add_tokens([*specials[5:], "<image_soft_token>"], special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    return {"vocab_size": len(model["vocab"]), "eos_token_id": 1 if kind.family == "Gemma2" else [1, 6]}
+
+
+def save_llama(folder, kind="llama 3", **sizes):
+    """It returns the model in float32, with the values of the files. Those are in several shards."""
+    kind = KINDS[kind]
+    folder.mkdir()
+    tokens = (_save_gemmas_tokenizer if kind.family.startswith("Gemma") else _save_tokenizer)(folder, kind)
+    options = copy.deepcopy({**SIZES, **tokens, **kind.config, **sizes})
+    if kind.family == "Gemma3":
+        options = {"eos_token_id": options.pop("eos_token_id"), "text_config": options, "vision_config": dict(VISION)}
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(getattr(transformers, f"{kind.family}Config")(**options))
     with torch.no_grad():

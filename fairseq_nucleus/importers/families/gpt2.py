@@ -28,7 +28,7 @@ _LINEAR = {
 
 def convert(pretrained: Pretrained) -> Converted:
     config = pretrained.config
-    original = pretrained.weights("transformer.")
+    original = pretrained.weights(r"transformer\.")
     embeddings, words = original["wte.weight"], vocabulary.byte_level(pretrained)
     # Its end of text becomes fairseq's </s>, and it has none of fairseq's other three symbols.
     ends: Any = config.get("eos_token_id")
