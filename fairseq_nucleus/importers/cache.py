@@ -6,8 +6,10 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
+from stat import S_IROTH
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +22,7 @@ from ..models.folders.hugging_face import fetch
 from ..models.folders.loading import load_fairseq
 from ..models.folders.locations import CHECKPOINT_FILES
 from ..models.folders.subwords import is_control
+from ..runner import packed_cache
 from .convert import convert, described, import_model
 from .generation import RULES, special_tokens
 from .pretrained import ADAPTER_CONFIG, PROCESSOR_TEMPLATE_FILE, TEMPLATE_FILE, Pretrained
@@ -59,7 +62,10 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
         with locked(folder.parent, folder, wait=True):  # jobs that start together wait for the first
             if not (read_manifest(folder) and _serves_still(origin, folder)) or _has_missed_files(origin, folder):
                 logger.info(f"importing {origin} into {folder}")
+                shutil.rmtree(folder / packed_cache.FOLDER, ignore_errors=True)  # It would keep the folder in place.
                 import_model(origin, folder)
+                if path.is_dir() and not all(part.stat().st_mode & S_IROTH for part in [path, *original_files(path)]):
+                    folder.chmod(0o700)  # A private model's copy is private too.
     return folder
 
 

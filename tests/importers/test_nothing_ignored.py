@@ -191,9 +191,16 @@ def test_an_earlier_import_in_the_cache_is_replaced_only_if_its_weights_were_wro
     (folder / "nucleus.json").write_text(json.dumps(manifest))
     state["model"]["decoder.norm.weight"] += was_wrong
     torch.save({**state, "mark": 1}, folder / "model.pt")
+    (folder / "packed").mkdir()
     assert scores(t5.origin) == scores(t5.folder)
     assert ("mark" in torch.load(folder / "model.pt")) != was_wrong
     assert "tasks" in json.loads((folder / "nucleus.json").read_text())
+
+
+def test_the_import_of_a_model_that_others_cannot_read_is_closed_to_them_too(t5, tmp_path):
+    origin = shutil.copytree(t5.origin, tmp_path / "origin")
+    (origin / "config.json").chmod(0o600)
+    assert locate_model(origin).stat().st_mode & 0o077 == 0
 
 
 def test_an_offline_import_needs_its_configs_and_later_gets_the_other_files_that_it_missed(bart, tmp_path, monkeypatch):
