@@ -10,10 +10,9 @@ from ..documents.kinds import asks_for_lines, kind_of
 from ..files.input_file import InputFile
 from ..files.text import STANDARD_STREAM, TextFile
 from ..settings.decode import DecodeSettings
-from ..settings.flags import add_flags, parsed
+from ..settings.flags import add_flags, add_model_argument, parsed
 from ..settings.jobs import CorpusSettings
 from ..settings.text import DocumentSettings, ReadingSettings
-from .prepare import add_model_argument
 
 _EXAMPLES = """examples:
   # Translate lines, or a document such as film.srt. If the run is stopped, the same command resumes it.

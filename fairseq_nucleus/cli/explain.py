@@ -8,12 +8,11 @@ from collections.abc import Iterator
 
 from ..errors import SettingsError
 from ..settings.decode import DecodeSettings, OutputSettings, TextSearchSettings
-from ..settings.flags import add_flags, parsed
+from ..settings.flags import add_flags, add_model_argument, parsed
 from ..settings.generator import PenaltySettings
 from ..settings.option import Setting
 from ..settings.registry import SearchKeywords
 from ..settings.text import ReadingSettings, SuspectSettings
-from .prepare import add_model_argument
 
 _OF_MANY_LINES = ("batch_size", "max_tokens", "quiet", "search_trace", "search_max_rows", "print_alignment")
 _OF_JSON_LINES = ("terms_field", "target_prefix_field")

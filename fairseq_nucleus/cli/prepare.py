@@ -7,13 +7,9 @@ from pathlib import Path
 
 from ..files.text import TextFile, line_pairs
 from ..settings.decode import DecodeSettings
-from ..settings.flags import add_flags
+from ..settings.flags import add_flags, add_model_argument
 from ..settings.model import ModelSettings
 from ..settings.text import ReadingSettings, SourceSettings, role_flags
-
-
-def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a fairseq model folder, or a Hugging Face name or folder")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

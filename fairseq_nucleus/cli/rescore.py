@@ -6,8 +6,7 @@ import argparse
 
 from ..files.text import STANDARD_STREAM
 from ..settings.decode import RescoreSettings
-from ..settings.flags import add_flags
-from .prepare import add_model_argument
+from ..settings.flags import add_flags, add_model_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from ..metrics import Metrics, Scores
 from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL, joined, mismatches, subword_kind
 from ..metrics.scores import as_records
 from ..metrics.terms import SourceTerms, Terms
-from ..settings.flags import add_flags
+from ..settings.flags import add_flags, parsed
 from ..settings.option import flag, refuse_without
 from ..settings.text import ReadingSettings, role_flags
 
@@ -114,7 +114,7 @@ def _as_text(systems: list[System]) -> list[str]:
 
 
 def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
-    lists = {name: value for name in ("glossary", "terms_field") if (value := getattr(args, name)) is not None}
+    lists = parsed(args, ("glossary", "terms_field"))
     if not metrics.among("terms"):
         refuse_without("--metrics terms", lists)
     elif not lists:
@@ -137,9 +137,8 @@ def _check_flags(args: argparse.Namespace, metrics: Metrics) -> None:
     ):
         if users and getattr(args, name) is None:
             raise SettingsError(f"--metrics {users[0]} needs {flag(name)}")
-        for stray in () if users else (name, f"{name}_field", f"{name}_column"):
-            if (value := getattr(args, stray, None)) is not None:
-                refuse_without("a metric that uses it", {stray: tuple(value) if isinstance(value, list) else value})
+        if not users:
+            refuse_without("a metric that uses it", parsed(args, (name, f"{name}_field", f"{name}_column")))
 
 
 def _terms(args: argparse.Namespace, sources: list[Line]) -> Terms:

@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from ..metrics import Metrics
-from ..settings.flags import add_flags
+from ..settings.flags import add_flags, add_model_argument
 from ..settings.sweep import SweepSettings
-from .prepare import add_model_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

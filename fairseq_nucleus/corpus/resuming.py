@@ -135,7 +135,7 @@ def open_store(file: OutputFile, pipeline: Pipeline, sharing: CorpusSettings) ->
         store.size, store.by_id = stored["chunk_size"], stored.get("by_id", False)
     else:
         if stored:
-            _take_over(file.scratch / RESUME_FILE, store, settings)
+            _convert(file.scratch / RESUME_FILE, store, settings)
         store.begin(identity(pipeline, sharing.shard), store.size)
         (file.scratch / RESUME_FILE).unlink(missing_ok=True)
     try:
@@ -146,7 +146,7 @@ def open_store(file: OutputFile, pipeline: Pipeline, sharing: CorpusSettings) ->
         raise
 
 
-def _take_over(resume_file: Path, store: ChunkStore, settings: DecodeSettings) -> None:
+def _convert(resume_file: Path, store: ChunkStore, settings: DecodeSettings) -> None:
     """In format 1, one process kept all of its batches in one file. It did not note the line of a sentence."""
     store.by_id = settings.may_split
     for batch in islice(intact_lines(resume_file), 1, None):

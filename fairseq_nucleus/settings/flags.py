@@ -52,10 +52,13 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[tuple[str, Set
             ) from None
 
 
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a fairseq model folder, or a Hugging Face name or folder")
+
+
 def used_flags(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     """The values of the named flags that are set and not empty, as `refuse_without` and `refuse_with` take them."""
-    values = {name: getattr(args, name) for name in names}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items() if value}
+    return {name: value for name in names if (value := getattr(args, name))}
 
 
 def parsed(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

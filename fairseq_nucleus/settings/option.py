@@ -183,7 +183,7 @@ def as_words(values: Mapping[str, Any]) -> list[str]:
     """Settings as a command line has them."""
     words = []
     for name, value in values.items():
-        for one in value if isinstance(value, tuple) else (value,):
+        for one in value if isinstance(value, (list, tuple)) else (value,):
             if one is True:
                 words.append(flag(name))
             else:  # a value that begins with a dash would pass for a flag

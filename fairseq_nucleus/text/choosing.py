@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ..backports import removesuffix, zip
 from ..errors import SettingsError
@@ -19,7 +18,7 @@ from .reranking import PER_TOKEN, Reranker
 from .work import Choose
 
 
-class Chooser:
+class Chooser(Reranker):
     """The `model` writes the candidates. It also scores them, if the weights file names the same checkpoints."""
 
     def __init__(self, model: Model, settings: DecodeSettings) -> None:
@@ -27,9 +26,9 @@ class Chooser:
         named = {"weights": asked.rerank, "scorer": asked.rerank_scorer, "utility": asked.rerank_utility}
         scoring = ScoringSettings.read({**named, **settings.explicit("int8", *DeviceSettings.declared())})
         stored = Weights.read(str(asked.rerank))
-        self._reranker = reranker = Reranker(scoring, stored, writer=model)
+        super().__init__(scoring, stored, writer=model)
         self._has_warned = False
-        known = {*OWN_SCORES, "length", *reranker.models, *reranker.utilities, *reranker.scorers}
+        known = {*OWN_SCORES, "length", *self.models, *self.utilities, *self.scorers}
         for name in (name for name in stored.weights if removesuffix(name, PER_TOKEN) not in known):
             if is_function_name(name):
                 raise SettingsError(
@@ -38,29 +37,21 @@ class Chooser:
                 )
             raise SettingsError(f"{asked.rerank} has a weight for {name}, but names no model that gives that score")
 
-    @property
-    def files(self) -> list[Path]:
-        return self._reranker.files
-
-    @property
-    def protected(self) -> list[Path]:
-        return self._reranker.protected
-
     def __call__(self, needs: Sequence[Choose]) -> list[Record]:
         lists = [
             [Candidate(entry.text, {name: getattr(entry, name) for name in OWN_SCORES}) for entry in need.record.nbest]
             for need in needs
         ]
-        self._reranker.score([need.source.input.text for need in needs], lists)
+        self.score([need.source.input.text for need in needs], lists)
         if not self._has_warned and any(None in one.scores.values() for each in lists for one in each):
             self._has_warned = True
-            self._reranker.log_counts()
+            self.log_counts()
         return [self._reordered(need, candidates) for need, candidates in zip(needs, lists, strict=True)]
 
     def _reordered(self, need: Choose, candidates: list[Candidate]) -> Record:
         """The trace gets the length and the score of the chosen output. Its other fields describe the search."""
         entries = dict(zip(map(id, candidates), need.record.nbest, strict=True))
-        ranked = self._reranker.ranked(candidates, f"line {need.source.line_id + 1:,}")
+        ranked = self.ranked(candidates, f"line {need.source.line_id + 1:,}")
         nbest = [replace(entries[id(one)], scores=one.scores, total=one.total) for one in ranked]
         best = nbest[0]
         trace = {**(need.record.trace or {}), "length": len(best.token_ids or ()) - 1, "model_score": best.model_score}

@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
         raise SettingsError(message)
 
 
-def model_and_flags(text: str, folder: Path | None = None) -> tuple[str, dict[str, Any]]:
+def model_and_flags(text: str, folder: Path | None) -> tuple[str, dict[str, Any]]:
     """From a model's name with any flags of its own. A model that lies in the `folder` is found there."""
     name, *flags = re.split(r"\s+(?=--?[a-z])", text.strip(), maxsplit=1) if not os.path.exists(text) else [text]
     parser = _Parser(add_help=False, allow_abbrev=False)

@@ -41,7 +41,7 @@ class Reranker:
     def __init__(
         self,
         settings: ScoringSettings,
-        stored: Weights | None = None,
+        stored: Weights | None,
         functions: Mapping[str, Any] | None = None,
         writer: Model | None = None,
     ) -> None:
@@ -77,26 +77,23 @@ class Reranker:
                 shared["source_lang"], shared["target_lang"] = languages[::-1] if kind == "reverse" else languages
             for number, text in enumerate(getattr(settings.scores, kind), 1):
                 self._open(kind if number == 1 else f"{kind}{number}", text, {**settings.running(), **shared}, None)
-        for name, text in self.stored.models.items() if self.stored else ():
+        of_file = self.stored.models if self.stored else {}
+        for name, text in of_file.items():
             if not _MODEL_NAME.fullmatch(name):
                 raise InputError(f"a weights file names its models forward, reverse, lm, lm2 and so on, got {name!r}")
             if name not in self.models:
                 self._open(name, text, settings.running(), Path(settings.weights or "").parent)
-        forward = [*self._peers()[: self._writer is not None], *(one.model for one in self._of_kind("forward"))]
-        for known in (one.conventions for one in forward if one.conventions.translates and not any(languages)):
-            languages = known.source.language, known.target.language
+        forward = [self._writer, *(one.model for one in self.models.values() if one.kind == "forward")]
+        for known in (one.conventions for one in forward if one is not None):
+            if known.translates and not any(languages):
+                languages = known.source.language, known.target.language
         for model in self.models.values():
             model.check_languages(languages)
 
     def _open(self, name: str, text: str, shared: dict[str, Any], folder: Path | None) -> None:
         given = {key: value for key, value in shared.items() if value is not None}
-        self.models[name] = ModelScore(name, text, given, folder, self._peers())
-
-    def _peers(self) -> list[Model]:
-        return [*filter(None, [self._writer]), *(one.model for one in self.models.values())]
-
-    def _of_kind(self, kind: str) -> list[ModelScore]:
-        return [one for one in self.models.values() if one.kind == kind]
+        peers = [*filter(None, [self._writer]), *(one.model for one in self.models.values())]
+        self.models[name] = ModelScore(name, text, given, folder, peers)
 
     @property
     def needs_source(self) -> bool:
