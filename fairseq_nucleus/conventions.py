@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Dict, Protocol
+from typing import Any, Callable, Dict, NamedTuple, Optional, Protocol
 
+from .backports import removeprefix, removesuffix
 from .errors import SettingsError
 
 BOS, PAD, EOS = 0, 1, 2  # in every fairseq dictionary
@@ -13,7 +14,24 @@ SPECIAL_SYMBOLS = 4  # Those three and <unk> come before all text.
 _ATTRIBUTE = "nucleus_tokens"
 UNNAMED_LANGUAGES = ("source", "target")  # in the file names of a model that names none
 
-Message = Dict[str, str]  # of a chat: its "role" and its "content"
+MARK = "\0"  # No input holds it, so a tokenizer can have it before the tokens that input must not spell.
+
+Message = Dict[str, Any]  # of a chat: its "role", and its "content", which is a string or a list of text parts
+FieldReader = Callable[[str], Optional[str]]  # from a key to its text in a line's record, or None without a record
+
+
+def text_in(message: Message) -> str:
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+class ReasoningTags(NamedTuple):
+    """As the tokenizer reads them: one that is a token has `MARK` before it."""
+
+    start: str
+    end: str
+    answer_start: str = ""  # Most models have no tags around the answer.
+    answer_end: str = ""
 
 
 @dataclass(frozen=True)
@@ -116,9 +134,13 @@ class SourceTemplate(Protocol):
     is_chat: bool
     wraps: bool  # It has a --prompt-template.
     instruction: str  # what the user has it tell the model
+    fields: Sequence[str]  # the keys that it reads from a record
 
-    def __call__(self, source: str, earlier: Sequence[Message] = ()) -> str:
-        """The text for the tokenizer. The source is a chat's last message, after the `earlier` ones."""
+    def __call__(self, source: str, messages: Sequence[Message] = (), read_field: FieldReader | None = None) -> str:
+        """The text for the tokenizer. The source takes the place of the last user's message.
+
+        If an assistant's message follows that, the text ends where this message's own text would begin.
+        """
 
 
 @dataclass(frozen=True)
@@ -171,6 +193,7 @@ class Conventions:
     template: SourceTemplate | None = None
     around_source: tuple[str, str] = ("", "")  # the template's text before it and after it
     gap: str = ""  # between a template's end and the output's first word
+    reasoning: ReasoningTags | None = None  # if it may reason before it answers
 
     @property
     def is_open_ended(self) -> bool:
@@ -178,7 +201,8 @@ class Conventions:
         return self.continues and self.template is None
 
     def output_ids(self, text: str) -> list[int]:
-        return self.target.encode(self.gap + text if text else text)
+        closing = f"\n{self.reasoning.answer_end}" if self.reasoning and self.reasoning.answer_end else ""
+        return self.target.encode((self.gap + text if text else text) + closing)
 
     def decoder_input(self, source: Sequence[int]) -> list[int]:
         """What the decoder reads before it writes the output for this source or prompt."""
@@ -187,9 +211,15 @@ class Conventions:
     def text_of(self, symbols: str) -> str:
         """A continuation keeps its outer spaces, which say how it joins its prompt."""
         text = self.target.tokenizer.decode(symbols)
-        return text if self.is_open_ended else text.strip()
+        return text if self.is_open_ended else removesuffix(text.strip(), self._answer_end).rstrip()
 
     def settled_text_of(self, symbols: str) -> str:
         """What `text_of` begins with, whatever symbols follow these."""
         text = self.target.tokenizer.decode_unfinished(symbols).rstrip()
-        return text if self.is_open_ended else text.lstrip()
+        tag = self._answer_end
+        begun = max(size for size in range(len(tag) + 1) if text.endswith(tag[:size]))
+        return text if self.is_open_ended else text[: len(text) - begun].strip()
+
+    @property
+    def _answer_end(self) -> str:
+        return removeprefix(self.reasoning.answer_end, MARK) if self.reasoning else ""

@@ -184,7 +184,7 @@ class PairEncoder:
         result = result if isinstance(result, dict) else {}
         if len(texts) == 1 and (as_decoded := self._as_decoded(source, texts[0], result)):
             return [as_decoded]
-        line, found = self.whole_lines(source), []
+        line, found = self._after_reasoning(self.whole_lines(source), result), []
         for text, entry in zip(texts, chain(_objects(result.get("nbest")), repeat({})), strict=False):
             stored = self._stored_target(line, entry, text)
             target, lacking = (stored, []) if stored else self._of_text(text)
@@ -205,6 +205,7 @@ class PairEncoder:
                 found.parts.append(ListWords(line, ""))
                 continue
             entry = entries[len(found.pairs)]
+            line = self._after_reasoning(line, (sentences or [result])[len(found.pairs)])
             written = str(entry.get("text"))
             if line.markup and not self._stored_target(line, entry, written):  # Its tags may have had stand-ins.
                 line = self._as_decode.reworded(line, line.written)
@@ -218,12 +219,19 @@ class PairEncoder:
             return None  # The output has none of them, so the model read the line as it is.
         return found if self._is_same(joined_text(lines, (part.text for part in found.parts)), text) else None
 
+    def _after_reasoning(self, line: SourceLine, record: dict) -> SourceLine:
+        """An answer is scored after the reasoning that `decode` wrote for it, and otherwise after an empty one."""
+        tokens = record.get("reasoning_ids")
+        return line.after(tokens) if self._are_tokens(tokens) else line
+
+    def _are_tokens(self, value: Any) -> bool:
+        size = len(self._model.target.dictionary)
+        return isinstance(value, list) and all(isinstance(token, int) and 0 <= token < size for token in value)
+
     def _stored_target(self, line: SourceLine, entry: dict, text: str) -> Target | None:
         """An entry's tokens count only if they spell the `text`. Those of another vocabulary or an edit do not."""
         model, words, tokens = self._model, self._model.target.dictionary, entry.get("token_ids")
-        if not (isinstance(tokens, list) and tokens):
-            return None
-        if not all(isinstance(token, int) and 0 <= token < len(words) for token in tokens):
+        if not (tokens and self._are_tokens(tokens)):
             return None
         forced = model.tokens.forced([], self._force_bos)
         written = model.text_of(words.string(tokens, extra_symbols_to_ignore={model.tokens.end, *model.tokens.hidden}))

@@ -130,7 +130,7 @@ def _given_line(pipeline: Pipeline, text: object, place: str, draft: object) -> 
     if field is None:
         line = clean_source(text, place, are_prompts)
     elif isinstance(text, Mapping):
-        line = Line(place=place, record=dict(text))
+        line = Line(place=place, record=dict(text), has_fields=True)
         line.take_text(field, "--field", clean_source, are_prompts)
     else:
         raise SettingsError(f"--field {field} needs a file as the input, or dictionaries in place of the texts")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import reprlib
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backports import removeprefix, removesuffix
-from ..conventions import Message
+from ..conventions import Message, text_in
 from ..errors import InputError
 from .line_breaks import KeptFields
 
@@ -21,6 +22,7 @@ MAX_ACCENTS = 500  # in a row. The time to compose them grows with the square of
 BYTE_ORDER_MARK = "\ufeff"
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _ROLES = ("system", "user", "assistant")
+_KEYS_OF_A_PART = {"type", "text", "source_lang_code", "target_lang_code"}
 _MOST_LISTED = 20
 
 
@@ -32,11 +34,26 @@ class Line:
     id: int | None = None  # its number in the whole input, from 0
     place: str = ""  # for errors
     record: dict[str, Any] | None = None  # its object in JSON Lines, or a source's cells by their headers and numbers
-    earlier: list[Message] | None = None  # the messages before it, if it is the last of a conversation
+    messages: list[Message] | None = None  # its conversation, if it is the last user's message of one
     hypotheses: list[str] | None = None  # all of them, if it is the first of an n-best list
     kept: KeptFields | None = None  # for --keep-fields
     fault: str = ""  # why it is skipped
     draft: str = ""  # a guess at its output, from Python
+    has_fields: bool = False  # whether --prompt-template may read its record
+
+    @property
+    def beginning(self) -> str | None:
+        """What its output is to go on from, if its conversation ends with an assistant's message."""
+        return text_in(self.messages[-1]) if self.messages and self.messages[-1]["role"] == "assistant" else None
+
+    def field_text(self, key: str) -> str | None:
+        """For --prompt-template. A null is empty, and any other value that is no string is written as JSON."""
+        if self.record is None or not self.has_fields:
+            return None
+        value = self.value_of(key, "--prompt-template")
+        if not (value is None or isinstance(value, str)):
+            value = json.dumps(value, ensure_ascii=False, default=str)
+        return clean(value or "", f"{self.place}, key {key!r}")
 
     def value_of(self, key: str, flag: str) -> Any:
         """Unless its record has that very key, dots lead into nested objects."""
@@ -51,7 +68,7 @@ class Line:
     def take_text(self, field: str, flag: str, read: Callable[[object, str, bool], Line], keeps_spaces: bool) -> None:
         """From this key of its record."""
         found = read(self.value_of(field, flag), f"{self.place}, key {field!r}", keeps_spaces)
-        self.text, self.earlier, self.hypotheses = found.text, found.earlier, found.hypotheses
+        self.text, self.messages, self.hypotheses = found.text, found.messages, found.hypotheses
 
 
 def listed(names: Iterable[str]) -> str:
@@ -74,10 +91,24 @@ def clean_source(value: object, place: str, keeps_spaces: bool = False) -> Line:
         where = f"{place}, message {number}"
         if message.keys() != {"role", "content"} or message["role"] not in _ROLES:
             raise InputError(f"{where} must have a content and a role ({', '.join(_ROLES)}), and nothing else")
-        messages.append({**message, "content": clean(message["content"], f"{where}'s content", keeps_spaces=True)})
-    if messages[-1]["role"] != "user":
-        raise InputError(f"{place} must end with a user's message, for the model to answer")
-    return Line(messages[-1]["content"], earlier=messages[:-1])
+        messages.append({**message, "content": _clean_content(message["content"], f"{where}'s content")})
+    asking = messages[:-1] if messages[-1]["role"] == "assistant" else messages
+    if not asking or asking[-1]["role"] != "user":
+        raise InputError(f"{place} must end with a user's message, or with that and the beginning of its answer")
+    return Line(within_limit(text_in(asking[-1]), place), messages=messages)
+
+
+def _clean_content(content: object, place: str) -> Any:
+    if not (isinstance(content, list) and content):
+        return clean(content, place, keeps_spaces=True)
+    parts = []
+    for part in content:
+        # A table of messages, such as a Hugging Face data set, gives each part the others' keys, as nulls.
+        part = {key: value for key, value in part.items() if value is not None} if isinstance(part, dict) else {}
+        if part.get("type") != "text" or not {"text"} <= part.keys() <= _KEYS_OF_A_PART:
+            raise InputError(f'{place} must be a string, or a list of parts such as {{"type": "text", "text": "Hi"}}')
+        parts.append({key: clean(value, f"{place}, key {key!r}", keeps_spaces=True) for key, value in part.items()})
+    return parts
 
 
 def clean_target(value: object, place: str, keeps_spaces: bool = False) -> Line:

@@ -146,7 +146,7 @@ class TextFile(InputFile):
     def parsed(self, entries: Iterable[RawLine] | None = None) -> Iterator[Line]:
         """Each text with all that is known of it. By default, those of the whole file."""
         for entry in self.entries() if entries is None else entries:
-            line = Line(id=entry.id, place=f"{self.name}, line {entry.line_number:,}")
+            line = Line(id=entry.id, place=f"{self.name}, line {entry.line_number:,}", has_fields=self.has_sources)
             try:
                 self._parse(entry.text, line)
             except InputError as error:

@@ -1,4 +1,4 @@
-"""A reranker's weights file. It is data: reading it loads nothing that it names. docs/rerank.md has the format."""
+"""A reranker's weights file. It is data: reading it loads nothing that it names. docs/formats.md has the format."""
 
 from __future__ import annotations
 

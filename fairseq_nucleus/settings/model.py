@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
-from typing import Any, Literal, Optional
+from typing import Any, Literal, Optional, Tuple
 
 from ..backports import Annotated
 from ..errors import SettingsError
@@ -99,16 +100,44 @@ class ModelSettings(TrustSettings):
     system: Annotated[Optional[str], of_inputs("the system message for --chat", metavar=TEXT)] = None
     prompt_template: Annotated[
         Optional[str],
-        of_inputs(f"wrap each line in this text, where {SOURCE_FIELD} stands for it and \\n for a break", metavar=TEXT),
+        of_inputs(
+            f"wrap each line in this text, where {SOURCE_FIELD} stands for it, {{source_lang}} and {{target_lang}} for "
+            "the languages' names, {KEY} for another field of its record, and \\n for a break",
+            metavar=TEXT,
+        ),
     ] = None
     # An earlier release began the run, so it goes on as that did: with its input as typed, and no new refusal.
     is_earlier_run: bool = False
+    template_arg: Annotated[
+        Tuple[str, ...],
+        Option(
+            "a switch of the model's chat template, such as enable_thinking=false; it may be repeated",
+            metavar="KEY=VALUE",
+            repeats=True,
+        ),
+    ] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.no_lowercase:
             refuse_with("no_lowercase", self.explicit("lowercase"))
         if not self.chat:
-            refuse_without("--chat", self.explicit("system"))
+            refuse_without("--chat", self.explicit("system", "template_arg"))
+        for pair in self.template_arg:
+            if not ("=" in pair and pair.partition("=")[0].isidentifier()):
+                raise SettingsError(f"--template-arg must be KEY=VALUE, got {pair[:80]!r}")
         if self.prompt_template is not None and SOURCE_FIELD not in self.prompt_template:
             raise SettingsError(f"--prompt-template must have {SOURCE_FIELD} in it, got {self.prompt_template!r}")
+
+    @property
+    def template_values(self) -> dict[str, Any]:
+        return {name: _json_or_text(text) for name, _, text in (pair.partition("=") for pair in self.template_arg)}
+
+
+def _json_or_text(text: str) -> Any:
+    """Python's spellings count too, since a template would take the text "False" for true."""
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return words[text.lower()] if text.lower() in words else json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -1,4 +1,4 @@
-"""A call's settings, on top of those of its `TextDecoder`."""
+"""Settings that follow from others: a call's from those of its `TextDecoder`, and a reasoning's from its answer's."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from ..models.folders.model_folder import ModelFolder
 from ..settings.decode import DEFAULT_SEARCH, DecodeSettings
+from ..settings.generator import PenaltySettings
 from ..settings.option import FILE
 from ..settings.registry import REGISTRY, RuleKeywords, SearchKeywords, searches
 
@@ -20,6 +21,10 @@ _RIVALS = (
     ({"diverse_beam_groups"}, {"diversity_rate"}),
     ({"preset"}, {"no_stored_settings"}),
 )
+_OF_REASONING_TOO = (
+    *("max_len_a", "max_len_b", "max_total_len", "temperature", "seed", "no_stored_rules"),
+    *("int8", "lm_path", "lm_weight", "search_max_rows", "no_cuda_graphs", "no_drafts"),
+)
 
 
 def giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -28,7 +33,7 @@ def giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
     asked = {name for name, value in overrides.items() if value is not None and value is not False}
     for one, other in _RIVALS:
         dropped |= (other if asked & one else set()) | (one if asked & other else set())
-    truncations = {name for sampler in searches("only").values() for name in sampler.settings}
+    truncations = _truncations()
     search = REGISTRY[overrides.get("search", values.get("search")) or DEFAULT_SEARCH]
     if "search" in overrides:
         dropped |= SearchKeywords.declared().keys() - search.settings.keys() - truncations
@@ -45,8 +50,19 @@ def giving_way(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
     if asked & {"raw", "no_split_sentences"} and "split_sentences" not in asked:
         dropped.add("split_language")
     if "no_chat" in asked:
-        dropped.add("system")
+        dropped |= {"system", "template_arg"}
     return {name: value for name, value in values.items() if name not in dropped}
+
+
+def _truncations() -> set[str]:
+    return {name for sampler in searches("only").values() for name in sampler.settings}
+
+
+def for_reasoning(settings: DecodeSettings) -> DecodeSettings:
+    """One sample under --sampling, and otherwise greedy search. A wider search would favour a short reasoning."""
+    drawing = ("sampling", *_truncations()) if settings.searching.sampling else ()
+    kept = settings.explicit(*_OF_REASONING_TOO, *PenaltySettings.declared(), *drawing)
+    return DecodeSettings.read({**kept, "search": DEFAULT_SEARCH, "beam": 1})
 
 
 def with_absolute_paths(values: dict[str, Any], folder: ModelFolder | None) -> dict[str, Any]:

@@ -32,13 +32,15 @@ from ..settings.decode import DecodeSettings
 from .choosing import Chooser
 from .constraints import ConstraintFinder
 from .defaults import for_retrying, named_files, with_defaults, with_higher_limit
-from .overrides import with_absolute_paths
+from .overrides import for_reasoning, with_absolute_paths
 from .placeholders import restore, with_stand_ins
 from .reading import OutputReader
+from .reasoning_tags import ReasoningReader
 from .records import NbestEntry, Record
 from .rescoring import Target, target_ids
 from .second_tries import EndsWhenStuck, Remedy
-from .sources import SourceEncoder, SourceLine
+from .source_line import SourceLine
+from .sources import SourceEncoder
 from .splitting import SentenceSplitter
 from .tasks import languages_for
 from .text_defaults import log_treatments, with_switches, with_text_defaults
@@ -113,13 +115,24 @@ class Pipeline:
         key = task if task in self.settings.by_default.by_task else "", remedy
         if key in self._params:
             return self._params[key]
-        settings, networks, words = self.settings_for(task), self.model.networks, self.conventions.target.dictionary
+        settings = self.settings_for(task)
         if remedy is not None:
             settings = for_retrying(settings) if remedy is Remedy.PENALTY else with_higher_limit(settings)
-        searching = settings.searching
+        return self._params.setdefault(key, self._new_params(settings))
+
+    @cached_property
+    def _reasoning_params(self) -> SearchParams:
+        return self._new_params(for_reasoning(self.settings))
+
+    @cached_property
+    def reasoning_reader(self) -> ReasoningReader:
+        return ReasoningReader(self.conventions)
+
+    def _new_params(self, settings: DecodeSettings) -> SearchParams:
+        searching, networks, words = settings.searching, self.model.networks, self.conventions.target.dictionary
         check_models(networks, searching)
         search, common = build_search(networks, words, searching)
-        params = SearchParams(
+        return SearchParams(
             networks,
             words,
             search,
@@ -130,7 +143,6 @@ class Pipeline:
             build_rules(words, searching.rules),
             labels_of({**searching.rules.explicit(), **settings.control.explicit()}),
         )
-        return self._params.setdefault(key, params)
 
     def batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
         """Long sources come first, so that a lack of memory shows early, and short ones fill the pool at the end."""
@@ -149,10 +161,11 @@ class Pipeline:
 
     def request(self, need: Decode, of_its_batch: dict[str, Any]) -> Request:
         """The requests of one batch get the same empty dictionary."""
-        line, usual, bans = need.source, self.params, self.bans
+        line, usual, bans = need.source, self.params, None if need.source.is_reasoning else self.bans
         loop_rules = [EndsWhenStuck(line.input, usual.text_of_tokens)] if self.settings.by_default.ends_loops else []
         required = line.constraints.required
-        request = self._params_for(line.task, need.remedy).request(
+        params = self._reasoning_params if line.is_reasoning else self._params_for(line.task, need.remedy)
+        request = params.request(
             line.id,
             f"line {line.line_id + 1:,}",
             Source(usual.tokens.tagged(line.tokens), of_its_batch, encodings=line.encodings),
@@ -166,12 +179,17 @@ class Pipeline:
             seed=line.seed,
             draft=line.draft,
         )
+        if line.most_tokens is not None:
+            request.limit = min(request.limit, line.most_tokens)
+        if line.origin is not None and line.origin.beginning:  # The limit counts only the tokens that follow it.
+            positions = min(network.max_decoder_positions() for network in self.model.networks)
+            request.limit = min(request.limit + len(request.forced), positions - request.prefill)
         if need.least:
             request.least = max(request.least, need.least + request.params.tags)
         return request
 
     def _stops(self, source: SourceLine) -> Stops:
-        return Stops(self.settings.control.stop, len(source.constraints.beginning))
+        return Stops(() if source.is_reasoning else self.settings.control.stop, len(source.constraints.beginning))
 
     def record(self, source: SourceLine, request: Request) -> Record:
         nbest = [self._output(source, request.params, hypothesis) for hypothesis in request.hypotheses]

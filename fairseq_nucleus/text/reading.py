@@ -20,7 +20,7 @@ from ..prefix import common_prefix
 from ..settings.decode import DecodeSettings
 from .placeholders import stand_ins_of, with_stand_ins, word_spans
 from .rescoring import Rescorer, Target, target_ids
-from .sources import SourceEncoder, SourceLine
+from .sources import SourceEncoder
 from .tasks import languages_for
 from .words import ScoredToken, Word, words_of
 from .work import Align, ListWords, Reading, Rescore
@@ -98,9 +98,10 @@ class OutputReader:
 
     def _pair(self, need: Align) -> Pair:
         source, text, tokens = need.source, need.source.input.text, tuple(need.source.tokens)
-        around = tuple(self._encoder.tokens_for(source.lead))  # the task and the template
-        start = len(common_prefix([tokens, around]))
-        stop = len(tokens) - len(common_prefix([tokens[start:][::-1], around[start:][::-1]]))
+        prompt = tuple(source.open_prompt or tokens)  # without any reasoning
+        around = tuple(self._encoder.tokens_for(source.lead, source.origin))  # the task and the template
+        start = len(common_prefix([prompt, around]))
+        stop = len(prompt) - len(common_prefix([prompt[start:][::-1], around[start:][::-1]]))
         stand_ins = stand_ins_of(source.constraints.placeholders)
         segmented = self._segment_source(text, word_spans(text), tokens, slice(start, stop), stand_ins)
         return Pair(segmented, self.output(need), source.encodings)
@@ -115,7 +116,7 @@ class OutputReader:
             )
         )
         try:
-            lines = [SourceLine.plain(text, lead, self._encoder.tokens_for(lead + text)) for text in sources]
+            lines = [self._encoder.plain(text, lead) for text in sources]
         except InputError:  # The template refuses them.
             return []
         pairs = dict.fromkeys([*enumerate(outputs), *enumerate(sources)])

@@ -9,10 +9,10 @@ from typing import Any
 from ..backports import zip
 from ..engine.summary import Summary
 from ..files.line_breaks import KeptFields
-from ..metrics.suspects import Fault, Input, faults
+from ..metrics.suspects import Fault, Input, faults, is_cut
 from ..metrics.writing_systems import gap_after
 from ..settings.decode import OutputSettings
-from .sources import SourceLine
+from .source_line import SourceLine
 from .words import ScoredToken, Word, words_of_line
 
 _ALWAYS_WRITTEN = ("score", "trace")  # The JSON leaves out the other fields where they are None.
@@ -69,6 +69,8 @@ class Record:
     # These two are for --words.
     words: list[Word] | None = None
     tokens: list[ScoredToken] | None = None
+    reasoning: str | None = None  # what the model wrote before its answer
+    reasoning_ids: list[int] | None = None  # its tokens, with the tags. The scores are those of the answer after them.
 
     def to_json(self) -> dict[str, Any]:
         values = {**vars(self), "nbest": [_written(vars(output)) for output in self.nbest]}
@@ -140,6 +142,8 @@ def line_record(sources: list[SourceLine], results: Mapping[int, Record], asked:
 def _judged(source: SourceLine, record: Record, lists_sentences: bool) -> Record:
     trace = {**record.trace, "line" if lists_sentences else "id": source.line_id} if record.trace else None
     skipped = [{"kind": "skipped", "detail": source.skipped}] if source.skipped else []
+    if trace and record.reasoning is not None and not record.text:
+        return replace(record, trace=trace, warnings=[_unanswered(trace)])
     markup, omitted = source.markup, [fault for fault in record.warnings if fault["kind"] == "omitted"]
     found = faults(source.input, markup.without_tags(record.text) if markup else record.text, trace)
     if markup and trace and not any(fault["kind"] == "term" for fault in found):  # Stand-ins may have lost a tag.
@@ -147,6 +151,12 @@ def _judged(source: SourceLine, record: Record, lists_sentences: bool) -> Record
             one for one in faults(Input(markup.written, kept=markup.tags), record.text, {}) if one["kind"] == "term"
         ]
     return replace(record, trace=trace, warnings=skipped or [*found, *omitted])
+
+
+def _unanswered(trace: dict[str, Any]) -> Fault:
+    if is_cut(trace):
+        return {"kind": "cut", "detail": f"its reasoning took all {trace['limit']:,} tokens, so it has no answer"}
+    return {"kind": "empty", "detail": "its reasoning led to no answer"}
 
 
 def _joined(sources: list[SourceLine], records: list[Record]) -> Record:
@@ -158,7 +168,8 @@ def _joined(sources: list[SourceLine], records: list[Record]) -> Record:
         return replace(records[0], sentences=[])
     text, score = joined_text(sources, (one.text for one in records)), sum(one.nbest[0].score for one in decoded)
     warnings = [{**fault, "sentence": place} for place, one in enumerate(decoded) for fault in one.warnings]
-    return Record(text=text, score=score, nbest=[NbestEntry(text, score)], warnings=warnings, sentences=decoded)
+    record = Record(text=text, score=score, nbest=[NbestEntry(text, score)], warnings=warnings, sentences=decoded)
+    return replace(record, reasoning="\n\n".join(one.reasoning for one in decoded if one.reasoning) or None)
 
 
 def joined_text(sources: Iterable[SourceLine], texts: Iterable[str]) -> str:

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any
 
-from ..conventions import Conventions, Message
+from ..conventions import Conventions
 from ..engine.summary import Summary
 from ..errors import InputError, SettingsError
-from ..files.line_breaks import KeptFields
 from ..files.lines import Line, clean_draft
 from ..metrics.suspects import TRANSLATION_TASK, Input
 from ..settings.decode import DecodeSettings
 from ..settings.option import as_words, refuse_with, refuse_without
 from .constraints import ConstraintFinder, Constraints
-from .markup import Markup, paired_names
+from .markup import paired_names
 from .placeholders import MARKER, TAGGED, Placeholder
+from .reasoning_tags import ReasoningReader
+from .source_line import SourceLine
 from .splitting import Sentence, SentenceSplitter
-from .tasks import Tasks, languages_for, task_with_settings
+from .tasks import ASKS_TO_TRANSLATE, Tasks, languages_for, task_with_settings
 from .unknown_words import explain_unknowns, unknown_parts
 
 _EXPLAINED_LINES, _EXPLAINED_CHARACTERS = 30, 2000
@@ -30,52 +30,6 @@ _USUAL = {"beam", "max_len_b"}  # Setting only these does not show that a user k
 _SIGNED_NUMBER = re.compile(r"[-+>\u2013]\s+\d")  # The sign of "> 5 mm" is no marker: it may become a word.
 
 _splitter_for = lru_cache(32)(SentenceSplitter)
-
-
-class SourceLine(NamedTuple):
-    """A line, or one of its sentences, as one search reads it."""
-
-    id: int  # from 0: the line's number, or the sentence's among all
-    symbols: list[str]
-    tokens: list[int]  # with the special symbols around them
-    is_blank: bool
-    input: Input = Input("")  # what its output is judged against
-    line: int | None = None  # its line's number, where that may differ from its id
-    constraints: Constraints = Constraints()
-    place: int = 0  # among its line's sentences
-    before: str = ""  # the line breaks and list marker before it in its line
-    skipped: str = ""  # why a bad line is skipped
-    kept: KeptFields | None = None  # its line as it was written, for --keep-fields
-    task: str = ""  # its prefix, if the model stores settings for that
-    salt: int = 0  # It gives a call draws of its own.
-    lead: str = ""  # the task that its line begins with, as it is written there
-    origin: Line | None = None  # its line
-    markup: Markup | None = None  # If it has tags, all the other fields are of the sentence without them.
-    encodings: dict[Any, Any] | None = None  # what the encoder made of its tokens, while it is worked on
-    draft: Sequence[int] = ()  # the tokens of a guess at its line's output
-    is_reasoning: bool = False  # Its search is for the model's reasoning, and not for its answer.
-
-    @classmethod
-    def plain(cls, text: str, lead: str, tokens: list[int]) -> SourceLine:
-        """A text of no input's."""
-        return cls(0, [], tokens, False, Input(text), lead=lead)
-
-    @property
-    def line_text(self) -> str:
-        return "" if self.origin is None else self.origin.text
-
-    @property
-    def written(self) -> str:
-        return self.input.text if self.markup is None else self.markup.written
-
-    @property
-    def line_id(self) -> int:
-        return self.id if self.line is None else self.line
-
-    @property
-    def seed(self) -> int:
-        """Its random draws depend on no other line, so that workers can share out the lines."""
-        return (self.line_id + (self.place << 40)) ^ self.salt
 
 
 def new_summary(settings: DecodeSettings, shard: tuple[int, int] = (0, 1)) -> Summary:
@@ -93,6 +47,7 @@ class SourceEncoder:
             refuse_with("prompt_template", settings.explicit("source_prefix"))
         if not settings.explicit("field", "column"):
             refuse_without("records or rows, with --field or --column", settings.explicit("draft_field"))
+        self._reasoning = ReasoningReader(model) if model.reasoning else None
         self._nothing = self._symbols("")
         self._limit = self._token_limit()
         self._finder = ConstraintFinder(model, settings) if settings.controls() else None
@@ -150,11 +105,16 @@ class SourceEncoder:
         is_markup = source.markup is not None
         new = self._encode(source.lead + text, source.origin or Line(), None, not source.place, is_markup)
         source = source._replace(symbols=new.symbols, tokens=new.tokens, input=new.input, constraints=new.constraints)
-        return source._replace(markup=None, encodings={})
+        return source._replace(markup=None, encodings={}, open_prompt=new.open_prompt)
 
-    def tokens_for(self, text: str) -> list[int]:
-        """With any prefix and template, but whatever its length and placeholders."""
-        return self._model.source.index(self._symbols(text))
+    def tokens_for(self, text: str, line: Line | None = None) -> list[int]:
+        """With any prefix and template, but whatever its length and placeholders, and without any reasoning."""
+        return self._model.source.index(self._symbols(text, line))
+
+    def plain(self, text: str, lead: str) -> SourceLine:
+        """A text of no input's."""
+        prompt, tokens = self._indexed(self._symbols(lead + text), Line())
+        return SourceLine(0, [], tokens, False, Input(text), lead=lead, open_prompt=prompt)
 
     def sources_of(self, line: Line) -> list[SourceLine]:
         """The line as `decode` reads it: its sentences if it is split, or a blank if it is bad and may be skipped."""
@@ -196,7 +156,7 @@ class SourceEncoder:
         self._count_line(line)
         is_asked, asked_language = self._settings.output.split_sentences, self._settings.output.split_language
         text, task, parts = line.text, self._tasks.at_start_of(line.text), [Sentence("")]
-        if text[len(task) :].strip() and (is_asked or self.as_input(text).is_translated):
+        if text[len(task) :].strip() and (is_asked or (self.as_input(text).is_translated and not line.beginning)):
             language = asked_language or languages_for(self._model, self._settings, task)[0]
             parts = _splitter_for(language, bool(asked_language))(text[len(task) :])
         paired = self._paired_in(text)
@@ -232,35 +192,45 @@ class SourceEncoder:
         else:
             is_translated = self._model.translates or bool(TRANSLATION_TASK.match(self._prefix + text))
             template = self._model.template
-            is_translated |= template is not None and "translat" in template.instruction.lower()
+            is_translated |= template is not None and bool(ASKS_TO_TRANSLATE.search(template.instruction))
         return Input(text[len(self._tasks.at_start_of(text)) :], is_translated and not self._model.is_open_ended)
 
-    def _symbols(self, text: str, earlier: Sequence[Message] = ()) -> list[str]:
+    def _symbols(self, text: str, line: Line | None = None) -> list[str]:
+        """The `line` gives the template its messages and fields."""
         template, text = self._model.template, self._prefix + text
-        return self._model.source.tokenizer.encode(text if template is None else template(text, earlier))
+        if template is not None:
+            text = (
+                template(text, line.messages or (), line.field_text) if line and line.text.strip() else template(text)
+            )
+        return self._model.source.tokenizer.encode(text)
 
-    def _truncated(self, text: str, earlier: Sequence[Message], symbols: list[str], excess: int) -> list[str]:
+    def _truncated(self, text: str, line: Line, symbols: list[str], excess: int) -> list[str]:
         if self._model.template is None:  # A prompt loses its beginning, since the text goes on from its end.
             return symbols[excess:] if self._model.continues else symbols[:-excess]
         # The template stays whole. This finds the longest beginning of the source that fits in it.
         room, fits, too_long = len(symbols) - excess, 0, len(text)
         while too_long - fits > 1:
             middle = (fits + too_long) // 2
-            fits, too_long = (
-                (middle, too_long) if len(self._symbols(text[:middle], earlier)) <= room else (fits, middle)
-            )
+            fits, too_long = (middle, too_long) if len(self._symbols(text[:middle], line)) <= room else (fits, middle)
         if not fits:
             raise InputError(f"source line {self._line_id + 1:,} has no room for its last message: drop others")
-        return self._symbols(text[:fits], earlier)
+        return self._symbols(text[:fits], line)
 
     def _encode(
         self, text: str, line: Line, paired: frozenset[str] | None, is_first: bool = True, is_markup: bool = False
     ) -> SourceLine:
         """`text` is the whole `line`, or one of its sentences. The `paired` tags are taken out of it."""
+        if line.messages and line.beginning is not None and not is_first:
+            line = replace(line, messages=line.messages[:-1])
         if self._protecting is not None:
             with suppress(InputError):
                 return self._encode_under(self._protecting, text, line, paired, is_first, is_markup)
-        return self._encode_under(self._finder, text, line, paired, is_first, is_markup)
+        finder = self._finder or (self._finder_of_beginnings if line.beginning else None)
+        return self._encode_under(finder, text, line, paired, is_first, is_markup)
+
+    @cached_property
+    def _finder_of_beginnings(self) -> ConstraintFinder:
+        return ConstraintFinder(self._model, self._settings)
 
     def _encode_under(
         self,
@@ -280,10 +250,10 @@ class SourceEncoder:
                 tagged = Placeholder(markup.written, TAGGED)
                 constraints = constraints._replace(placeholders=[*constraints.placeholders, tagged])
             text = lead + read
-        if line.earlier is not None and not self._is_chat:
+        if line.messages is not None and not self._is_chat:
             raise InputError(f"source line {self._line_id + 1:,} is a list of messages, which needs --chat")
         try:
-            symbols = self._symbols(text, line.earlier or ())
+            symbols = self._symbols(text, line)
         except InputError as error:
             raise InputError(f"for source line {self._line_id + 1:,}, {error}") from None
         # A line is blank too if the tokenizer drops all of its characters.
@@ -291,15 +261,15 @@ class SourceEncoder:
         self._notes["has_task"] = self._notes["has_task"] or self._tasks.is_named_by(text)
         if task := task_with_settings(self._model, self._prefix + text):
             self._advise_on(task)
-        tokens = self._model.source.index(symbols)
+        prompt, tokens = self._indexed(symbols, line)
         if (excess := len(tokens) - self._limit) > 0:
             if not self._settings.sources.truncate:
                 raise InputError(
                     f"source line {self._line_id + 1:,} has {len(tokens):,} tokens, "
                     f"above the limit of {self._limit:,}: add --truncate to cut it"
                 )
-            symbols = self._truncated(text, line.earlier or (), symbols, excess)
-            tokens, input = self._model.source.index(symbols), input._replace(is_truncated=True)
+            symbols = self._truncated(text, line, symbols, excess)
+            (prompt, tokens), input = self._indexed(symbols, line), input._replace(is_truncated=True)
             self.summary.faults["truncated"] += 1
         self.sources += 1
         self.blank += is_blank
@@ -309,8 +279,14 @@ class SourceEncoder:
             input = input._replace(unknown=input.unknown or unknown_parts(self._model.source, self._prefix + text))
             if len(self._unknown_lines) < _EXPLAINED_LINES:
                 self._unknown_lines.append(text[:_EXPLAINED_CHARACTERS])
-        source = SourceLine(self.sources - 1, symbols, tokens, is_blank, input)
+        source = SourceLine(self.sources - 1, symbols, tokens, is_blank, input, open_prompt=prompt)
         return source._replace(constraints=constraints, task=task, lead=lead, origin=line, markup=markup)
+
+    def _indexed(self, symbols: list[str], line: Line) -> tuple[list[int] | None, list[int]]:
+        """A source's `open_prompt` and its `tokens`. An answer that has begun has no reasoning to come."""
+        prompt = self._model.source.index(symbols)
+        tokens = self._reasoning.skipping(prompt) if self._reasoning and line.beginning is None else prompt
+        return None if tokens == prompt else prompt, tokens
 
     def _advise_on(self, task: str) -> None:
         """Without the defaults for text, a task's stored settings apply only if the user gives them."""

@@ -13,6 +13,7 @@ from ..extras import import_extra
 from ..languages import Pair, source_language
 from ..settings.decode import DecodeSettings
 
+ASKS_TO_TRANSLATE = re.compile("translat|\u7ffb\u8bd1", re.IGNORECASE)  # Hunyuan-MT is also asked in Chinese.
 _LANGUAGE_TAG = r">>\w+<<|<2\w+>|__\w+__"
 _ANY_TRANSLATION = r"translate(?:\s+[\w-]+){0,3}\s+(?:in)?to(?:\s+[\w-]+){1,2}\s*:"
 # T5's config lists only some of its tasks. The others look like "cola sentence:" and "question:".

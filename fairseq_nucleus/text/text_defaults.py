@@ -5,6 +5,7 @@ They are for text. fairseq's commands, the hub interface and `sweep` measure a s
 
 from __future__ import annotations
 
+import json
 import logging
 import re
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from ..settings.option import refuse_with
 from ..settings.registry import REGISTRY
 from .defaults import for_retrying, with_defaults
 from .splitting import SentenceSplitter
-from .tasks import task_with_settings
+from .tasks import ASKS_TO_TRANSLATE, task_with_settings
 
 logger = logging.getLogger("fairseq_nucleus")
 
@@ -42,18 +43,23 @@ _CHOOSING_A_SEARCH = (
 # With these, a user works on the model's own symbols, which must then reach it as they were given.
 _OF_SYMBOLS = ("special_tokens", "post_process", "match_source_len")
 _LIMITS = ("max_new_tokens", "max_len_a", "max_len_b", "max_total_len", "match_source_len")
-_FAITHFUL_TASK = re.compile("translat|summar", re.IGNORECASE)
+_FAITHFUL_TASK = re.compile(f"{ASKS_TO_TRANSLATE.pattern}|summar", re.IGNORECASE)
 
 
 def with_switches(values: Mapping[str, Any]) -> dict[str, Any]:
-    """In Python, `chat=False` is --no-chat. Either of such a pair of settings puts None in the other's place."""
+    """In Python, `chat=False` is --no-chat. Either of such a pair of settings puts None in the other's place.
+
+    `template_arg` may be a dictionary there.
+    """
     found = dict(values)
     for name in SWITCHES:
         if values.get(name) is False:
             found.update({name: None, f"no_{name}": True})
         elif name in values or values.get(f"no_{name}"):
             found = {name: None, f"no_{name}": None, **found}
-    if found.get("system") is not None and not found.get("no_chat"):
+    if isinstance(switches := values.get("template_arg"), Mapping):
+        found["template_arg"] = tuple(f"{name}={json.dumps(value, default=str)}" for name, value in switches.items())
+    if (found.get("system") is not None or found.get("template_arg")) and not found.get("no_chat"):
         found.update(chat=True, no_chat=None)
     return found
 
@@ -90,7 +96,7 @@ def _for_task(asked: DecodeSettings, model: ModelFolder, task: str) -> DecodeSet
         base.setdefault("max_len_b", MAX_ANSWER_TOKENS)
     base.update(_penalty(asked, model))
     stored = dict(conventions.task_settings.get(task, {}))
-    if conventions.continues and leaves_the_search and not asked.opting_out.no_sampling:
+    if conventions.continues and leaves_the_search and not (asked.opting_out.no_sampling or conventions.translates):
         stored.update(conventions.sampling)
     settings = None
     if stored and takes_stored:
@@ -106,7 +112,8 @@ def _penalty(asked: DecodeSettings, model: ModelFolder) -> dict[str, Any]:
     search = REGISTRY[asked.searching.search or DEFAULT_SEARCH]
     alpha = search.settings.get("repetition_penalty")
     found: dict[str, Any] = {}
-    is_faithful = not conventions.continues or (template is not None and _FAITHFUL_TASK.search(template.instruction))
+    is_told_to = template is not None and _FAITHFUL_TASK.search(template.instruction)
+    is_faithful = not conventions.continues or conventions.translates or is_told_to
     if alpha is not None and alpha.default == PAPERS_ALPHA and is_faithful and not asked.opting_out.raw:
         found["repetition_penalty"] = MILD_ALPHA
     has_penalty = search.takes_penalty and asked.explicit("repetition_penalty")
@@ -129,7 +136,7 @@ def _treatments(asked: DecodeSettings, settings: DecodeSettings, model: ModelFol
     def applies(name: str) -> bool:
         return not (settings.explicit("raw", name, f"no_{name}") or wants_details)
 
-    reads_sentences = not (conventions.continues or settings.explicit(*_OF_SYMBOLS))
+    reads_sentences = (conventions.translates or not conventions.continues) and not settings.explicit(*_OF_SYMBOLS)
     splits = applies("split_sentences") and reads_sentences and not settings.control.stop and _can_split()
     if settings.output.split_language and not (splits or settings.output.split_sentences):
         raise SettingsError(f"--split-language {settings.output.split_language} needs --split-sentences")

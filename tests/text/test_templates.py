@@ -124,7 +124,7 @@ def test_a_field_may_hold_messages(llama, tmp_path):
         ("llama 3", "a", {"prompt_template": "x " * 300 + "{source}"}, "leaves no room"),
         ("llama 3", "a", {"keep_placeholders": True, "chat": False}, "--prompt-template"),
         ("llama 3", "a", {"penalty_skips_prompt": True}, "needs --repetition-penalty"),
-        ("llama 3", TALK[:2], {"chat": True}, "must end with a user's message"),
+        ("llama 3", TALK[1:2], {"chat": True}, "must end with a user's message"),
         ("llama 3", [{"role": "user", "content": [1]}], {"chat": True}, "must be a string"),
         ("llama 3", [{**TALK[0], "tool_calls": []}], {"chat": True}, "nothing else"),
         ("llama 3", [{"role": "system", "content": "a"}, *TALK], {"chat": True, "system": "b"}, "already"),

@@ -25,8 +25,7 @@ def _raise(message: str) -> None:
     raise ValueError(message)
 
 
-@lru_cache(maxsize=8)
-def _compiled(template: str) -> Any:
+def _environment() -> Any:
     """Jinja is imported only now, since --user-dir must need nothing that fairseq does not."""
     from jinja2 import ext, sandbox
 
@@ -43,14 +42,24 @@ def _compiled(template: str) -> Any:
     jinja = sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
     jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
     jinja.globals.update(raise_exception=_raise, strftime_now=lambda pattern: datetime.now().strftime(pattern))
-    return jinja.from_string(template)
+    return jinja
 
 
-def _answer(request: str) -> dict[str, str]:
+@lru_cache(maxsize=8)
+def _compiled(template: str) -> Any:
+    return _environment().from_string(template)
+
+
+def _answer(request: str) -> dict[str, Any]:
+    """The template's text. A request without variables asks for the names of those that it reads."""
+    from jinja2 import meta
+
     try:
         template, variables, seconds = json.loads(request)
         # The timer counts CPU time, and its signal ends the process even in the middle of one long operation.
         signal.setitimer(signal.ITIMER_PROF, seconds)
+        if variables is None:
+            return {"names": sorted(meta.find_undeclared_variables(_environment().parse(template)))}
         text = _compiled(template).render(variables)
     except MemoryError:
         return {"error": f"takes more than its limit of {MAX_MEGABYTES} MB"}

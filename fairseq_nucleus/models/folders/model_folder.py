@@ -19,6 +19,7 @@ from . import locations, training
 from .loading import FAIRSEQ_MAX_POSITIONS, CheckpointSettings, wrong_dictionary
 from .locations import DictionaryFile, file_languages, find_dictionary
 from .manifest import ModelManifest
+from .prompt_pattern import names_languages
 from .prompts import with_template
 from .subwords import TokenizerSpec, is_control
 from .tokenizers import Tokenizer, TokenizerChoice
@@ -71,7 +72,7 @@ class ModelFolder:
             can_chat=self._described.chat is not None and not settings.special_tokens,
         )
         if settings.chat or settings.prompt_template:
-            self.conventions = with_template(self.conventions, settings, self._chat, self.tokenizers[0])
+            self.conventions = with_template(self.conventions, settings, self._described.chat, self.tokenizers[0])
 
     @property
     def is_imported(self) -> bool:
@@ -103,7 +104,9 @@ class ModelFolder:
         self.languages = several.languages if several else self.languages
         is_indictrans = all((data / f"dict.{side}.txt").is_file() for side in training.INDICTRANS_SIDES)
         pair, names = asked, UNNAMED_LANGUAGES
-        if self.languages:
+        if self.languages == Languages() and (names_languages(settings) or self._described.chat):
+            self._check_template_takes_languages()
+        elif self.languages:
             if settings.data_bin and not any(asked):
                 asked = data_utils.infer_language_pair(data)
             pair = self.languages.choose(asked)
@@ -126,6 +129,16 @@ class ModelFolder:
                     "run those, and add --tokenizer space"
                 )
         return pair, names
+
+    def _check_template_takes_languages(self) -> None:
+        """For a model that has no languages of its own."""
+        chat, asked = self._described.chat, self._settings.explicit("source_lang", "target_lang")
+        if names_languages(self._settings):
+            return
+        if not (chat and chat.takes_languages):
+            refuse_without("{source_lang} or {target_lang} in --prompt-template, for this model", asked)
+        elif not self._settings.chat:
+            refuse_without("--chat", asked)
 
     def _load_vocabulary(self, side: int, language: str, several: training.Multilingual | None) -> DictionaryFile:
         stored, rows = self._stored, self._stored.embedding_rows[side]

@@ -14,10 +14,10 @@ from typing import Any, Literal
 from fairseq.data.data_utils import post_process
 
 from ...backports import removeprefix, zip
+from ...conventions import MARK
 from ...errors import InputError
 from ...extras import import_extra, import_tokenizers
 
-MARK = "\0"  # No input holds it, so a tokenizer can have it before the tokens that input must not spell.
 END_OF_TEXT = "<|endoftext|>"
 FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 CONTROL = re.compile(r"</?s>|<pad>|<(unk|mask)(_\d+)?>|<extra_id_\d+>|<\|endoftext\|>")
@@ -189,7 +189,8 @@ class TokenizerJSON(Words):
     def _load(self, spec: TokenizerSpec) -> Any:
         content = json.loads(spec.files[0].read_text("utf-8"))
         added, named = (token["content"] for token in content["added_tokens"]), {*spec.tags, *spec.controls}
-        self.controls = {token for token in added if is_control(token) or token in named} | set(spec.tags)
+        plain = () if spec.reads_specials else spec.added  # These only look like control tokens.
+        self.controls = {t for t in added if t in named or (is_control(t) and t not in plain)} | set(spec.tags)
         content["decoder"] = content.get("decoder") or _implied_decoder(content)
         content = content if spec.reads_specials else _without_controls(content, self.controls)
         return self._library.Tokenizer.from_str(json.dumps(content))
