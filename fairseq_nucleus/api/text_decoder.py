@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from ..corpus.resuming import takes_text_defaults
@@ -17,14 +18,15 @@ from ..settings.jobs import CorpusSettings
 from ..settings.model import ModelSettings
 from ..settings.option import flag, refuse_without
 from ..settings.text import DocumentSettings
-from ..text.decoding import Decoding
+from ..text.decoding import Decoding, Window
 from ..text.overrides import giving_way, with_absolute_paths
 from ..text.pipeline import Pipeline
 from ..text.text_defaults import is_named_json_lines, with_switches
+from .awaiting import awaited_pieces, awaited_results
 from .documents import run_documents
-from .one_text import stream_text, submit_text
+from .one_text import one_window, pieces, submitted
 from .quiet import quietly
-from .run import FileName, run
+from .run import FileName, listed_lines, only_line, run
 
 _NEED_RELOADING = ("path", "data_bin", "trust_checkpoint", "lm_path", "user_dir", "cpu", "fp16", "bf16")
 _AS_LINES = "records or rows, and not a document: for a table, add --input-format lines"
@@ -62,6 +64,8 @@ def _run(
     if kind == "lines":
         return run(pipeline, input, output, sharing, drafts)
     refuse_without(_AS_LINES, pipeline.settings.explicit("draft_field"))
+    if documents.columns and (template := pipeline.conventions.template) and template.fields:
+        raise SettingsError(f"{{{template.fields[0]}}} in --prompt-template needs {_AS_LINES}")
     return run_documents(pipeline, input, output, sharing, documents, kind)
 
 
@@ -108,19 +112,35 @@ class TextDecoder:
 
     def submit(self, text: str, *, draft: str | None = None, **settings: Any) -> Future[Any]:
         """Decode one text in the background. The future can be cancelled until it has its result."""
-        return submit_text(self._for_one_text(settings), text, draft)
+        return submitted(*self._one_text(text, draft, settings))
 
     def stream(self, text: str, *, draft: str | None = None, **settings: Any) -> Iterator[str]:
         """The output for one text, in pieces as they become final. Closing the iterator stops the work."""
-        if settings.get("output_format") == "jsonl":
-            raise SettingsError("stream gives text: --output-format jsonl needs a plain call, or submit")
-        return stream_text(self._for_one_text(settings), text, draft)
+        _refuse_records(settings)
+        return pieces(*self._one_text(text, draft, settings))
 
-    def _for_one_text(self, settings: dict[str, Any]) -> Decoding:
+    async def acall(self, texts: Iterable[str], *, draft: Any = None, **settings: Any) -> list[Any]:
+        """A call on a list, for asyncio. Cancelling its task stops the work."""
+        if isinstance(texts, (str, os.PathLike)):
+            raise InputError("acall takes a list of texts, and no file: to decode one text, pass it in a list")
+
+        def encode() -> tuple[Decoding, Window]:
+            decoding = Decoding(self._pipeline_for(settings))
+            return decoding, one_window(decoding, listed_lines(decoding.pipeline, texts, draft))
+
+        return await awaited_results(encode)
+
+    def astream(self, text: str, *, draft: str | None = None, **settings: Any) -> AsyncIterator[str]:
+        """`stream` for asyncio. Cancelling the task that reads it, or closing it, stops the work."""
+        _refuse_records(settings)
+        return awaited_pieces(partial(self._one_text, text, draft, settings))
+
+    def _one_text(self, text: str, draft: str | None, settings: dict[str, Any]) -> tuple[Decoding, Window]:
         """A list's lines draw by their numbers. One text is always line 0, so without a seed it gets a random one."""
         pipeline = self._pipeline_for(settings)
         is_random = pipeline.settings.searching.sampling and pipeline.asked.searching.seed is None
-        return Decoding(pipeline, salt=random.getrandbits(62) if is_random else 0)
+        decoding = Decoding(pipeline, salt=random.getrandbits(62) if is_random else 0)
+        return decoding, one_window(decoding, [only_line(pipeline, text, draft)])
 
     def _pipeline_for(self, overrides: dict[str, Any], for_text: bool = True) -> Pipeline:
         default = self._pipeline
@@ -160,6 +180,11 @@ class TextDecoder:
             {**self._values, **self._of_documents},
             self._digest,
         )
+
+
+def _refuse_records(settings: dict[str, Any]) -> None:
+    if settings.get("output_format") == "jsonl":
+        raise SettingsError("stream gives text: --output-format jsonl needs a plain call, or submit")
 
 
 def _keep(kept: dict[Any, Any], key: Any, value: Any) -> Any:
