@@ -48,6 +48,12 @@ def as_accelerator(monkeypatch):
     monkeypatch.setattr(devices, "is_host", lambda device: False)
 
 
+@pytest.fixture
+def drafting(monkeypatch):
+    """Tiny models get drafts, as larger ones do."""
+    monkeypatch.setattr("fairseq_nucleus.runner.fast._LEAST_WEIGHTS_TO_DRAFT", 0)
+
+
 @pytest.fixture(params=["host", "accelerator"])
 def either_device(request):
     if request.param == "accelerator":

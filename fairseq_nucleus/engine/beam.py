@@ -169,6 +169,9 @@ def end_pass(request: Request) -> bool:
     earlier = [hypothesis for hypothesis in request.hypotheses if hypothesis.tokens not in found_again]
     request.hypotheses = _best(request.found + earlier, nbest)
     request.rows += sum(request.widths)
+    request.all_forward_passes += request.forward_passes
+    if request.hypotheses:
+        request.draft = request.hypotheses[0].tokens
     request.best_missed = min(request.best_missed, request.best_cut)
     bound = _score_to_beat(request.hypotheses, nbest)
     if len(request.caps) == 1 or request.best_cut <= bound:

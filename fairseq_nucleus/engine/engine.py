@@ -53,7 +53,7 @@ class Engine:
 
     @torch.no_grad()
     def step(self) -> list[Request]:
-        """Advance the pool by one token. Returns the requests that have ended, each with its result or its error."""
+        """Take one forward pass. Returns the requests that have ended, each with its result or its error."""
         if self.is_idle:
             return []
         scheduler = self.scheduler

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ..search import Frontier
+    from .guesses import Guesser
     from .guide import Guide
     from .params import SearchParams
 
@@ -76,11 +77,14 @@ class Request:
     widths: list[int] = field(init=False)  # the rows of each step
     found: list[Hypothesis] = field(init=False)  # the best first
     best_cut: float = field(init=False)  # the best score that the cap has cut, once the pass is over
+    forward_passes: int = field(init=False)  # likewise
+    guesser: Guesser | None = field(init=False)  # It is made when a forward pass first has rows to spare.
 
     # The result so far.
     before_filling: Request | None = field(init=False, default=None)  # a copy, while a pass fills its n-best list
     hypotheses: list[Hypothesis] = field(init=False)  # the best first
     rows: int = field(init=False)
+    all_forward_passes: int = field(init=False)
     best_missed: float = field(init=False)  # No sequence that the passes have missed scores more.
     unmet: list[str] = field(init=False)  # the names of the terms that the hypotheses lack
     trace: dict[str, Any] | None = field(init=False)  # It is set once the request has succeeded.
@@ -94,11 +98,11 @@ class Request:
         self.params, self.before_filling = (self.before_filling or self).params, None
         self.most_together, self.most_steps, self.caps, self.floor = math.inf, 0, self.params.caps, -math.inf
         self.hypotheses, self.rows, self.best_missed, self.trace, self.error = [], 0, math.inf, None, None
-        self.guide, self.unmet = None, []
+        self.guide, self.unmet, self.all_forward_passes = None, [], 0
         self.begin_pass()
 
     def begin_pass(self) -> None:
-        self.widths, self.found, self.best_cut = [], [], -math.inf
+        self.widths, self.found, self.best_cut, self.forward_passes, self.guesser = [], [], -math.inf, 0, None
 
     @property
     def has_ended(self) -> bool:

@@ -29,7 +29,8 @@ def needs_filling(request: Request) -> bool:
     known = {hypothesis.tokens for hypothesis in pruned.hypotheses}
     are_sound = request.error is None and set(request.unmet) <= set(pruned.unmet)
     more = [hypothesis for hypothesis in request.hypotheses if are_sound and hypothesis.tokens not in known]
-    vars(request).update(vars(pruned), hypotheses=[*pruned.hypotheses, *more][: params.nbest], rows=request.rows)
+    work = {"rows": request.rows, "all_forward_passes": request.all_forward_passes}
+    vars(request).update(vars(pruned), hypotheses=[*pruned.hypotheses, *more][: params.nbest], **work)
     return False
 
 
@@ -50,6 +51,7 @@ def conclude(request: Request) -> None:
     request.trace = {
         "id": request.id,
         "rows": request.rows,
+        "passes": request.all_forward_passes,
         "widths": best.widths,
         "max_rank": best.max_rank,
         "exact": request.best_missed <= best.score if params.can_prove and request.guide is None else None,

@@ -1,18 +1,23 @@
-"""One step: the model reads each prefix's newest token, the rules mask, the search ranks, and the beams advance."""
+"""One step: the model reads each prefix's newest token, the rules mask, the search ranks, and the beams advance.
+
+If the model has also read drafts of the tokens that follow, further steps need no forward pass.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
 from .. import devices
-from ..backports import zip
+from ..backports import cache, zip
 from ..prefix import Prefix
 from ..runner.interface import Feed, Output, Prediction, Runner
 from . import beam
+from .drafts import Drafts, add_drafts
 from .guided_batch import GuidedBatch
 from .params import SearchParams
 from .search_batch import SearchBatch
@@ -20,50 +25,94 @@ from .table import BeamTable, Prefixes
 
 
 def step(runner: Runner, table: BeamTable) -> BeamTable:
-    """The same requests, one token on. One whose pass is over, or that has failed, is left without rows."""
-    uploads, feed, looks_ahead = devices.Uploads(runner.device), _feed(table), table.entries["looks_ahead"].any()
+    """The same requests after one forward pass. One whose search is over, or that has failed, is left without rows."""
+    uploads, looks_ahead = devices.Uploads(runner.device), table.entries["looks_ahead"].any()
+    fed = _rows_to_read(table)
+    feed = _feed(table, fed)
+    if drafts := add_drafts(feed, table, fed, runner.spare_rows):
+        feed, table.rows = drafts.feed, table.rows._replace(origins=drafts.roots[table.rows.origins])
     # The rules are asked before the model runs, so that one upload carries their answers with the runner's plan.
     blocks = [] if looks_ahead else _plan(table, uploads)
     output = runner.forward(feed, uploads, bool(looks_ahead))
     # Where each row's newest token is in the output.
     newest = feed.counts.cumsum() - 1 if looks_ahead else np.arange(len(feed.counts))
-    parts = []
+    ended = []
     if looks_ahead:
         assert output.hidden is not None
         _look_ahead(table, output.hidden, newest, feed.counts)
-        blocks, parts = _plan(table, uploads), [table.take(np.flatnonzero(table.widths == 0))]
+        blocks, ended = _plan(table, uploads), [table.take(np.flatnonzero(table.widths == 0))]
+    if drafts:
+        output = _predicted_at_once(output, len(newest))
+    table = BeamTable.join([*ended, *_search(blocks, output, newest, uploads)])
+    if drafts:
+        table = _search_ahead(table, drafts, output, uploads)
+    table.cache = output.state.take(table.rows.origins)
+    return table
+
+
+def _rows_to_read(table: BeamTable) -> np.ndarray:
+    """The rows that the model must read in this step. Each prefix's origin becomes its place among them."""
+    entries, owners, widths = table.entries, table.owners, table.widths
+    fed = origins = np.arange(len(owners))
+    if (shares := (entries["steps"] < entries["shares_rows_until"]) & (widths > 1)).any():
+        # Prefixes are equal if they have the same newest token, and their parents had the same row.
+        parents, tokens = owners * (table.rows.origins.max() + 1) + table.rows.origins, table.rows.tokens[:, -1]
+        keys = np.where(shares[owners], parents * (int(tokens.max()) + 1) + tokens, -1 - origins)
+        _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        fed = np.sort(firsts)
+        origins, widths = fed.searchsorted(firsts)[inverse], np.bincount(owners[fed])
+    table.rows = table.rows._replace(origins=origins)
+    is_noted = ~entries["looks_ahead"]  # Such a search notes the rows that it has asked for.
+    for request, width in zip(table.requests[is_noted].tolist(), widths[is_noted].tolist(), strict=True):
+        request.widths.append(width)
+    return fed
+
+
+def _feed(table: BeamTable, fed: np.ndarray) -> Feed:
+    """Of these rows. It takes the table's cache."""
+    entries, owners, tokens, state = table.entries, table.owners, table.rows.tokens, table.cache
+    assert state is not None
+    if len(fed) < len(owners):
+        owners, tokens, state = owners[fed], tokens[fed], state.take(fed)
+    table.cache = None
+    entries["forward_passes"] += 1
+    counts = np.where(entries["steps"] == 0, entries["prefill"], 1)[owners]
+    most = counts.max()
+    new = tokens[:, -1] if most == 1 else tokens[:, -most:][np.arange(most, 0, -1) <= counts[:, None]]
+    return Feed(state, new.astype(np.int64), counts)
+
+
+def _search(
+    blocks: list[list[SearchBatch]], output: Output, newest: np.ndarray, uploads: devices.Uploads
+) -> Iterator[BeamTable]:
+    """Each batch's requests, one token on."""
     for block in blocks:
         prediction, start = _predict(output, block, newest, uploads), 0
         for batch in block:
             batch.advance(prediction.pick(slice(start, start + batch.rows.count)))
             start += batch.rows.count
-            parts.append(batch.table)
-    table = BeamTable.join(parts)
-    table.cache = output.state.take(table.rows.origins)
-    return table
+            yield batch.table
 
 
-def _feed(table: BeamTable) -> Feed:
-    """It takes the table's cache, and notes which row of the forward pass serves each prefix."""
-    entries, owners, tokens, cache = table.entries, table.owners, table.rows.tokens, table.cache
-    assert cache is not None
-    steps, origins, widths = entries["steps"], np.arange(len(owners)), table.widths
-    if (shares := (steps < entries["shares_rows_until"]) & (widths > 1)).any():
-        # Prefixes are equal if they have the same newest token, and their parents had the same row.
-        parents = owners * (table.rows.origins.max() + 1) + table.rows.origins
-        keys = np.where(shares[owners], parents * (int(tokens[:, -1].max()) + 1) + tokens[:, -1], -1 - origins)
-        _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        fed = np.sort(firsts)
-        origins, owners, tokens, cache = fed.searchsorted(firsts)[inverse], owners[fed], tokens[fed], cache.take(fed)
-        widths = np.bincount(owners)
-    table.cache, table.rows = None, table.rows._replace(origins=origins)
-    is_noted = ~entries["looks_ahead"]  # Such a search notes the rows that it has asked for.
-    for request, width in zip(table.requests[is_noted].tolist(), widths[is_noted].tolist(), strict=True):
-        request.widths.append(width)
-    counts = np.where(steps == 0, entries["prefill"], 1)[owners]
-    most = counts.max()
-    new = tokens[:, -1] if most == 1 else tokens[:, -most:][np.arange(most, 0, -1) <= counts[:, None]]
-    return Feed(cache, new.astype(np.int64), counts)
+def _search_ahead(table: BeamTable, drafts: Drafts, output: Output, uploads: devices.Uploads) -> BeamTable:
+    """Each request takes more steps, for as long as the pass has read every prefix that survives."""
+    stopped, every_row = [], np.arange(len(drafts.feed.tokens))
+    while (is_read := drafts.covers(table)).any():
+        if not is_read.all():
+            stopped.append(table.take(np.flatnonzero(~is_read)))
+            table = table.take(np.flatnonzero(is_read))
+        next_rows = table.rows.origins + 1
+        _rows_to_read(table)  # The trace has this step's width all the same.
+        table.rows = table.rows._replace(origins=next_rows)
+        table = BeamTable.join(list(_search(_plan(table, uploads), output, every_row, uploads)))
+    table = BeamTable.join([*stopped, table])
+    return table.take(table.entries["number"].argsort()) if stopped else table  # The scheduler wants the oldest first.
+
+
+def _predicted_at_once(output: Output, rows: int) -> Output:
+    """The output layer's weights are read once for all the rows, and not again in each step."""
+    of_all = cache(partial(output.predict, slice(0, rows)))
+    return output._replace(predict=lambda tokens, scoring: of_all(scoring).pick(tokens))
 
 
 def _look_ahead(table: BeamTable, hidden: Tensor, newest: np.ndarray, counts: np.ndarray) -> None:

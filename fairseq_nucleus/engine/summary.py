@@ -155,6 +155,8 @@ class Summary:
                 f"{note('absent_terms'):,} terms of --terms-field are not in their source as whole words, "
                 f"and so are not applied. The first is {note('first_absent')}"
             )
+        if note("draft_field") and not note("has_draft"):
+            logger.warning(f"no line has a draft in --draft-field {note('draft_field')}")
         if note("task_advice"):
             logger.warning(note("task_advice"))
         if note("lacks_chat"):

@@ -21,6 +21,7 @@ from .request import Request
 _ENTRY = np.dtype(
     [
         ("steps", int),
+        ("forward_passes", int),  # With drafts, there are fewer of these.
         ("finished", int),  # hypotheses, with those too poor to keep
         ("bound", float),  # the score that a hypothesis must beat to be kept
         ("best_cut", float),  # the best score that the cap has cut
@@ -49,7 +50,7 @@ def _entry_of(request: Request) -> tuple[Any, ...]:
     search, guide = request.params.search, request.guide
     reads_prompt_once = len(request.context) > 1 and not search.looks_ahead
     return (
-        *(0, 0, -math.inf, -math.inf, request.floor, request.caps[0]),
+        *(0, 0, 0, -math.inf, -math.inf, request.floor, request.caps[0]),
         *(request.least, request.limit, request.free_end),
         *(len(request.forced), len(request.forced) - request.forced.count(PAD)),
         *(len(request.context), request.prefill, request.number, request.seed),
@@ -143,8 +144,10 @@ class BeamTable:
     def remove(self, is_leaving: np.ndarray) -> list[Request]:
         """Returns those requests, each with what it needs to know of its pass."""
         leaving, entries = self.requests[is_leaving].tolist(), self.entries[is_leaving]
-        for request, (steps, best_cut) in zip(leaving, entries[["steps", "best_cut"]].tolist(), strict=True):
-            request.most_steps, request.best_cut = max(request.most_steps, steps), best_cut
+        notes = entries[["steps", "forward_passes", "best_cut"]].tolist()
+        for request, (steps, forward_passes, best_cut) in zip(leaving, notes, strict=True):
+            request.most_steps = max(request.most_steps, steps)
+            request.forward_passes, request.best_cut = forward_passes, best_cut
         if self.widths[is_leaving].any():
             rows = np.flatnonzero(~is_leaving.repeat(self.widths))
             self.rows, self.cache = self.rows.take(rows), self.cache and self.cache.take(rows)

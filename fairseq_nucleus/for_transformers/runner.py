@@ -24,6 +24,7 @@ from ..runner.interface import (
     Output,
     Prediction,
     Source,
+    SpareRows,
     Tokens,
     from_logits,
 )
@@ -116,6 +117,7 @@ class TransformersRunner:
 
     description = "forward pass of transformers"
     mixes_positions = mixes_batches = False
+    spare_rows: SpareRows | None = None
 
     def __init__(self, model: Any, ids: TokenIds, inputs: ModelInputs, processors: Any, max_length: int) -> None:
         self._model, self._ids, self._inputs, self._processors = model, ids, inputs, processors

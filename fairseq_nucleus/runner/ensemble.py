@@ -33,6 +33,7 @@ class Ensemble:
         self.description = "; ".join(dict.fromkeys(runner.description for runner in runners))
         self.mixes_positions = all(runner.mixes_positions for runner in runners)
         self.mixes_batches = all(runner.mixes_batches for runner in runners)
+        self.spare_rows = runners[0].spare_rows if all(runner.spare_rows for runner in runners) else None
 
     def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
         each = [runner.footprint(source_tokens, target_tokens) for runner in self.runners]

@@ -18,13 +18,27 @@ from ..prefix import common_prefix
 from ..rows import object_array, ranges
 from .attention import padded
 from .graphs import Graphs
-from .interface import Feed, Footprint, Normalization, Output, Prediction, Source, Tokens, from_logits, from_model
+from .interface import (
+    Feed,
+    Footprint,
+    Normalization,
+    Output,
+    Prediction,
+    Source,
+    SpareRows,
+    Tokens,
+    from_logits,
+    from_model,
+)
 from .kv_cache import PADDING_SLOT, SCRATCH_SLOT, KVCache
 from .native import kernels
 from .source_cache import SourceCache
 from .transformer import ForwardPlan, Head, Transformer, length_groups, run_models_encoder
 
 _LEAST_BUCKET = 32
+_LEAST_WEIGHTS_TO_DRAFT = 10_000_000  # A smaller decoder's pass does not wait for its weights.
+_HOST_SPARE_ROWS = SpareRows(most=12, cheap=6, row_cost=0.07)
+_DEVICE_SPARE_ROWS = SpareRows(most=_LEAST_BUCKET, cheap=_LEAST_BUCKET, row_cost=0.02)  # They only fill the bucket.
 _MOST_TOKENS_A_ROW = 1024  # in one pass. A longer prompt is read in parts, so that no mask is quadratic in its length.
 
 
@@ -84,7 +98,7 @@ class FastRunner:
         self.transformer, self.device = transformer, transformer.like.device
         self.mixes_batches = transformer.encoder is not None or not hasattr(model, "encoder")
         self.description = "fast path" + ("" if self.mixes_batches else ", after the model's own encoder")
-        self.graphs = Graphs(self.device, graphs)
+        self.graphs, self.spare_rows = Graphs(self.device, graphs), _spare_rows(transformer)
         self.reset()
 
     def reset(self, unless_below: int = 0) -> None:
@@ -176,10 +190,15 @@ class FastRunner:
     def _allocate(self, feed: Feed) -> _NewTokens:
         """Give each row a new slot for each of its tokens."""
         state, counts = feed.state, feed.counts
-        lengths, positions = state.lengths + counts, ranges(state.lengths, counts)
+        seen = counts if feed.depths is None else counts + feed.depths  # of the new tokens
+        lengths = state.lengths + seen
+        positions = ranges(lengths - counts, counts)
         slots = state.slots_in(devices.bucket(int(lengths.max()), self.device))
-        new_slots = self.past.allocate(len(positions), len(counts))
-        slots[np.arange(len(counts)).repeat(counts), positions] = new_slots
+        new_slots, rows = self.past.allocate(len(positions), len(counts)), np.arange(len(counts))
+        if feed.depths is None:
+            slots[rows.repeat(counts), positions] = new_slots
+        else:  # Each layer writes all new keys before it attends, so a row can read those of the rows before it.
+            slots[rows.repeat(seen), ranges(state.lengths, seen)] = new_slots[ranges(rows - feed.depths, seen)]
         extended = FastState(self.past, slots, lengths, state.sources)
         return _NewTokens(extended, counts, np.array([feed.tokens, positions, new_slots]))
 
@@ -220,3 +239,15 @@ class FastRunner:
             # The product keeps the bucket's shape.
             return from_logits(self.transformer.output(hidden)[:count], scoring)
         return from_logits(self.transformer.output(hidden[tokens]), scoring)
+
+
+def _spare_rows(transformer: Transformer) -> SpareRows | None:
+    layout = transformer.layout
+    matrices = [layout.output] if layout.output is not None else []
+    for layer in layout.decoder.layers:
+        attention, feed_forward = layer.self_attention, layer.feed_forward
+        matrices += [attention.query, attention.key, attention.value, attention.output]
+        matrices += [feed_forward.up, feed_forward.down]
+    if sum(matrix.in_features * matrix.out_features for matrix in matrices) < _LEAST_WEIGHTS_TO_DRAFT:
+        return None
+    return _HOST_SPARE_ROWS if devices.is_host(transformer.like.device) else _DEVICE_SPARE_ROWS

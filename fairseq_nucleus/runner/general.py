@@ -25,6 +25,7 @@ from .interface import (
     Output,
     Prediction,
     Source,
+    SpareRows,
     Tokens,
     collate,
     from_model,
@@ -44,6 +45,7 @@ class _DecoderState(NamedTuple):
 
 class GeneralRunner:
     mixes_positions = mixes_batches = False  # The model counts one position for all rows, and may see padding.
+    spare_rows: SpareRows | None = None
 
     def __init__(self, model: Any, reason: str) -> None:
         self.model, self.device = model, weight_of(model).device

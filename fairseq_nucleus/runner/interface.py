@@ -57,6 +57,8 @@ class Feed(NamedTuple):
     state: Any  # the `RunnerState` of each row's past
     tokens: np.ndarray  # [N] the rows' new tokens, one row after another
     counts: np.ndarray  # [R] how many each row has
+    # [R] for rows of one token, if the runner has `spare_rows`. A row also sees the tokens of so many rows before it.
+    depths: np.ndarray | None = None
 
 
 class Normalization(NamedTuple):
@@ -88,6 +90,17 @@ class Footprint(NamedTuple):
     row_bytes: int
 
 
+class SpareRows(NamedTuple):
+    """A pass of few rows waits for the weights, so more rows cost it little."""
+
+    most: int  # in a pass, with the prefixes' own
+    cheap: int  # Each row above this many costs twice as much.
+    row_cost: float  # as a share of the pass's time
+
+    def cost(self, rows: int) -> float:
+        return self.row_cost * (rows + max(0, rows - self.cheap))
+
+
 class Runner(Protocol):
     """It owns the caches, so one thread uses it at a time."""
 
@@ -95,6 +108,7 @@ class Runner(Protocol):
     device: torch.device
     mixes_positions: bool  # Whether rows at different positions can share one forward pass.
     mixes_batches: bool  # Whether sources from different batches can be encoded together.
+    spare_rows: SpareRows | None  # Without them, no tokens are guessed ahead.
 
     def footprint(self, source_tokens: int, target_tokens: int) -> Footprint:
         """Roughly what the caches take at these lengths."""

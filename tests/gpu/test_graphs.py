@@ -43,6 +43,19 @@ def test_every_kind_of_model_replays_and_the_flag_turns_that_off(t5, bart, gpt2,
         assert gpu.counts["replays"] > start
 
 
+@pytest.mark.usefixtures("drafting")
+def test_passes_with_drafts_are_replayed_too(t5, gpt2, gpu):
+    for model in (t5, gpt2):
+        decoder = TextDecoder(model.folder, beam=1, min_len=60, max_new_tokens=60, output_format="jsonl", raw=True)
+        (plain,) = decoder(ENGLISH[:1], no_drafts=True, no_cuda_graphs=True)
+        start = gpu.counts["replays"]
+        for _ in range(3):
+            (drafted,) = decoder(ENGLISH[:1])
+        assert (drafted["text"], drafted["score"]) == (plain["text"], pytest.approx(plain["score"], abs=1e-3))
+        assert drafted["trace"]["passes"] < plain["trace"]["passes"] / 2
+        assert gpu.counts["replays"] - start > drafted["trace"]["passes"]
+
+
 @pytest.mark.fails_a_step
 @pytest.mark.parametrize("fault", ["stale constant", "wait"])
 def test_a_faulty_graph_is_given_up_with_a_warning_and_the_results_stay_right(toy, gpu, monkeypatch, caplog, fault):

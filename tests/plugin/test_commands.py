@@ -36,6 +36,7 @@ def test_each_search_translates(toy, trained, search, tmp_path):
         assert record.keys() == {
             "id",
             "rows",
+            "passes",
             "widths",
             "max_rank",
             "exact",

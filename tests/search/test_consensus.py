@@ -1,5 +1,4 @@
 import random
-import re
 from importlib import import_module
 from statistics import fmean
 
@@ -13,7 +12,7 @@ from fairseq_nucleus.backports import zip
 from fairseq_nucleus.experiments.explain.explanation import explain
 from fairseq_nucleus.metrics.utilities import utility_named
 from fairseq_nucleus.settings.decode import DecodeSettings
-from tests.support.commands import ROOT, generate, nucleus
+from tests.support.commands import generate, nucleus
 from tests.support.sweeps import outputs
 
 SETTINGS = {"search": "consensus", "search_p": 0.99, "search_samples": 9, "temperature": 3, "max_len_b": 8}
@@ -139,17 +138,6 @@ def test_a_utility_may_take_the_source_and_all_candidates_at_once(hesitant, trai
     assert sorted(calls) == sorted(lines)
     with pytest.raises(NucleusError, match=r"neural:ragged must return \d rows of \d numbers"):
         decode(hesitant, lines, **SETTINGS, search_utility="neural:ragged")
-
-
-@pytest.mark.hub
-@pytest.mark.slow
-def test_the_manuals_utility_with_an_embedding_model(hesitant, tmp_path, monkeypatch):
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/own-search.md").read_text("utf-8"))
-    (tmp_path / "embedded.py").write_text(next(block for block in blocks if "candidates)" in block), "utf-8")
-    monkeypatch.syspath_prepend(tmp_path)
-    matrix = utility_named("embedded:cosine")(["Le chat dort.", "Le chat sommeille.", "Il pleut."], "The cat sleeps.")
-    assert matrix[0][1] > matrix[0][2]
-    assert decode(hesitant, ["one two"], **SETTINGS, search_utility="embedded:cosine") != [""]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,64 @@
+"""Gives guessed tokens rows of their own, so that one forward pass serves several steps of a search.
+
+The search never sees a guess. It only finds that the model has already read the tokens that it chose.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backports import zip
+from ..runner.interface import Feed, SpareRows
+from .guesses import Guesser, Guesses
+from .table import BeamTable
+
+
+class Drafts(NamedTuple):
+    """Of one forward pass, in which each prefix's row is followed by those of its guessed tokens."""
+
+    feed: Feed
+    roots: np.ndarray  # the row of each prefix
+
+    def covers(self, table: BeamTable) -> np.ndarray:
+        """For each request, whether each of its prefixes was read in the row after its parent's."""
+        feed = self.feed
+        assert feed.depths is not None
+        rows = (table.rows.origins + 1) % len(feed.tokens)
+        is_unread = (feed.depths[rows] == 0) | (feed.tokens[rows] != table.rows.tokens[:, -1])
+        return (table.widths > 0) & (np.bincount(table.owners, is_unread, len(table.widths)) == 0)
+
+
+def add_drafts(feed: Feed, table: BeamTable, fed: np.ndarray, spare: SpareRows | None) -> Drafts | None:
+    """The `feed` has the rows `fed` of the table. Returns None where guesses would cost more than they save."""
+    entries = table.entries
+    if spare is None or 2 * len(fed) > spare.most or not entries["steps"].all() or entries["looks_ahead"].any():
+        return None
+    chains: list[list[int]] = []
+    owners, tokens = table.owners[fed], table.rows.tokens[fed]
+    for place, (request, steps) in enumerate(zip(table.requests.tolist(), entries["steps"].tolist(), strict=True)):
+        beam = tokens[owners == place, -steps:].tolist()
+        guessed: list[list[int]] = [[]] * len(beam)
+        if not request.params.settings.no_drafts:
+            request.guesser = request.guesser or Guesser(request)
+            guesses = request.guesser.guess(beam, min(spare.most // len(fed) - 1, request.limit - steps))
+            guessed = _worth_their_rows(guesses, len(fed), len(entries), spare)
+        chains += [[output[-1], *more] for output, more in zip(beam, guessed, strict=True)]
+    lengths = np.array(list(map(len, chains)))
+    if lengths.max() == 1:
+        return None
+    prefixes, roots = np.arange(len(chains)).repeat(lengths), lengths.cumsum() - lengths
+    depths = np.arange(len(prefixes)) - roots[prefixes]
+    return Drafts(Feed(feed.state.take(prefixes), np.concatenate(chains), np.ones_like(depths), depths), roots)
+
+
+def _worth_their_rows(guesses: Guesses, rows: int, requests: int, spare: SpareRows) -> list[list[int]]:
+    """A step that needs no pass saves this request's share of one, among the pass's `requests` and their `rows`."""
+    depth = 0
+    for chance in guesses.chances:
+        cost = spare.cost(rows * (depth + 2)) - spare.cost(rows * (depth + 1))
+        if chance < cost * requests:
+            break
+        depth += 1
+    return [tokens[:depth] for tokens in guesses.tokens]
