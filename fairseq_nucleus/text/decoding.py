@@ -54,6 +54,7 @@ class _Sentence:
     request: Request | None = None  # while it waits for one
     decoded: SourceLine | None = None  # what that request reads
     rows: int = 0  # of all its searches so far
+    forward_passes: int = 0  # likewise
     first_output: tuple[int, ...] = ()  # It is the draft of any later search.
     # Terms, omissions and tags may each ask for the alignment of one output.
     alignments: dict[Any, WordAlignment | None] = field(default_factory=dict)
@@ -173,6 +174,7 @@ class Decoding:
         if request.error is not None and not sentence.rows:
             raise request.error
         sentence.request, sentence.rows = None, sentence.rows + request.rows
+        sentence.forward_passes += request.all_forward_passes
         sentence.batch.discard(request.id)
         if not (sentence.first_output or request.error or sentence.decoded.is_reasoning):
             sentence.first_output = request.hypotheses[0].tokens
@@ -203,7 +205,8 @@ class Decoding:
             else:
                 need = sentence.work.send(answer)
         except StopIteration as end:
-            window.results[id] = replace(end.value, trace={**end.value.trace, "rows": sentence.rows})
+            trace = {**end.value.trace, "rows": sentence.rows, "passes": sentence.forward_passes}
+            window.results[id] = replace(end.value, trace=trace)
             del window.in_progress[id]
             return
         if isinstance(need, Align) and (key := _what_is_aligned(need)) in sentence.alignments:
@@ -224,7 +227,8 @@ class Decoding:
         window.to_read = {}
         for sentence in list(window.in_progress.values()):
             if sentence.request is None:
-                sentence.work, sentence.rows, sentence.first_output = self._work_on(sentence.source), 0, ()
+                sentence.work, sentence.first_output = self._work_on(sentence.source), ()
+                sentence.rows = sentence.forward_passes = 0
                 self._go_on(window, sentence, None)
 
 
