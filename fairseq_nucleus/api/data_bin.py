@@ -37,6 +37,8 @@ def prepare(
 
     def encoded() -> Iterator[list[list[int]]]:
         for source, *reference in examples:
+            if source.beginning:
+                raise InputError(f"{source.place} ends with the beginning of an answer, which only decode can continue")
             sides = [encoder(source).tokens, *(conventions.output_ids(one.text) + end for one in reference)]
             if reference and len(sides[1]) > FAIRSEQ_MAX_POSITIONS:
                 raise InputError(

@@ -37,7 +37,7 @@ _SECTIONS = {
     "repetition": "repetition_penalty penalty_window penalty_target_len penalty_space penalty_skips_prompt "
     "no_repeat_ngram_size retry_loops",
     "diverse beams": "diverse_beam_groups diverse_beam_strength diversity_rate",
-    "prompts and chat": "chat system prompt_template special_tokens",
+    "prompts and chat": "chat system template_arg prompt_template special_tokens",
     "output": "output_format keep_fields output_field print_alignment search_trace restart resume_from "
     "resume_with_new_code",
     "speed and memory": "cpu bf16 int8 batch_size max_tokens buffer_size search_max_rows no_cuda_graphs",

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from ..backports import zip
-from ..errors import InputError
+from ..errors import InputError, SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,10 @@ def run(args: argparse.Namespace) -> None:
     if model.conventions.can_chat:
         try:
             model, chosen = ModelFolder(args.dest, ModelSettings(chat=True)), " --chat"
-        except InputError as error:
+            if model.conventions.tokens.missing:  # Its template takes the languages.
+                asked = ModelSettings(chat=True, source_lang="en", target_lang="fr")
+                model, chosen = ModelFolder(args.dest, asked), " " + shlex.join(as_words(asked.explicit()))
+        except (InputError, SettingsError) as error:
             raise InputError(f"{error}; {args.dest} is written, but decodes only with --no-chat") from None
     task, *other_tasks = sorted(model.conventions.prefixes, key=lambda prefix: "translat" not in prefix) or [""]
     if task:

@@ -110,18 +110,23 @@ class ConstraintFinder:
         return self._beginning(text, "the beginning")
 
     def _beginning_of(self, line: Line) -> tuple[str, list[int]]:
-        field = self._settings.target_prefix_field
-        if field is None or line.record is None:
-            return self._common_beginning
-        return self._beginning(line.value_of(field, "--target-prefix-field"), f"{line.place}, key {field!r}")
+        field, found = self._settings.target_prefix_field, self._common_beginning
+        if field is not None and line.record is not None:
+            found = self._beginning(line.value_of(field, "--target-prefix-field"), f"{line.place}, key {field!r}")
+        if not line.beginning:
+            return found
+        place = f"the last message of {line.place or 'a conversation'}"
+        if found[0]:
+            raise InputError(f"{place} is a beginning, which does not go with a target prefix")
+        return self._beginning(line.beginning.lstrip(), place, keeps_breaks=True)
 
     @cached_property
     def _common_beginning(self) -> tuple[str, list[int]]:
         return self._beginning(self._settings.target_prefix, "--target-prefix")
 
-    def _beginning(self, value: object, place: str) -> tuple[str, list[int]]:
+    def _beginning(self, value: object, place: str, keeps_breaks: bool = False) -> tuple[str, list[int]]:
         # A space belongs to the word after it, so one at the end would leave the model no usual way on.
-        text = clean("" if value is None else value, place, self._model.is_open_ended).rstrip(" ")
+        text = clean("" if value is None else value, place, keeps_breaks or self._model.is_open_ended).rstrip(" ")
         check_prefix_length(text, place)
         tokens = self._spell.beginning(text, self._model.gap) if text else []
         if tokens is None:

@@ -15,6 +15,7 @@ from ..errors import InputError, is_interrupt
 from ..files.lines import Line
 from .mending import checks_outputs
 from .pipeline import Pipeline
+from .reasoning import after_reasoning
 from .records import Record, line_record
 from .sentence import judged, work_on
 from .sources import SourceLine
@@ -142,7 +143,7 @@ class Decoding:
             self.cancel(window)
 
     def _work_on(self, source: SourceLine) -> Work[Record]:
-        return work_on(self.pipeline, source, self.is_streamed)
+        return after_reasoning(self.pipeline, source, partial(work_on, self.pipeline, is_streamed=self.is_streamed))
 
     def _request(self, sentence: _Sentence, need: Decode, of_its_batch: dict[str, Any]) -> Request:
         if sentence.first_output:
@@ -221,6 +222,8 @@ class Decoding:
             self._go_on(window, sentence, error)
         else:
             self.pipeline.engine.add([request], partial(self._listen, window))
+            if window.is_cancelled:  # Another thread did that meanwhile, and could not see this request.
+                self.pipeline.engine.cancel([request])
 
     def _start_again(self, window: Window) -> None:
         """Ctrl-C in another caller's thread may have stopped any work that was not waiting for the engine."""

@@ -76,7 +76,8 @@ def _kinds(source: SourceLine, record: Record) -> set[str]:
 def _means(pipeline: Pipeline, source: SourceLine, record: Record, is_streamed: bool) -> list[Means]:
     """In the order in which to try them. A stream has given text away, so it gets only those that add to that."""
     settings, found = pipeline.settings_for(source.task), []
-    remedy = remedy_for(record, source.input, settings, pipeline.conventions.continues, is_streamed)
+    may_repeat = pipeline.conventions.continues and not pipeline.conventions.translates
+    remedy = remedy_for(record, source.input, settings, may_repeat, is_streamed)
     if remedy is not None:
         found.append(Means(*remedy.value, _second_try(pipeline, source, record, remedy)))
     if not (settings.by_default.mends and record.text.strip()):
