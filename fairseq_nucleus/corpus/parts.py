@@ -9,18 +9,17 @@ import gzip
 import json
 import logging
 import re
-import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
-from itertools import takewhile, zip_longest
+from itertools import chain, takewhile, zip_longest
 from typing import Any
 
 from ..backports import zip
 from ..errors import DamagedError, InputError
 from ..files.arrivals import in_groups
-from ..files.hypotheses import printed_hypotheses
+from ..files.hypotheses import in_order, printed_hypotheses
 from ..files.input_file import unpacked
 from ..files.line_breaks import json_line, text_line
 from ..files.output_file import OutputFile, output_file, refuse_overwriting
@@ -166,26 +165,13 @@ def _check_complete(shards: Sequence[tuple[str, int, int]]) -> None:
 
 
 def _printed_texts(names: Sequence[str]) -> Iterator[str]:
-    """Each sentence's best text, in the order of the ids. They are sorted on disk."""
+    """Each sentence's best text, in the order of the ids."""
     files = [TextFile(name).streamed() for name in names]
     is_logged = _check_configs(files)
-    with closing(sqlite3.connect("")) as table:
-        table.execute("create table best (id integer primary key, text)")
-        for file in files:
-            try:
-                table.executemany("insert into best values (?, ?)", printed_hypotheses(_finished(file, is_logged)))
-            except sqlite3.IntegrityError:
-                raise InputError(
-                    f"{file.name} repeats a sentence: without --search, fairseq-generate ignores --num-shards"
-                ) from None
-        count, last = table.execute("select count(*), max(id) from best").fetchone()
-        if not count:
-            raise InputError(f"{names[0]} is neither a part that decode wrote, nor the output of fairseq-generate")
-        if count <= last:
-            raise InputError(
-                f"the shards have {count:,} of the first {last + 1:,} sentences: were long inputs skipped?"
-            )
-        yield from (text for (text,) in table.execute("select text from best order by id"))
+    printed = (best for file in files for best in printed_hypotheses(_finished(file, is_logged)))
+    if (first := next(printed, None)) is None:
+        raise InputError(f"{names[0]} is neither a part that decode wrote, nor the output of fairseq-generate")
+    return in_order(chain([first], printed), "the set of shards")
 
 
 def _finished(file: TextFile, is_logged: bool) -> Iterator[str]:

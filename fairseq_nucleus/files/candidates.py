@@ -9,7 +9,6 @@ from itertools import chain, islice
 from typing import Any
 
 from ..errors import InputError
-from ..settings.limits import MAX_HELD_LINES
 from ..settings.text import WHOLE_LINE, ReadingSettings
 from .hypotheses import in_order, is_logged, is_printed, printed_lists
 from .input_file import refuse_structured
@@ -62,7 +61,7 @@ def _candidate(entry: dict[str, Any], place: str) -> Candidate:
 
 
 class CandidateFile:
-    """Its kind shows in its first lines. Only `fairseq-generate`'s output is held whole, since it is out of order."""
+    """Its kind shows in its first lines."""
 
     def __init__(self, path: Any, reading: ReadingSettings) -> None:
         is_read_whole = reading.column is None and not is_csv(str(path))  # A table without --column is refused.
@@ -96,7 +95,6 @@ class CandidateFile:
         return candidates_in(line.record, line.place)
 
     def _of_printed(self, lines: Iterable[Line]) -> Iterator[list[Candidate]]:
-        self._file.max_lines = MAX_HELD_LINES
         for entries in in_order(printed_lists(line.text for line in lines), self.name):
             yield candidates_in(entries, self.name)
 

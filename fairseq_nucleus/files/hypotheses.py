@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, TypeVar
 
 from ..backports import zip
 from ..errors import InputError
+from ..settings.limits import MAX_COUNT
 from ..settings.text import ReadingSettings
 from .lines import Line
 from .text import TextFile, line_pairs
@@ -72,26 +76,37 @@ def printed_hypotheses(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     return ((sentence, entries[0]["text"]) for sentence, entries in printed_lists(lines))
 
 
-def in_order(printed: Iterable[tuple[int, Item]], name: str) -> list[Item]:
-    """What was printed for each sentence, in the order of their ids, of which none may be missing."""
-    found: dict[int, Item] = {}
-    for sentence, item in printed:
-        if sentence in found:
-            raise InputError(f"{name} holds sentence {sentence} twice: is it the output of two runs?")
-        found[sentence] = item
-    if not found:
-        raise InputError(f"{name} has H- lines, which may still be tokenized, and no D- lines: keep those instead")
-    missing = next(sentence for sentence in range(len(found) + 1) if sentence not in found)
-    if missing < len(found):
-        raise InputError(
-            f"{name} has no line D-{missing}: is it one shard, which `merge` joins, or were long inputs skipped?"
-        )
-    return [found[sentence] for sentence in range(len(found))]
+def in_order(printed: Iterable[tuple[int, Item]], name: str) -> Iterator[Item]:
+    """What was printed for each sentence, in the order of their ids, of which none may be missing.
+
+    They are sorted on disk, and checked before the first is given.
+    """
+    with closing(sqlite3.connect("", check_same_thread=False)) as table:  # A pipe's reader has a thread of its own.
+        table.execute("create table printed (id integer primary key, item)")
+        for sentence, item in printed:
+            try:
+                table.execute("insert into printed values (?, ?)", (min(sentence, MAX_COUNT), json.dumps(item)))
+            except sqlite3.IntegrityError:
+                raise InputError(
+                    f"{name} holds sentence {sentence} twice: is it the output of two runs? "
+                    "Without --search, fairseq-generate ignores --num-shards"
+                ) from None
+        count = 0
+        for (sentence,) in table.execute("select id from printed order by id"):
+            if sentence != count:
+                raise InputError(
+                    f"{name} has no line D-{count}: does it lack a shard, all of which `merge` joins, "
+                    "or were long inputs skipped?"
+                )
+            count += 1
+        if not count:
+            raise InputError(f"{name} has H- lines, which may still be tokenized, and no D- lines: keep those instead")
+        yield from (json.loads(item) for (item,) in table.execute("select item from printed order by id"))
 
 
 def read_hypotheses(lines: Sequence[str], name: str) -> list[str]:
     """Plain lines as they are, or the best texts of `fairseq-generate` in the order of their ids."""
-    return in_order(printed_hypotheses(lines), name) if is_printed(lines) else list(lines)
+    return list(in_order(printed_hypotheses(lines), name) if is_printed(lines) else lines)
 
 
 class Systems:

@@ -3,6 +3,7 @@ import math
 import os
 import shutil
 import sys
+import tracemalloc
 from statistics import fmean
 
 import pytest
@@ -11,6 +12,8 @@ import torch
 
 from fairseq_nucleus import NucleusError, decode, rerank, rescore
 from fairseq_nucleus.backports import zip
+from fairseq_nucleus.files.candidates import CandidateFile
+from fairseq_nucleus.settings.text import ReadingSettings
 from tests.support import tiny
 from tests.support.caps import capped
 from tests.support.commands import generate, nucleus
@@ -297,3 +300,14 @@ def test_a_scorer_is_a_metric_of_score(files):
     assert "= 1.33 [1.17, 1.50]" in nucleus("score -i b --source a --metrics my_scorers:capitals --confidence").text
     assert nucleus("score -i a --source a --metrics my_scorers:hits").refusal().endswith("needs --reference")
     assert nucleus("score -i a --metrics my_scorers:capitals").refusal().endswith("needs --source")
+
+
+def test_fairseq_generates_output_is_not_held_in_memory(files):
+    text = "Wort " * 400
+    files("printed", [f"D-{id}\t-{rank}\t{id} {text}" for id in reversed(range(2000)) for rank in (1, 2)])
+    tracemalloc.start()
+    firsts = [candidates[0].text.split()[0] for candidates in CandidateFile("printed", ReadingSettings())]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert firsts == list(map(str, range(2000)))
+    assert peak < os.path.getsize("printed") / 3
