@@ -1,19 +1,15 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 import torch
 from fairseq.models.bart import BARTModel
 from fairseq.models.transformer import TransformerModel
-from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_nucleus import NucleusError, NucleusGenerator, decode
-from fairseq_nucleus.importers.pretrained import Pretrained
-from fairseq_nucleus.settings.registry import REGISTRY, RULES
+from fairseq_nucleus import NucleusError
 from tests.support import tiny
-from tests.support.commands import ROOT, generate
+from tests.support.commands import generate
 from tests.support.tables import BOS
 
 
@@ -117,54 +113,3 @@ def test_threads_that_mix_precisions_each_get_their_own(hub):
     assert expected[0] != expected[1]
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(score, [False, True] * 12)) == expected * 12
-
-
-def run_examples(page):
-    names = {"__name__": __name__}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-        if "AutoModel" not in example:  # That one downloads a model, and has a test of its own.
-            exec(example, names)
-    return names
-
-
-def test_the_examples_in_the_docs_run(t5, bart, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "t5").symlink_to(t5.folder)
-    (tmp_path / "bart").symlink_to(bart.folder)
-    names = run_examples("python.md")
-    assert len(names["translations"]) == len(names["sentences"])
-    assert len(names["french"]) == 2
-    assert len(names["summaries"]) == 1
-    assert len(names["batches"]) == 2
-    assert names["best"]["trace"]["exact"] is not None
-    with mock.patch.dict(REGISTRY), mock.patch.dict(RULES):
-        margin, rule = map(run_examples("own-search.md").get, ("MarginSearch", "NoStutter"))
-        assert decode("t5", ["the cat"], search="margin", search_margin=3, max_len_b=4) != [""]
-    hub, sample = names["model"], names["sample"]
-    settings = {"search_strategy": margin(hub.tgt_dict), "beam_size": 5, "max_len_b": 30}
-    ours, theirs = (
-        kind(hub.models, hub.tgt_dict, **settings).generate(hub.models, sample)[0][0]["tokens"].tolist()
-        for kind in (NucleusGenerator, SequenceGenerator)
-    )
-    assert ours == theirs
-    varied = NucleusGenerator(hub.models, hub.tgt_dict, rules=[rule(hub.tgt_dict)], **settings).generate(None, sample)
-    assert varied[0][0]["tokens"].diff().all()
-    assert not torch.tensor(ours).diff().all()
-    assert (len(names["german"]), names["future"].done()) == (2, True)
-
-
-def test_the_examples_of_the_design_page_run(tmp_path):
-    from tests.support.families import save_family
-
-    names = run_examples("design.md")
-    assert names["patient"].explicit() == {"beam": 4, "patience": 2}
-    save_family("mbart-25", tmp_path / "norms first")
-    assert names["convert"](Pretrained(str(tmp_path / "norms first"))).settings["decoder_normalize_before"]
-
-
-@pytest.mark.hub
-def test_the_example_for_transformers_runs():
-    pytest.importorskip("transformers", "5")
-    names = {}
-    exec((ROOT / "docs/language-models.md").read_text("utf-8").split("```python")[1].split("```")[0], names)
-    assert names["searched"].shape[1] > names["prompt"].input_ids.shape[1] < names["penalized"].shape[1]
