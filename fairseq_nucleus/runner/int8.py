@@ -38,10 +38,13 @@ class Quantized(NamedTuple):
     def of(cls, weight: Tensor, centered: bool, adds_pairs: bool = False) -> Quantized:
         """With `centered`, the rows' mean stays in float32: in an output layer it dwarfs their differences."""
         mean = weight.mean(0) if centered else None
-        weight = weight if mean is None else weight - mean
         # Columns of equal size put the inputs' few steps where they matter to the result.
-        balance = weight.square().mean(0).sqrt_().clamp_(min=_TINY)
-        weight = weight / balance
+        balance = (weight if mean is None else weight - mean).square().mean(0).sqrt_().clamp_(min=_TINY)
+        return cls.around(weight, balance, mean, adds_pairs)
+
+    @classmethod
+    def around(cls, weight: Tensor, balance: Tensor, mean: Tensor | None, adds_pairs: bool = False) -> Quantized:
+        weight = weight / balance if mean is None else (weight - mean).div_(balance)
         largest = weight.abs().amax(1)
         if adds_pairs and weight.shape[1] > 1:
             largest = torch.maximum(largest, (weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(1))

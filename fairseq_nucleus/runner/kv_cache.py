@@ -136,9 +136,8 @@ class KVCache:
         model, like = self._model, self.tables[0].permute(1, 2, 0, 3)[:, None]
         cap = model.layout.decoder.score_cap
         bias = None if model.layout.decoder.position_bias is None else model.bias_by_offset(slots.shape[1])
-        return PastInPlace(
-            kernels.Attention(like, model.layers[0].heads, lengths, slots=slots, bias=bias, window=window, cap=cap)
-        )
+        attention = kernels.Attention(like, model.layers[0].heads, lengths, None, slots, bias, window, cap)
+        return PastInPlace(attention, model.layers[0].head_size)
 
 
 class GatheredPast(NamedTuple):
@@ -177,13 +176,12 @@ class GatheredPast(NamedTuple):
 
 class PastInPlace(NamedTuple):
     attention: kernels.Attention
+    head_size: int  # The tables' may be larger, to fill whole vectors.
 
     def kernel(self) -> Attend:
-        def attend(queries: Tensor, table: Tensor) -> Tensor:
-            (count, heads, head_size), size = queries.shape, table.shape[3]
-            if head_size == size:
-                return self.attention(queries, table)
-            mixed = self.attention(F.pad(queries, (0, size - head_size)), table)
-            return mixed.view(count, heads, size)[..., :head_size].reshape(count, -1)
+        return self.attention if self.head_size == self.attention.size else self._attend_padded
 
-        return attend
+    def _attend_padded(self, queries: Tensor, table: Tensor) -> Tensor:
+        (count, heads, head_size), size = queries.shape, self.attention.size
+        mixed = self.attention(F.pad(queries, (0, size - head_size)), table)
+        return mixed.view(count, heads, size)[..., :head_size].reshape(count, -1)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from fairseq.modules import gelu
+from torch import Tensor, nn
 
 from ..devices import release_freed_memory
 from .layout import LayerLayout, Transform, gelu_tanh
@@ -17,6 +18,8 @@ from .products import Product
 
 # From queries [N, heads, size], and keys and values [N, 2, key heads, size], to [N, heads * size].
 SelfAttention = Callable[[Tensor, Tensor], Tensor]
+
+_NATIVE_ACTIVATIONS = {F.silu: kernels.SILU, F.gelu: kernels.GELU, gelu: kernels.GELU, gelu_tanh: kernels.GELU_TANH}
 
 
 class Rotation(NamedTuple):
@@ -47,6 +50,14 @@ def _then_norm(product: Product, norm: Transform | None) -> Callable[[Tensor, Te
     return product if norm is None else lambda x, residual: residual + norm(product(x))
 
 
+def _as_kernel(norm: Any) -> Transform:
+    """A kernel takes the place of torch's own layer norm, where it serves."""
+    is_stock = type(norm) is nn.LayerNorm and "forward" not in vars(norm)
+    if is_stock and norm.bias is not None and kernels.serve(norm.weight):
+        return partial(kernels.norm, weight=norm.weight, epsilon=norm.eps, bias=norm.bias)
+    return norm
+
+
 class Layer:
     def __init__(self, layout: LayerLayout, like: Tensor, int8: bool, originals: Originals | None) -> None:
         """`like` has the device and the type of the arithmetic."""
@@ -60,6 +71,7 @@ class Layer:
         self._norms_after_rotating = attention.query_norm is not None and attention.rotates_first
         self.self_output = _then_norm(product([attention.output]), attention.output_norm)
         if cross is not None:
+            self._cross_norm = _as_kernel(cross.norm)
             self.cross_query = product([cross.query], scale=cross.scale)
             self.cross_key_value = product([cross.key, cross.value])
             self.cross_output = product([cross.output])
@@ -67,8 +79,9 @@ class Layer:
         self._widens = layout.overflows_half and like.dtype == torch.float16
         down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
         self.down = _then_norm(down, feed.output_norm)
-        has_kernel = feed.activation in (F.silu, gelu_tanh) and feed.gate is not None
-        self._fuses_gate = has_kernel and kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
+        fills_vectors = kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
+        self._native_activation = _NATIVE_ACTIVATIONS.get(feed.activation) if fills_vectors else None
+        self._self_norm, self._feed_norm = _as_kernel(attention.norm), _as_kernel(feed.norm)
         if originals is not None and originals.any_freed:
             release_freed_memory()  # Otherwise the whole model and its packed copy take room together.
 
@@ -91,14 +104,14 @@ class Layer:
                 attend_self(queries, others.view(x.shape[0], 2, self.key_heads, self.head_size)), residual
             )
 
-        x = self._residual(x, layout.self_attention.norm, self_attention)
+        x = self._residual(x, self._self_norm, self_attention)
         if attend_source is not None and (cross := layout.cross_attention) is not None:
 
             def cross_attention(x: Tensor, residual: Tensor) -> Tensor:
                 return self.cross_output(attend_source(self.cross_query(x).view(x.shape[0], cross.heads, -1)), residual)
 
-            x = self._residual(x, cross.norm, cross_attention)
-        return self._residual(x, layout.feed_forward.norm, self._feed_forward)
+            x = self._residual(x, self._cross_norm, cross_attention)
+        return self._residual(x, self._feed_norm, self._feed_forward)
 
     def _norm_heads_(self, projected: Tensor) -> None:
         """`projected` [N, all heads, size] has the queries, then the keys, then the values."""
@@ -113,8 +126,8 @@ class Layer:
         feed = self.layout.feed_forward
         is_relu = feed.activation is F.relu and feed.gate is None  # The product does that itself.
         hidden = self.up(x, None, is_relu)
-        if self._fuses_gate:
-            return self.down(kernels.gated(hidden, feed.activation is gelu_tanh), residual)
+        if self._native_activation is not None:
+            return self.down(kernels.activate(hidden, self._native_activation, feed.gate is not None), residual)
         hidden = hidden.float() if self._widens else hidden
         if feed.gate is not None:
             hidden, gate = hidden.chunk(2, dim=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
@@ -18,10 +18,14 @@ from .attention import soft_capped
 from .int8 import Quantized, int8_kernel
 from .layout import Transform
 from .native import kernels
+from .native.linear import Linear, LinearInt8, RoughOutput
 from .originals import Originals
 from .packed_cache import cached
 
 _TILE_COLUMNS = 52_000
+# In a narrower or smaller output layer, int8 saves less than it costs to find and compute the tokens that matter.
+_LEAST_ROUGH_WIDTH, _LEAST_ROUGH_TOKENS = 384, 8000
+_SAMPLED_TOKENS, _TOKENS_AT_ONCE = 4096, 512
 
 
 class Product:
@@ -54,7 +58,7 @@ class Product:
         if kernels.serve(like) and not int8:
             scales = torch.ones_like(bias)
             scales[: len(weights[0])] = scale  # It stays out of the weights, which might then need more bits.
-            self._kernel = linear = kernels.Linear(weights, scales, bias)
+            self._kernel = linear = Linear(weights, scales, bias)
             self.rows = linear.rows
             stops = accumulate(map(len, weights))
             recoveries = [partial(linear.unpack, stop - len(w), stop) for w, stop in zip(weights, stops, strict=True)]
@@ -62,7 +66,7 @@ class Product:
             matrix = partial(_joined, weights, like.dtype, scale, ignored if int8 else ())
             if int8 and kernels.serve_int8():
                 panels, offsets, scales, balance, mean = cached(lambda: _packed_int8(matrix(), is_output))
-                self._kernel = kernels.LinearInt8(panels, offsets, scales, balance, mean, bias)
+                self._kernel = LinearInt8(panels, offsets, scales, balance, mean, bias)
             else:
                 self._kernel = _torch_kernel(weight := matrix(), bias if has_bias else None, int8, is_output)
                 if not int8:
@@ -90,7 +94,20 @@ def _joined(weights: list[Tensor], dtype: torch.dtype, scale: float, ignored: Se
 
 def _packed_int8(weight: Tensor, is_output: bool) -> tuple[Tensor, ...]:
     whole, scales, balance, mean = Quantized.of(weight, is_output, kernels.int8_adds_pairs())
-    return (*kernels.LinearInt8.pack(whole), scales, balance, torch.zeros_like(balance) if mean is None else mean)
+    return (*LinearInt8.pack(whole), scales, balance, torch.zeros_like(balance) if mean is None else mean)
+
+
+def _packed_roughly(matrix: Tensor, absent: Sequence[int]) -> tuple[Tensor, ...]:
+    """A sample of the tokens gives the columns' means and sizes, so that no whole matrix is copied on the way."""
+    sampled = [token for token in range(0, len(matrix), -(-len(matrix) // _SAMPLED_TOKENS)) if token not in absent]
+    _, _, balance, mean = Quantized.of(matrix[sampled].float(), centered=True)
+    assert mean is not None
+    balance = balance.clamp(min=float(balance.median()) / 16)  # A token outside the sample may use an idle column.
+    whole, scales = torch.empty_like(matrix, dtype=torch.int8), balance.new_empty(len(matrix))
+    for start in range(0, len(matrix), _TOKENS_AT_ONCE):
+        part = slice(start, start + _TOKENS_AT_ONCE)
+        whole[part], scales[part], *_ = Quantized.around(matrix[part].float(), balance, mean)
+    return RoughOutput.pack_pairs(whole), scales, balance, mean
 
 
 def _torch_kernel(weight: Tensor, bias: Tensor | None, int8: bool, is_output: bool) -> Any:
@@ -111,6 +128,9 @@ class OutputLayer:
     `rows` looks tokens up in its matrix, so that a model whose embeddings are the same need not hold them too.
     """
 
+    rows: Transform
+    rough: RoughOutput | None = None  # the quicker way, for those who read only the best tokens
+
     def __init__(
         self,
         layer: nn.Linear,
@@ -121,13 +141,24 @@ class OutputLayer:
         cap: float | None = None,
     ) -> None:
         self._width, self._absent, self._is_tiled, self._cap = len(layer.weight), absent, int8, cap
-        if not int8:
+        matrix = layer.weight.detach()
+        like = matrix.new_empty(0, dtype=dtype)
+        is_large = len(matrix) >= _LEAST_ROUGH_TOKENS and matrix.shape[1] >= _LEAST_ROUGH_WIDTH
+        is_rough = is_large and cap is None and not int8 and kernels.serve(like) and RoughOutput.serves(matrix)
+        if not (int8 or is_rough):
             self._tiles = [Product([layer], int8, dtype=dtype, originals=originals)]
             self.rows = self._tiles[0].rows
             return
-        self.rows = partial(layer.weight.detach().index_select, 0)
+        self.rows = partial(matrix.index_select, 0)
+        if is_rough:
+            bias = like.new_zeros(len(matrix)) if layer.bias is None else layer.bias.detach().to(like.dtype, copy=True)
+            bias[list(absent)] = -torch.inf
+            panels, scales, balance, mean = cached(lambda: _packed_roughly(matrix, absent))
+            self.rough = RoughOutput(matrix, panels, scales, balance, mean, bias)
+            self._layer: Any = SimpleNamespace(weight=matrix, bias=layer.bias)
+            return
         count = -(-self._width // _TILE_COLUMNS)
-        weights = layer.weight.detach().tensor_split(count)
+        weights = matrix.tensor_split(count)
         biases = [None] * count if layer.bias is None else layer.bias.detach().tensor_split(count)
         parts: list[Any] = [SimpleNamespace(weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
         # The absent tokens are among the first.
@@ -135,6 +166,11 @@ class OutputLayer:
             Product([part], int8, is_output=True, ignored=() if i else absent, dtype=dtype)
             for i, part in enumerate(parts)
         ]
+
+    @cached_property
+    def _tiles(self) -> list[Product]:
+        """Beside a rough layer, the exact one is packed only once something needs every token."""
+        return [Product([self._layer], False, dtype=torch.float32)]
 
     def __call__(self, features: Tensor) -> Tensor:
         at_once = devices.rows_at_once(features.device, self._width) * 5 // 4

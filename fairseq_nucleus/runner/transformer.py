@@ -18,6 +18,8 @@ from .attention import AttentionPlan, Grid
 from .interface import Source, collate
 from .layers import Layer, Rotation
 from .layout import StackLayout, TransformerLayout
+from .native import kernels
+from .native.recording import Recordings
 from .originals import Originals
 from .products import OutputLayer
 
@@ -26,6 +28,7 @@ _HOST_GROUP_TOKENS = 1024
 _DEVICE_GROUP_TOKENS = 16384
 
 _LEAST_BIAS_REACH = 64
+_MOST_RECORDED_ROWS = 32  # With more, the time between the kernels hardly counts.
 
 
 class Encoded(NamedTuple):
@@ -138,6 +141,7 @@ class Transformer:
         self.windows = list(dict.fromkeys(layer.self_attention.window for layer in layout.decoder.layers))
         self.token_bytes = sum(2 * one.key_heads * one.head_size for one in self.layers) * self.like.element_size()
         self._biases: dict[tuple[int, int | None], Tensor] = {}
+        self._recordings = Recordings()
 
     def forward(
         self, plan: ForwardPlan, past: list[Tensor], sources: dict[int, Tensor], heads: Sequence[Head] = ()
@@ -155,6 +159,9 @@ class Transformer:
             if heads:
                 asked[layer] = queries
             table, attend = past[layer], attend_past[stack.layers[layer].self_attention.window]
+            if isinstance(attend, kernels.Attention):
+                attend.store_newest(keys_and_values, table)
+                return attend(queries, table)
             if padding := table.shape[3] - keys_and_values.shape[3]:
                 keys_and_values = F.pad(keys_and_values, (0, padding))
             return attend(queries, table.index_copy_(0, plan.slots, keys_and_values))
@@ -169,10 +176,22 @@ class Transformer:
         of_global = of_local = Rotation.at(plan.positions, stack.rotary_frequencies)
         if stack.local_frequencies is not None:
             of_local = Rotation.at(plan.positions, stack.local_frequencies)
-        for i, layer in enumerate(self.layers[: max(heads).layer + 1] if heads else self.layers):
-            rotation = of_global if layer.layout.self_attention.window is None else of_local
-            x = layer(x, rotation, partial(self_attention, i), partial(cross_attention, i))
-        return torch.stack([asked[layer][:, head] for layer, head in heads], 1) if heads else stack.finish(x)
+
+        def through_layers(x: Tensor) -> Tensor:
+            for i, layer in enumerate(self.layers[: max(heads).layer + 1] if heads else self.layers):
+                rotation = of_global if layer.layout.self_attention.window is None else of_local
+                x = layer(x, rotation, partial(self_attention, i), partial(cross_attention, i))
+            return x
+
+        if heads:
+            through_layers(x)
+            return torch.stack([asked[layer][:, head] for layer, head in heads], 1)
+        attentions = [*attend_past.values(), *filter(None, [attend_source])]
+        if x.shape[0] > _MOST_RECORDED_ROWS or not all(isinstance(one, kernels.Attention) for one in attentions):
+            return stack.finish(through_layers(x))
+        x = x.contiguous()
+        inputs = [x, *(of_global or ()), *(of_local or ()), *attentions, *past, *sources.values()]
+        return stack.finish(self._recordings.run(partial(through_layers, x), inputs, key=x.shape[0]))
 
     def bias_by_offset(self, length: int, window: int | None = None) -> Tensor:
         """[heads or 1, 2 T + 1] what is added to a key's score, for offsets from -T to T, with T >= `length`."""

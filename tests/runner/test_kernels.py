@@ -93,6 +93,7 @@ def test_a_row_does_not_depend_on_its_neighbours_and_keeps_its_nan(layers, quant
     x[2, 5] = math.nan
     together = product(x, None, True)
     assert torch.equal(together[:1], product(x[:1], None, True))
+    assert all(torch.equal(together[3:stop], product(x[3:stop], None, True)) for stop in range(4, 20))
     assert together[2].isnan().all()
     assert all(error_of(product, layers, rows, rows % 2) < 0.03 for rows in (1, 2, 15, 64))
 
@@ -148,10 +149,37 @@ def test_attention_with_a_soft_cap():
 
 
 @pytest.mark.usefixtures("each_build")
-@pytest.mark.parametrize("activation", [F.silu, gelu_tanh])
-def test_the_gates(activation):
+@pytest.mark.parametrize(
+    ("activation", "number"), [(F.silu, kernels.SILU), (F.gelu, kernels.GELU), (gelu_tanh, kernels.GELU_TANH)]
+)
+def test_the_activations_and_their_gates(activation, number):
     x = torch.randn(9, 64) * torch.logspace(-2, 6, 9)[:, None]
-    torch.testing.assert_close(kernels.gated(x, activation is gelu_tanh), activation(x[:, :32]) * x[:, 32:])
+    torch.testing.assert_close(kernels.activate(x, number, is_gated=True), activation(x[:, :32]) * x[:, 32:])
+    torch.testing.assert_close(kernels.activate(x, number, is_gated=False), activation(x))
+
+
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize(("size", "window"), [(48, None), (64, None), (128, 150)])
+def test_attention_to_several_blocks_of_keys_that_were_just_stored(size, window):
+    table, lengths = torch.randn(900, 2, 2, size), np.array([1, 128, 129, 300])
+    slots, new = np.random.default_rng(0).integers(4, 900, size=(4, 300)), torch.randn(4, 8, size)
+    slots[np.arange(4), lengths - 1] = np.arange(4)
+    attention = kernels.Attention(table.permute(1, 2, 0, 3)[:, None], 4, lengths, slots=slots, window=window)
+    expected_table = table.index_copy(0, torch.arange(4), new[:, 4:].view(4, 2, 2, size))
+    attention.store_newest(new[:, 4:].view(4, 2, 2, size), table)
+    assert torch.equal(table, expected_table)
+    for row, found in enumerate(attention(new[:, :4], table)):
+        keys, values = table[slots[row, : lengths[row]][-(window or 300) :]].permute(1, 2, 0, 3)[:, None]
+        expected = dense_attention(new[None, row, :4, None], keys, values, None)
+        torch.testing.assert_close(found, expected.flatten(), atol=5e-5, rtol=0)
+
+
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize("width", [5, 3001])
+def test_log_softmax(width):
+    x = torch.randn(9, width) * 10 - 50
+    x[1, :3], x[2, 0], x[3, -1], x[4], x[5, 2] = -math.inf, math.nan, math.nan, -math.inf, math.inf
+    torch.testing.assert_close(kernels.log_softmax_(x.clone()), x.log_softmax(1), equal_nan=True)
 
 
 @pytest.mark.usefixtures("each_build", "any_threads")
@@ -165,6 +193,41 @@ def test_the_best_tokens_and_the_norm():
         torch.testing.assert_close(values, expected.values[:, :k], equal_nan=True)
     x, weight = torch.randn(70, 517), torch.randn(517)
     torch.testing.assert_close(kernels.rms_norm(x, weight, 1e-12), F.normalize(x) * 517**0.5 * weight)
+    x, bias = x + 10, torch.randn(517)
+    expected = F.layer_norm(x.double(), [517], weight.double(), bias.double(), 0.1).float()
+    torch.testing.assert_close(kernels.norm(x, weight, 0.1, bias), expected)
+
+
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_rough_output_layer_is_exact_where_it_matters(dtype, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_ROUGH_WIDTH", 0)
+    layer, x, tokens = nn.Linear(64, 8003).requires_grad_(False), torch.randn(8, 64), 8003
+    layer.weight.copy_(torch.randn(tokens, 64) * 0.5 + 3 * torch.randn(64))
+    layer.weight[0], x[1], x[2], x[7, 3] = 1e4, x[1] / 20, x[2] * 5, math.nan  # an absent token, a flat row, a sure one
+    output = products.OutputLayer(layer.to(dtype), False, (0,), None, torch.float32)
+    if not kernels.library().has_int16():
+        assert output.rough is None
+        return
+    expected = output(x).log_softmax(1)
+    banned, forced = expected[:7].argmax(1), expected[:7, 1:].argmin(1) + 1
+    cells = (torch.arange(7) * tokens + torch.stack([banned, forced])).flatten()
+
+    def settled(features, cells):
+        output.rough.settle_(lprobs := output.rough(features, None, False), features, cells.numpy(), best=9)
+        return lprobs
+
+    found = settled(x, cells)
+    assert found[7].isnan().all()
+    assert torch.equal(found[:1], settled(x[:1], cells[cells < tokens]))
+    found, expected = found[:7], expected[:7]
+    assert found[:, 0].isneginf().all()
+    assert (found - expected)[:, 1:].abs().max() > 0.01
+    torch.testing.assert_close(found.take(cells), expected.take(cells), atol=1e-4, rtol=1e-6)
+    found, expected = (lprobs.flatten().index_fill(0, cells, -math.inf).view(7, -1) for lprobs in (found, expected))
+    assert torch.equal(found.topk(9).indices, expected.topk(9).indices)
+    torch.testing.assert_close(found.topk(9).values, expected.topk(9).values, atol=1e-4, rtol=0)
+    torch.testing.assert_close(found.logsumexp(1), expected.logsumexp(1), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2"])

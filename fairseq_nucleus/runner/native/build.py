@@ -42,7 +42,8 @@ def _build_digest() -> str:
     """A cluster's nodes may share a folder, but not a processor or a C library."""
     features = re.search(r"(?m)^(flags|Features)\s*:.*", CPU_INFO.read_text()) if CPU_INFO.exists() else None
     processor = features[0] if features else platform.node()
-    return digest(SOURCE.read_text(), FLAGS, platform.machine(), processor, platform.libc_ver())
+    sources = [path.read_text() for path in sorted(SOURCE.parent.glob("*.cpp"))]  # `SOURCE` includes the others.
+    return digest(sources, FLAGS, platform.machine(), processor, platform.libc_ver())
 
 
 def _cache_folders() -> list[Path]:

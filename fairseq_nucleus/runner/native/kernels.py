@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+import struct
 from ctypes import c_double, c_int64, c_void_p
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ... import devices
 from ...backports import cache, zip
-from ..packed_cache import cached
-from . import build
+from . import build, recording
 
-_STORED_TYPES = (torch.float32, torch.float16, torch.bfloat16)  # in the order of their numbers in the C++
-_ARGUMENTS = {
-    "linear": [c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64],
-    "linear_int8": [*[c_void_p] * 5, c_int64, c_int64, c_void_p, c_int64, c_void_p, c_void_p, c_int64],
-    "rms_norm": [c_void_p, c_void_p, c_int64, c_int64, c_double, c_void_p, c_int64],
-    "gated": [c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64],
-    "rotate": [c_void_p, *[c_int64] * 4, c_void_p, c_void_p, c_int64],
-    "attend": [c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64],
-    "top_k": [c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p, c_int64],
-}
+SILU, GELU, GELU_TANH = range(3)
+SHARED_VALUES = 1 << 14  # Threads share out a pass over more values than this.
 _LARGE_VALUES = 1 << 20
-_PANELS_AT_ONCE = 16
 
 
 @cache
@@ -38,177 +27,99 @@ def _loaded() -> tuple[Any, str]:
         library = build.load()
     except build.Unavailable as reason:
         return None, str(reason)
-    for name, arguments in _ARGUMENTS.items():
-        getattr(library, name).argtypes, getattr(library, name).restype = arguments, None
-    library.lanes.restype = library.panel_width.restype = library.int8_sum_bits.restype = c_int64
+    library.run.argtypes, library.run.restype = [c_void_p, c_int64, c_int64], None
+    for name in ("lanes", "panel_width", "int8_sum_bits", "has_int16"):
+        getattr(library, name).restype = c_int64
     return library, ""
+
+
+def library() -> Any:
+    return _loaded()[0]
 
 
 def serve(like: Tensor) -> bool:
     """Whether the kernels can compute on tensors of this device and type."""
-    return devices.is_host(like.device) and like.dtype == torch.float32 and _loaded()[0] is not None
+    return devices.is_host(like.device) and like.dtype == torch.float32 and library() is not None
 
 
 def serve_int8() -> bool:
     """That needs AVX-512 with VNNI, or AVX2 without AVX-512."""
-    return _loaded()[0] is not None and _loaded()[0].int8_sum_bits() > 0
+    return library() is not None and library().int8_sum_bits() > 0
 
 
 def int8_adds_pairs() -> bool:
     """Whether the int8 kernel adds two neighbouring products in 16 bits."""
-    return _loaded()[0].int8_sum_bits() == 16
+    return library().int8_sum_bits() == 16
 
 
 @cache
 def lanes() -> int:
     """The values in one of the processor's vectors. Attention needs heads that fill whole ones."""
-    return _loaded()[0].lanes()
-
-
-def status() -> str:
-    library, reason = _loaded()
-    return "native" if library is not None else f"plain PyTorch, which is slower, since {reason}"
-
-
-def _address(tensor: Tensor, *shape: int) -> int:
-    assert tensor.dtype == torch.float32
-    assert tensor.shape == shape
-    assert tensor.is_contiguous()
-    return tensor.data_ptr()
-
-
-class _Weights(ctypes.Structure):
-    _fields_ = (
-        *((name, c_void_p) for name in ("panels", "scale", "bias")),
-        *((name, c_int64) for name in ("inputs", "outputs", "type")),
-    )
+    return library().lanes()
 
 
 def packing_format() -> tuple[int, ...]:
     """All that the packed weights depend on in the processor and the compiler."""
-    library = _loaded()[0]
-    return () if library is None else (library.lanes(), library.panel_width(), library.int8_sum_bits())
+    built = library()
+    return () if built is None else (built.lanes(), built.panel_width(), built.int8_sum_bits(), built.has_int16())
 
 
-def _panels_of(matrices: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-    """Matrices [outputs, inputs] that lie one under another, as the kernels read them: [panels, inputs, width].
-
-    A few panels are filled at a time, so that no whole matrix is copied on the way.
-    """
-    outputs, inputs = sum(map(len, matrices)), matrices[0].shape[1]
-    width, like = _loaded()[0].panel_width(), matrices[0].new_empty(0, dtype=dtype)
-    padding = -outputs % width
-    packed = devices.large_empty(like, (outputs + padding) // width, inputs, width)
-    matrices = [*matrices, like.new_zeros(padding, inputs)]
-    for block, panels in enumerate(packed.split(_PANELS_AT_ONCE)):
-        start = block * _PANELS_AT_ONCE * width
-        rows = torch.cat([part.to(dtype) for part in _rows_of(matrices, start, start + len(panels) * width)])
-        panels.copy_(rows.view(-1, width, inputs).transpose(1, 2))
-    return packed
+def status() -> str:
+    built, reason = _loaded()
+    return "native" if built is not None else f"plain PyTorch, which is slower, since {reason}"
 
 
-class _Panels:
-    """Packed matrices, with a scale and a bias for each output."""
-
-    def __init__(self, panels: Tensor, scale: Tensor, bias: Tensor) -> None:
-        self._library, self.panels, self.outputs, self.inputs = _loaded()[0], panels, len(scale), panels.shape[1]
-        self._padding = padding = -self.outputs % self._library.panel_width()
-        assert (len(panels) * panels.shape[2], panels.shape[2]) == (self.outputs + padding, self._library.panel_width())
-        type_number = _STORED_TYPES.index(panels.dtype) if panels.is_floating_point() else 0
-        self._vectors = F.pad(scale, (0, padding)), F.pad(bias, (0, padding))
-        addresses = (tensor.data_ptr() for tensor in (self.panels, *self._vectors))
-        self._weights = ctypes.byref(_Weights(*addresses, self.inputs, self.outputs, type_number))
-
-    def _new_output(self, x: Tensor) -> Tensor:
-        rows = x.shape[0]
-        is_small = rows * self.outputs < _LARGE_VALUES
-        return x.new_empty(rows, self.outputs) if is_small else devices.large_empty(x, rows, self.outputs)
+@cache
+def _entry(built: Any, kernel: str) -> Any:
+    return ctypes.cast(getattr(built, f"{kernel}_entry"), c_void_p).value
 
 
-def _rows_of(matrices: Sequence[Tensor], start: int, stop: int) -> Iterator[Tensor]:
-    """Each matrix's part of these rows, which are counted through all of them."""
-    for matrix in matrices:
-        yield matrix[max(start, 0) : max(stop, 0)]
-        start, stop = start - len(matrix), stop - len(matrix)
+def call(built: Any, kernel: str, *arguments: Any, is_large: bool) -> None:
+    """An argument is a whole number, None, or something with a `data_ptr`. Only a large call takes several threads."""
+    words = [_entry(built, kernel), *[one.data_ptr() if hasattr(one, "data_ptr") else one or 0 for one in arguments]]
+    if (current := recording.in_progress.get()) is not None:
+        current.note(built.run, words, arguments, is_large)
+    built.run(struct.pack(f"{len(words)}q", *words), len(words), torch.get_num_threads() if is_large else 1)
 
 
-class Linear(_Panels):
-    """x W^T * scale + bias, for `weights` that lie one under another. They are stored in 16 bits if that is exact."""
-
-    def __init__(self, weights: Sequence[Tensor], scale: Tensor, bias: Tensor) -> None:
-        (panels,) = cached(lambda: (_panels_of(weights, _narrowest_exact_type(weights)),))
-        super().__init__(panels, scale, bias)
-        self._given_type = weights[0].dtype
-
-    def __call__(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        x, y, rows = x.contiguous(), self._new_output(x), x.shape[0]
-        added = None if residual is None else _address(residual := residual.contiguous(), rows, self.outputs)
-        inputs = _address(x, rows, self.inputs)
-        self._library.linear(self._weights, inputs, rows, added, relu, y.data_ptr(), torch.get_num_threads())
-        return y
-
-    def rows(self, outputs: Tensor) -> Tensor:
-        """[N, inputs] the weights of these `outputs` [N], in the stored type."""
-        width = self.panels.shape[2]
-        return self.panels[outputs.floor_divide(width), :, outputs.remainder(width)]
-
-    def unpack(self, start: int, stop: int) -> Tensor:
-        """Those rows of the weights, exactly as they were given."""
-        return self.panels.transpose(1, 2).reshape(-1, self.inputs)[start:stop].to(self._given_type, copy=True)
+def empty(like: Tensor, rows: int, width: int) -> Tensor:
+    """For a kernel's result."""
+    if (current := recording.in_progress.get()) is not None:
+        return current.empty(rows, width)
+    return like.new_empty(rows, width) if rows * width < _LARGE_VALUES else devices.large_empty(like, rows, width)
 
 
-class LinearInt8(_Panels):
-    """(x * balance) W^T * scale + x . mean + bias, for `whole` numbers W within +-127."""
-
-    @staticmethod
-    def pack(whole: Tensor) -> tuple[Tensor, Tensor]:
-        """The `panels` and the `offsets`. Four neighbouring bytes move as one number."""
-        fours = F.pad(whole.to(torch.int8), (0, -whole.shape[1] % 4)).contiguous().view(torch.int32)
-        return _panels_of([fours], torch.int32), 128 * whole.sum(1).int()
-
-    def __init__(
-        self, panels: Tensor, offsets: Tensor, scale: Tensor, balance: Tensor, mean: Tensor, bias: Tensor
-    ) -> None:
-        super().__init__(panels, scale, bias)
-        self._kept = F.pad(offsets, (0, self._padding)), balance.contiguous(), mean.contiguous()
-        self._constants, self._width = [tensor.data_ptr() for tensor in self._kept], len(balance)
-
-    def __call__(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        x, y, rows = x.contiguous(), self._new_output(x), x.shape[0]
-        added = None if residual is None else _address(residual := residual.contiguous(), rows, self.outputs)
-        inputs, scratch = (_address(x, rows, self._width), rows, self._width), x.new_empty(rows, 2 + self.inputs)
-        outputs = scratch.data_ptr(), y.data_ptr(), torch.get_num_threads()
-        self._library.linear_int8(self._weights, *self._constants, *inputs, added, relu, *outputs)
-        return y
+def checked(tensor: Tensor, *shape: int) -> Tensor:
+    assert tensor.dtype == torch.float32
+    assert tensor.shape == shape
+    assert tensor.is_contiguous()
+    return tensor
 
 
-def _narrowest_exact_type(weights: Sequence[Tensor]) -> torch.dtype:
-    """Many published float32 checkpoints hold only 16-bit values. A few rows at a time keep the copies small."""
-    if all(weight.dtype == torch.bfloat16 for weight in weights):
-        return torch.bfloat16
-    parts = [part for weight in weights for part in weight.split(256)]
-    for dtype in (torch.bfloat16, torch.float16):
-        errors = (part.to(dtype).float().sub_(part).abs_().max() for part in parts)  # NaN where a value is not finite
-        if all(error == 0 for error in errors):
-            return dtype
-    return torch.float32
+def _constant(tensor: Tensor, *shape: int) -> Tensor:
+    current, tensor = recording.in_progress.get(), checked(tensor, *shape)
+    return tensor if current is None else current.copy_of(tensor)
 
 
-def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    x, (rows, width) = x.contiguous(), x.shape
-    y, threads = torch.empty_like(x), torch.get_num_threads()
-    _loaded()[0].rms_norm(
-        _address(x, rows, width), _address(weight, width), rows, width, epsilon, y.data_ptr(), threads
-    )
+def norm(x: Tensor, weight: Tensor, epsilon: float, bias: Tensor | None = None) -> Tensor:
+    """The RMS norm of each row, or with a `bias` its layer norm."""
+    x, (rows, width), (bits,) = x.contiguous(), x.shape, struct.unpack("q", struct.pack("d", epsilon))
+    constants, y = (_constant(weight, width), None if bias is None else _constant(bias, width)), empty(x, rows, width)
+    is_large = rows * width > 2 * SHARED_VALUES
+    call(library(), "norm", checked(x, rows, width), *constants, rows, width, bits, y, is_large=is_large)
     return y
 
 
-def gated(x: Tensor, is_gelu: bool) -> Tensor:
-    """silu(a) * b, or gelu_tanh(a) * b, for `x` [N, 2 C], whose halves are a and b. They must fill whole vectors."""
-    rows, width = x.shape[0], x.shape[1] // 2
+def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    return norm(x, weight, epsilon)
+
+
+def activate(x: Tensor, function: int, is_gated: bool) -> Tensor:
+    """f(x), or if it `is_gated`, f(a) * b for the halves a and b of each row. The result must fill whole vectors."""
+    rows, width = x.shape[0], x.shape[1] // 2 if is_gated else x.shape[1]
     assert width % lanes() == 0
-    y = x.new_empty(rows, width)
-    _loaded()[0].gated(_address(x, rows, 2 * width), rows, width, is_gelu, y.data_ptr(), torch.get_num_threads())
+    x, y = checked(x, rows, 2 * width if is_gated else width), empty(x, rows, width)
+    call(library(), "activate", x, rows, width, function, is_gated, y, is_large=rows * width > SHARED_VALUES)
     return y
 
 
@@ -217,9 +128,18 @@ def rotate_(x: Tensor, heads: int, cos: Tensor, sin: Tensor) -> None:
     rows, every_head, size = x.shape
     assert heads <= every_head
     assert size % 2 == 0
-    angles = _address(cos, rows, 1, size // 2), _address(sin, rows, 1, size // 2)
-    address = _address(x, rows, every_head, size)
-    _loaded()[0].rotate(address, rows, every_head * size, heads, size // 2, *angles, torch.get_num_threads())
+    x, angles = checked(x, rows, every_head, size), [checked(part, rows, 1, size // 2) for part in (cos, sin)]
+    is_large = x.numel() > 2 * SHARED_VALUES
+    call(library(), "rotate", x, rows, every_head * size, heads, size // 2, *angles, is_large=is_large)
+
+
+def log_softmax_(x: Tensor) -> Tensor:
+    """Of each row, in place."""
+    rows, width = x.shape
+    assert width > 0
+    is_large = rows > 1 and rows * width > SHARED_VALUES
+    call(library(), "log_softmax", checked(x, rows, width), rows, width, is_large=is_large)
+    return x
 
 
 def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -227,8 +147,8 @@ def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
     x, (rows, width) = x.contiguous(), x.shape
     assert 0 < k <= width
     values, indices = x.new_empty(rows, k), x.new_empty(rows, k, dtype=torch.long)
-    outputs = values.data_ptr(), indices.data_ptr()
-    _loaded()[0].top_k(_address(x, rows, width), rows, width, k, *outputs, torch.get_num_threads())
+    is_large = rows > 1 and rows * width > 2 * SHARED_VALUES
+    call(library(), "top_k", checked(x, rows, width), rows, width, k, values, indices, is_large=is_large)
     return values, indices
 
 
@@ -245,9 +165,9 @@ class Attention:
     """One query a row attends to its first `lengths` [R] keys, which stay where they are in tables like `like`.
 
     A table is seen as [keys and values, entries, key heads, slots, size]. Row r reads entry `entries[r]`, or else
-    entry 0, and there the slots `slots[r]`, or else 0, 1, 2 and so on. `bias` [heads, 2 T + 1] is added to the
-    scores, with the newest key's in its middle column. With a `window`, only that many of the newest keys count.
-    A soft `cap` on the scores does not go with a bias.
+    entry 0, and there the slots `slots[r]`, or else 0, 1, 2 and so on. The scores get any soft `cap`. Then `bias`
+    [heads, 2 T + 1] is added, with the newest key's in its middle column. With a `window`, only that many of the
+    newest keys count.
     """
 
     def __init__(
@@ -266,26 +186,36 @@ class Attention:
         assert (size % lanes(), heads % key_heads, strides[4]) == (0, 0, 1)
         assert entries is None or entries.max() < count
         assert longest <= room if slots is None else slots.max() < room and lengths.max() <= longest
-        assert bias is None or (len(bias) == heads and bias.shape[1] // 2 >= longest and not cap)
+        assert bias is None or (len(bias) == heads and bias.shape[1] // 2 >= longest)
         arrays = (lengths, slots, None if entries is None else entries * strides[1])
         self._kept = [
             None if array is None else np.ascontiguousarray(array, dtype)
             for array, dtype in zip(arrays, (np.int32, np.int32, np.int64), strict=True)
         ]
         addresses = [None if array is None else array.ctypes.data for array in self._kept]
-        addresses.append(None if bias is None else _address(bias, *bias.shape) + 4 * (bias.shape[1] // 2))
-        self._bias, self._shape, self._threads = bias, (len(lengths), heads, size), torch.get_num_threads()
+        addresses.append(None if bias is None else checked(bias, *bias.shape).data_ptr() + 4 * (bias.shape[1] // 2))
         steps = strides[3], strides[2], strides[0], 0 if bias is None else bias.shape[1], window or longest
-        self._keys = ctypes.byref(_Keys(*addresses, len(lengths), longest, heads, key_heads, size, *steps, cap or 0))
-        self._scratch, self._values = like.new_empty(self._threads, longest + lanes()), like.numel()
+        self._keys = _Keys(*addresses, len(lengths), longest, heads, key_heads, size, *steps, cap or 0)
+        self._bias, self._values, self.size = bias, like.numel(), size
+
+    def data_ptr(self) -> int:
+        return ctypes.addressof(self._keys)
+
+    def _checked(self, x: Tensor, heads: int, table: Tensor) -> tuple[Tensor, int, Tensor]:
+        """`x` [R, heads, size] with each row in one piece, the distance between its rows, and the table."""
+        assert (x.shape, x.dtype, table.numel()) == ((self._keys.rows, heads, self.size), torch.float32, self._values)
+        x = x if x.stride()[1:] == (self.size, 1) else x.clone(memory_format=torch.contiguous_format)
+        return x, x.stride(0), table
+
+    def store_newest(self, keys_and_values: Tensor, table: Tensor) -> None:
+        """Each row's [2, key heads, size] go to the last of its slots."""
+        keys = self._keys
+        given = self._checked(keys_and_values.view(keys.rows, -1, self.size), 2 * keys.key_heads, table)
+        call(library(), "store_newest", self, *given, is_large=keys_and_values.numel() > 2 * SHARED_VALUES)
 
     def __call__(self, queries: Tensor, table: Tensor) -> Tensor:
         """[R, heads * size], from scaled `queries` [R, heads, size]. `table` is the tensor that `like` is a view of."""
-        (rows, heads, size), strides = self._shape, queries.stride()
-        assert (queries.shape, queries.dtype, table.numel()) == (self._shape, torch.float32, self._values)
-        if strides[1:] != (size, 1):
-            return self(queries.clone(memory_format=torch.contiguous_format), table)
-        y = queries.new_empty(rows, heads * size)
-        buffers = table.data_ptr(), self._scratch.data_ptr(), y.data_ptr()
-        _loaded()[0].attend(self._keys, queries.data_ptr(), strides[0], *buffers, self._threads)
+        keys = self._keys
+        y, is_large = empty(queries, keys.rows, keys.heads * self.size), keys.rows * keys.longest * keys.heads > 128
+        call(library(), "attend", self, *self._checked(queries, keys.heads, table), y, is_large=is_large)
         return y
