@@ -77,7 +77,7 @@ class Model:
         """A user who writes the chat template's markers by hand gets no second set of them."""
         found, pattern = settings.model, (settings.model.prompt_template or "") + settings.sources.source_prefix
         may_chat = chats and not settings.explicit("no_chat", "special_tokens", "lm_path")
-        if may_chat and self._chat and not any(marker in pattern for marker in (*self._chat.markers, "[INST]")):
+        if may_chat and self._chat and not self._chat.is_imitated_by(pattern):
             found = ModelSettings.read({**found.explicit(), "chat": True})
         return replace(found, is_earlier_run=True) if is_earlier_run else found
 
