@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ..errors import NucleusError
+from ..files.cache import identity_of
 from ..files.digests import digest, digest_files
 from ..files.scratch import scratch_beside
 from ..version import __version__
@@ -53,13 +54,13 @@ class PackedCache:
 
     def __init__(self, checkpoint: Path) -> None:
         self._checkpoint, self._folder = checkpoint, checkpoint.with_name(FOLDER)
-        self._identity = _identity(checkpoint)
+        self._identity = identity_of(checkpoint)
 
     @contextmanager
     def supplying(self, kind: str, *conditions: object) -> Iterator[None]:
         """Serves the calls of `cached` in the block, by their order, which the `kind` and the `conditions` decide."""
         name = f"{kind}-{digest(self._identity, __version__, _CODE, torch.__version__, conditions)}"
-        is_current = _identity(self._checkpoint) == self._identity
+        is_current = identity_of(self._checkpoint) == self._identity
         stored, made = self._read(name) if is_current else None, []
 
         def supply(pack: Callable[[], Any]) -> Any:
@@ -112,15 +113,6 @@ def _listed(folder: Path, pattern: str) -> list[Path]:
         return list(folder.glob(pattern))
     except OSError:
         return []
-
-
-def _identity(file: Path) -> tuple[int, ...] | None:
-    """No program can set a file's ctime, so this changes even for other weights with the same size and date."""
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _checksum(path: Path) -> str:
