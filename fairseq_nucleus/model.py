@@ -147,7 +147,7 @@ def _may_be_mapped(checkpoint: Path) -> bool:
     file = checkpoint.resolve()
     with suppress(RuntimeError):  # A user may have no home folder.
         is_ours = file.name == CHECKPOINT_FILES[0] and file.parent.parent == cache_folder().resolve()
-        return is_ours and devices.has_torch("2.1") and is_on_local_disk(file)
+        return is_ours and devices.has_torch("2.6") and is_on_local_disk(file)
     return False
 
 

@@ -16,11 +16,12 @@ from fairseq_nucleus.files import mounts
 from fairseq_nucleus.files.scratch import scratch_beside
 from fairseq_nucleus.importers.cache import cache_folder
 from fairseq_nucleus.runner import packed_cache
+from fairseq_nucleus.runner.originals import Originals
 from fairseq_nucleus.runner.packed_cache import PackedCache, cached
 from tests.support.builds import needs_torch
 from tests.support.caps import capped
 
-pytestmark = needs_torch("2.1")
+pytestmark = needs_torch("2.6")
 VALUES = 100_000
 
 
@@ -187,9 +188,23 @@ def test_a_model_decodes_the_same_from_the_cache_even_once_that_is_deleted(famil
     monkeypatch.delattr(PackedCache, "_write")  # Whatever is packed anew would be written.
     decoder, found = translation(folder, int8=int8)
     assert found == expected
-    assert {folder / "model.pt", files()[0]} <= mapped()
+    assert files()[0] in mapped()
+    assert family == "llama" or folder / "model.pt" in mapped()  # Llama's embeddings are packed, and its norms widened.
     shutil.rmtree(folder / "packed")
     assert decoder(["a storm"]) == unmapped(["a storm"])
+
+
+def test_a_start_that_packs_does_not_keep_the_checkpoints_matrices_in_memory(tmp_path):
+    def resident():
+        return sum(part.rss for part in psutil.Process().memory_maps() if part.path == str(tmp_path / "model.pt"))
+
+    torch.save(torch.full((1024, 1024), 2.0), tmp_path / "model.pt")
+    layer = torch.nn.Linear(1024, 1024, bias=False)
+    layer.weight.data = stored = torch.load(str(tmp_path / "model.pt"), mmap=True)
+    assert (stored.min(), resident() >= 4 << 20) == (2, True)
+    Originals(layer, is_mapped=True).free(layer, stored.clone)
+    assert resident() < 1 << 20
+    assert stored.min() == 2
 
 
 @pytest.mark.parametrize("place", ["a user's folder", "a training run", "NFS"])
