@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
@@ -155,7 +155,6 @@ class OutputLayer:
             bias[list(absent)] = -torch.inf
             panels, scales, balance, mean = cached(lambda: _packed_roughly(matrix, absent))
             self.rough = RoughOutput(matrix, panels, scales, balance, mean, bias)
-            self._layer: Any = SimpleNamespace(weight=matrix, bias=layer.bias)
             return
         count = -(-self._width // _TILE_COLUMNS)
         weights = matrix.tensor_split(count)
@@ -167,12 +166,9 @@ class OutputLayer:
             for i, part in enumerate(parts)
         ]
 
-    @cached_property
-    def _tiles(self) -> list[Product]:
-        """Beside a rough layer, the exact one is packed only once something needs every token."""
-        return [Product([self._layer], False, dtype=torch.float32)]
-
     def __call__(self, features: Tensor) -> Tensor:
+        if self.rough is not None:
+            return self.rough.exactly(features)
         at_once = devices.rows_at_once(features.device, self._width) * 5 // 4
         if len(self._tiles) == 1 and (len(features) <= at_once or not self._is_tiled):
             logits = self._tiles[0](features)

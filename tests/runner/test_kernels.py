@@ -209,7 +209,10 @@ def test_a_rough_output_layer_is_exact_where_it_matters(dtype, monkeypatch):
     if not kernels.library().has_int16():
         assert output.rough is None
         return
-    expected = output(x).log_softmax(1)
+    logits = F.linear(x, layer.weight.float(), layer.bias.float()).index_fill(1, torch.tensor(0), -math.inf)
+    torch.testing.assert_close(output(x[:7]), logits[:7], atol=2e-4, rtol=0)
+    assert torch.equal(output(x[:7])[1:2], output(x[1:2]))
+    expected = logits.log_softmax(1)
     banned, forced = expected[:7].argmax(1), expected[:7, 1:].argmin(1) + 1
     cells = (torch.arange(7) * tokens + torch.stack([banned, forced])).flatten()
 
@@ -223,10 +226,10 @@ def test_a_rough_output_layer_is_exact_where_it_matters(dtype, monkeypatch):
     found, expected = found[:7], expected[:7]
     assert found[:, 0].isneginf().all()
     assert (found - expected)[:, 1:].abs().max() > 0.01
-    torch.testing.assert_close(found.take(cells), expected.take(cells), atol=1e-4, rtol=1e-6)
+    torch.testing.assert_close(found.take(cells), expected.take(cells), atol=2e-4, rtol=1e-6)
     found, expected = (lprobs.flatten().index_fill(0, cells, -math.inf).view(7, -1) for lprobs in (found, expected))
     assert torch.equal(found.topk(9).indices, expected.topk(9).indices)
-    torch.testing.assert_close(found.topk(9).values, expected.topk(9).values, atol=1e-4, rtol=0)
+    torch.testing.assert_close(found.topk(9).values, expected.topk(9).values, atol=2e-4, rtol=0)
     torch.testing.assert_close(found.logsumexp(1), expected.logsumexp(1), atol=1e-4, rtol=0)
 
 

@@ -50,7 +50,7 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_only_what_the_kernels_compute_alone_is_replayed(name, replays):
-    recordings, function, inputs = Recordings(), FUNCTIONS[name], [torch.randn(3, WIDTH) for _ in range(4)]
+    recordings, function, inputs = Recordings(), FUNCTIONS[name], [torch.randn(3, WIDTH) for _ in range(6)]
     found = [recordings.run(lambda x=x: function(x), [x], key=3) for x in inputs]
     assert torch.equal(torch.stack(found), torch.stack(list(map(function, inputs))))
     assert len(replays) == (2 if name == "kernels alone" else 0)

@@ -33,6 +33,7 @@ static int64_t call(void (*kernel)(Arguments...), const int64_t* words) {
 
 ENTRY(activate)
 ENTRY(attend)
+ENTRY(exact_logits)
 ENTRY(linear)
 ENTRY(log_softmax)
 ENTRY(norm)

@@ -146,7 +146,7 @@ class RoughOutput(LinearInt8):
     @staticmethod
     def serves(matrix: Tensor) -> bool:
         is_readable = matrix.is_contiguous() and matrix.dtype in _STORED_TYPES[:3]
-        return bool(library().has_int16()) and is_readable and matrix.shape[1] % (2 * lanes()) == 0
+        return bool(library().has_int16()) and is_readable and matrix.shape[1] % lanes() == 0
 
     @staticmethod
     def pack_pairs(whole: Tensor) -> Tensor:
@@ -160,6 +160,18 @@ class RoughOutput(LinearInt8):
         assert matrix.shape == (self.outputs, self._width)
         self._matrix, self._usual_scale = matrix, float(scale.median())
 
+    def _exact_weights(self) -> _OutputWeights:
+        addresses = self._matrix.data_ptr(), self._weights.bias, self._weights.scale, self._kept[0].data_ptr()
+        sizes = self.outputs, self._width, _STORED_TYPES.index(self._matrix.dtype)
+        return _OutputWeights(*addresses, *sizes, self._usual_scale)
+
+    def exactly(self, features: Tensor) -> Tensor:
+        """Every logit, from the matrix itself."""
+        rows, exact = features.shape[0], self._exact_weights()
+        features, logits = checked(features.contiguous(), rows, self._width), empty(features, rows, self.outputs)
+        call(self._library, "exact_logits", ctypes.addressof(exact), features, rows, logits, is_large=True)
+        return logits
+
     def settle_(self, logits: Tensor, features: Tensor, cells: np.ndarray, best: int) -> None:
         """Turn the rough `logits` [R, V] of these `features` into log-probabilities, in place.
 
@@ -169,10 +181,7 @@ class RoughOutput(LinearInt8):
         rows, tokens, cells = logits.shape[0], self.outputs, np.sort(cells).astype(np.int64, copy=False)
         starts = cells.searchsorted(np.arange(0, (rows + 1) * tokens, tokens))  # It leaves out any cell of no row.
         assert 0 < best <= min(MOST_BEST, tokens)
-        addresses = self._matrix.data_ptr(), self._weights.bias, self._weights.scale, self._kept[0].data_ptr()
-        exact = _OutputWeights(
-            *addresses, tokens, self._width, _STORED_TYPES.index(self._matrix.dtype), self._usual_scale
-        )
-        inputs = ctypes.addressof(exact), checked(features.contiguous(), rows, self._width), rows, best
+        exact, features = self._exact_weights(), checked(features.contiguous(), rows, self._width)
+        inputs = ctypes.addressof(exact), features, rows, best
         named = cells.ctypes.data, starts.ctypes.data
         call(self._library, "settle", *inputs, *named, checked(logits, rows, tokens), is_large=rows > 1)

@@ -70,21 +70,67 @@ struct OutputWeights {
   double usual_scale;
 };
 
-// The width is a multiple of 2 LANES.
-template <typename Weight>
-static float exact_logit(const OutputWeights& w, const float* features, int64_t token) {
-  const Weight* weights = (const Weight*)w.matrix + token * w.width;
-  Vector even = {}, odd = {};
-  for (int64_t i = 0; i < w.width; i += 2 * LANES) {
-    even += load(features + i) * load(weights + i);
-    odd += load(features + i + LANES) * load(weights + i + LANES);
+constexpr int TOKENS = 3, MOST_ROWS = 4;  // of a tile, whose sums must fit in the registers
+
+// The exact logits of a few `tokens`, for up to ROWS of the `rows` in `features`. The width is a multiple of LANES.
+// It reads the model's own matrix, so that no second copy of it takes room.
+template <int ROWS, typename Weight>
+static void exact_tile(const OutputWeights& w, const float* features, int64_t rows, const int64_t* tokens, float* logits) {
+  if constexpr (ROWS > 1)
+    if (rows < ROWS) return exact_tile<ROWS - 1, Weight>(w, features, rows, tokens, logits);
+  const int64_t width = w.width;
+  Vector sums[ROWS][TOKENS] = {}, weights[TOKENS];
+  for (int64_t i = 0; i < width; i += LANES) {
+    UNROLLED for (int t = 0; t < TOKENS; t++)
+      weights[t] = in_register(load((const Weight*)w.matrix + tokens[t] * width + i));
+    UNROLLED for (int r = 0; r < ROWS; r++) {
+      const Vector x = in_register(load(features + r * width + i));
+      UNROLLED for (int t = 0; t < TOKENS; t++) sums[r][t] += x * weights[t];
+    }
   }
-  return sum_of(even + odd) + w.bias[token];
+  UNROLLED for (int r = 0; r < ROWS; r++)
+    UNROLLED for (int t = 0; t < TOKENS; t++) logits[r * w.tokens + tokens[t]] = sum_of(sums[r][t]) + w.bias[tokens[t]];
 }
 
+// A tile's tokens come from distant parts of the vocabulary, which memory serves as several streams.
+static void exact_logits(const OutputWeights* w, const float* features, int64_t rows, float* logits) {
+  const auto kernel = w->type == 0   ? exact_tile<MOST_ROWS, float>
+                      : w->type == 1 ? exact_tile<MOST_ROWS, Float16>
+                                     : exact_tile<MOST_ROWS, BFloat16>;
+  const int64_t part = (w->tokens + TOKENS - 1) / TOKENS, block = 16;
+#pragma omp for nowait
+  for (int64_t start = 0; start < part; start += block)
+    for (int64_t row = 0; row < rows; row += MOST_ROWS)
+      for (int64_t first = start; first < smaller(part, start + block); first++) {
+        int64_t tokens[TOKENS];
+        for (int t = 0; t < TOKENS; t++) tokens[t] = smaller(first + t * part, w->tokens - 1);
+        kernel(*w, features + row * w->width, rows - row, tokens, logits + row * w->tokens);
+      }
+}
+
+// Makes a row's logits exact, a tile at a time. The last few wait until `finish`.
 template <typename Weight>
-static void settle_row(const OutputWeights w, const float* features, int64_t k, const int64_t* named, int64_t count,
-                       float* __restrict logits) {
+struct Recomputing {
+  const OutputWeights& w;
+  const float* features;
+  float* logits;
+  int64_t waiting[TOKENS] = {}, count = 0;
+
+  void add(int64_t token) {
+    waiting[count++] = token;
+    if (count == TOKENS) finish();
+  }
+
+  void finish() {
+    for (int64_t t = count; t < TOKENS; t++) waiting[t] = waiting[0];
+    if (count) exact_tile<1, Weight>(w, features, 1, waiting, logits);
+    count = 0;
+  }
+};
+
+template <typename Weight>
+static void settle_row(const OutputWeights& w, const float* features, int64_t k, const int64_t* named, int64_t count,
+                       float* logits) {
   // Each weight's error is uniform within a step. So a logit's standard error is `spread` times its token's scale.
   float squares = 0, best[MOST_BEST];
   for (int64_t i = 0; i < w.width; i++) squares += features[i] * w.balance[i] * features[i] * w.balance[i];
@@ -95,9 +141,12 @@ static void settle_row(const OutputWeights w, const float* features, int64_t k, 
 
   int64_t where[MOST_BEST];
   best_of_row(logits, w.tokens, k, best, where);
-  float to_rank = INFINITY;  // The k best are at least this good.
-  for (int64_t i = 0; i < k; i++) to_rank = fminf(to_rank, exact_logit<Weight>(w, features, where[i]));
   const float log_mass = best[0] + log_total_of(logits, w.tokens, best[0]);
+  Recomputing<Weight> exact = {w, features, logits};
+  for (int64_t i = 0; i < k; i++) exact.add(where[i]);
+  exact.finish();
+  float to_rank = INFINITY;  // The true k best are at least this good.
+  for (int64_t i = 0; i < k; i++) to_rank = fminf(to_rank, logits[where[i]]);
   const float to_weigh = log_mass + logf(MOST_MASS_ERROR / (spread * w.usual_scale));
   auto matters = [&](auto logit, auto scale) {
     return (logit >= to_weigh) | (logit + (DEVIATIONS * spread + half_variance * scale) * scale >= to_rank);
@@ -105,9 +154,10 @@ static void settle_row(const OutputWeights w, const float* features, int64_t k, 
   for (int64_t start = 0; start < w.tokens; start += LANES) {
     if (start + LANES <= w.tokens && !any_of(matters(load(logits + start), load(w.scale + start)))) continue;
     for (int64_t t = start; t < smaller(w.tokens, start + LANES); t++)
-      if (matters(logits[t], w.scale[t])) logits[t] = exact_logit<Weight>(w, features, t);
+      if (matters(logits[t], w.scale[t])) exact.add(t);
   }
-  for (int64_t i = 0; i < count; i++) logits[named[i] % w.tokens] = exact_logit<Weight>(w, features, named[i] % w.tokens);
+  for (int64_t i = 0; i < count; i++) exact.add(named[i] % w.tokens);
+  exact.finish();
   normalize_row(logits, w.tokens);
 }
 

@@ -89,10 +89,14 @@ static void multiply_rows(const Product& p, int64_t row, const Block block, cons
     UNROLLED for (int i = 0; i < WIDE; i++) {
       const int64_t real = smaller(i, count - 1);  // Past the block's end, the last panel is repeated and dropped.
       panel[i] = panels + real * stride;
+      __builtin_prefetch(p.w.scale + column + i * PANEL);
+      __builtin_prefetch(p.w.bias + column + i * PANEL);
       if (block.first) read_sums(p, row, column + real * PANEL, ROWS, stored[i]);
       UNROLLED for (int r = 0; r < ROWS; r++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-          __builtin_prefetch(p.y + (row + r) * p.w.outputs + column + i * PANEL + v * LANES, 1);
+          const int64_t at = (row + r) * p.w.outputs + column + i * PANEL + v * LANES;
+          __builtin_prefetch(p.y + at, 1);
+          if (p.residual) __builtin_prefetch(p.residual + at);
           sums[i][r][v] = block.first ? load(stored[i][r] + v * LANES) : Vector{};
         }
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _CACHE_LINE_VALUES = 16
+_USES_TO_RECORD = 4  # A recording costs what several replays save.
 # These read no value and write none. If `contiguous` copies, the copy is a tensor that the recording does not know.
 _HARMLESS = {"__get__", "contiguous", "data_ptr", "is_contiguous", "numel", "split_with_sizes", "stride", "view"}
 
@@ -33,7 +34,7 @@ class Recording(TorchFunctionMode):
         self._inputs = {one.data_ptr(): place for place, one in enumerate(inputs)}
         self._words: Any = []
         self._moving: Any = []  # the place in the words, and in the inputs, of each address that changes
-        self._blocks: dict[range, np.ndarray] = {}  # by their addresses
+        self._blocks: dict[int, np.ndarray] = {}  # by their first addresses
         self._free: dict[int, list[np.ndarray]] = defaultdict(list)  # by their sizes
         self._is_large = False
 
@@ -58,11 +59,12 @@ class Recording(TorchFunctionMode):
     def _new_block(self, size: int) -> np.ndarray:
         memory = np.empty(size + _CACHE_LINE_VALUES, np.float32)
         block = memory[-memory.ctypes.data // 4 % _CACHE_LINE_VALUES :][:size]
-        self._blocks[range(block.ctypes.data, block.ctypes.data + block.nbytes)] = block
+        self._blocks[block.ctypes.data] = block
         return block
 
     def _owns(self, address: int) -> bool:
-        return any(address in addresses for addresses in self._blocks)
+        blocks = self._blocks
+        return address in blocks or any(0 < address - start < block.nbytes for start, block in blocks.items())
 
     def note(self, run: Any, words: list[int], arguments: Sequence[Any], is_large: bool) -> None:
         """The first of the `words` is the kernel, and the others stand for its `arguments`."""
@@ -99,13 +101,13 @@ class Recordings:
 
     def __init__(self) -> None:
         self._idle: dict[Hashable, Recording] = {}
-        self._seen: set[Hashable] = set()
+        self._uses: Counter[Hashable] = Counter()
         self._works = True
 
     def run(self, function: Callable[[], Tensor], inputs: Sequence[Any], key: Hashable) -> Tensor:
         """What `function` gives. Calls with the same `key` may differ only in the `inputs`' values and addresses."""
-        if not self._works or key not in self._seen:  # A key that comes only once is not worth recording.
-            self._seen.add(key)
+        self._uses[key] += 1
+        if not self._works or self._uses[key] < _USES_TO_RECORD:
             return function()
         if (recording := self._idle.pop(key, None)) is not None:
             result = recording.replay(inputs)

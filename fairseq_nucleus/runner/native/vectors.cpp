@@ -71,6 +71,15 @@ static inline Vector load(const Float16* from) {
 #endif
 }
 
+// Keeps the compiler from loading a value again for each use, and from reordering sums until AVX2's registers run out.
+template <typename AnyVector>
+static inline Vector in_register(AnyVector value) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm("" : "+x"(value));
+#endif
+  return (Vector)value;
+}
+
 template <typename Weight>
 static inline Vector multiply_add(Vector sum, const float* x, Vector weights, const Weight*) {
   return sum + *x * weights;
@@ -78,14 +87,6 @@ static inline Vector multiply_add(Vector sum, const float* x, Vector weights, co
 
 // For int8, the vectors and `x` only carry bits: integer sums, signed weights and unsigned inputs.
 static inline Vector load(const FourBytes* from) { return load((const float*)from); }
-#if defined(__AVX2__) && !defined(__AVX512F__)
-// Otherwise the compiler reorders the integer additions, and runs out of registers.
-static inline Vector in_register(Integers sums) {
-  asm("" : "+x"(sums));
-  return (Vector)sums;
-}
-#endif
-
 #if defined(__AVX512VNNI__)
 #define INT8_SUM_BITS 32
 static inline Vector multiply_add(Vector sum, const float* x, Vector weights, const FourBytes*) {
@@ -127,10 +128,12 @@ static inline Vector multiply_add(Vector sum, const float* x, Vector weights, co
 
 static inline float sum_of(Vector value) {
   typedef float Four __attribute__((vector_size(16)));
-  Four parts[LANES / 4], total = {};
+  Four parts[LANES / 4];
   memcpy(parts, &value, sizeof value);
-  for (Four part : parts) total += part;
-  return (total[0] + total[2]) + (total[1] + total[3]);
+  Four total = parts[0];
+  for (int i = 1; i < LANES / 4; i++) total += parts[i];
+  total += Four{total[2], total[3], total[2], total[3]};
+  return total[0] + total[1];
 }
 
 // For x <= 0: x = n ln 2 + r, and e^r is its Taylor series. Results that would be subnormal are zero.
