@@ -129,8 +129,7 @@ class Transformer:
         self.layout = layout
         # It gives the device and the type of the arithmetic.
         self.like = like = layout.decoder.layers[0].self_attention.query.weight.new_empty(0, dtype=layout.dtype)
-        self.layers = [Layer(layer, like, int8, originals) for layer in layout.decoder.layers]
-        self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, like, int8, originals)
+        # The largest matrix is packed first, while a mapped checkpoint's others take no room yet.
         self.output, self._embed_at = None, cast(Any, layout.decoder.embed_at)
         if layout.output is not None:
             self.output = OutputLayer(
@@ -138,6 +137,8 @@ class Transformer:
             )
             if layout.is_tied:
                 self._embed_at = partial(self._embed_at, rows=self.output.rows)
+        self.layers = [Layer(layer, like, int8, originals) for layer in layout.decoder.layers]
+        self.encoder = None if layout.encoder is None else Encoder(layout.encoder, layout.pad, like, int8, originals)
         self.windows = list(dict.fromkeys(layer.self_attention.window for layer in layout.decoder.layers))
         self.token_bytes = sum(2 * one.key_heads * one.head_size for one in self.layers) * self.like.element_size()
         self._biases: dict[tuple[int, int | None], Tensor] = {}
