@@ -18,7 +18,7 @@ from .words import ScoredToken, Word, words_of_line
 _ALWAYS_WRITTEN = ("score", "trace")  # The JSON leaves out the other fields where they are None.
 # How a field of a line's trace follows from those of its sentences' traces.
 _JOINING: dict[str, Callable[[list[Any]], Any]] = {
-    **dict.fromkeys(("rows", "model_score", "length", "limit"), sum),
+    **dict.fromkeys(("rows", "passes", "model_score", "length", "limit"), sum),
     **dict.fromkeys(("widths", "unmet"), lambda lists: [item for each in lists for item in each]),
     "max_rank": max,
     "guided": any,
