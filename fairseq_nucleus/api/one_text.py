@@ -133,12 +133,13 @@ class Stream:
 
 def pieces(decoding: Decoding, window: Window) -> Iterator[str]:
     """The work starts with the first piece that is asked for."""
-    news, is_whole = threading.Event(), False
+    news, is_whole, is_quiet = threading.Event(), False, decoding.pipeline.settings.running.quiet
     stream = Stream(decoding, window, on_news=news.set)
     with decoding:
-        decoding.start(window)
+        with quietly(is_quiet):
+            decoding.start(window)
         while not is_whole:
-            with quietly(decoding.pipeline.settings.running.quiet):
+            with quietly(is_quiet):
                 decoding.wait(window, lambda: news.is_set() or stream.has_new_sentence)
             news.clear()
             is_whole = not window.unfinished

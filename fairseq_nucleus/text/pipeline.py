@@ -122,13 +122,13 @@ class Pipeline:
 
     @cached_property
     def _reasoning_params(self) -> SearchParams:
-        return self._new_params(for_reasoning(self.settings))
+        return self._new_params(for_reasoning(self.settings), writes="reasoning")
 
     @cached_property
     def reasoning_reader(self) -> ReasoningReader:
         return ReasoningReader(self.conventions)
 
-    def _new_params(self, settings: DecodeSettings) -> SearchParams:
+    def _new_params(self, settings: DecodeSettings, **labels: str) -> SearchParams:
         searching, networks, words = settings.searching, self.model.networks, self.conventions.target.dictionary
         check_models(networks, searching)
         search, common = build_search(networks, words, searching)
@@ -141,7 +141,7 @@ class Pipeline:
             self.model.fused,
             self.conventions.text_of,
             build_rules(words, searching.rules),
-            labels_of({**searching.rules.explicit(), **settings.control.explicit()}),
+            {**labels_of({**searching.rules.explicit(), **settings.control.explicit()}), **labels},
         )
 
     def batches(self, sources: list[SourceLine]) -> Iterator[list[SourceLine]]:
