@@ -30,7 +30,6 @@ from ..rules.word_lists import load_bans
 from ..runner.interface import Source
 from ..settings.decode import DecodeSettings
 from .choosing import Chooser
-from .constraints import ConstraintFinder
 from .defaults import for_retrying, named_files, with_defaults, with_higher_limit
 from .overrides import for_reasoning, with_absolute_paths
 from .placeholders import restore, with_stand_ins
@@ -255,13 +254,10 @@ class Pipeline:
     def beginning_with(self, source: SourceLine, text: str) -> SourceLine | None:
         """The source, with an output that is forced to begin with this text. None if the model cannot write that."""
         with suppress(InputError):
-            beginning, forced = self._finder.beginning_with(with_stand_ins(text, source.constraints.placeholders))
+            finder = self._own_encoder.finder_of_beginnings
+            beginning, forced = finder.beginning_with(with_stand_ins(text, source.constraints.placeholders))
             return source._replace(constraints=source.constraints._replace(beginning=beginning, forced=forced))
         return None
-
-    @cached_property
-    def _finder(self) -> ConstraintFinder:
-        return ConstraintFinder(self.conventions, self.settings)
 
     def languages(self, source: SourceLine) -> tuple[str | None, str | None]:
         return languages_for(self.conventions, self.settings, source.lead)

@@ -48,8 +48,9 @@ class OutputReader:
     def list_words(self, needs: Sequence[ListWords]) -> list[tuple[list[Word], list[ScoredToken]]]:
         """A continuation translates nothing, so its words get no links."""
         plain = list(map(_without_tags, needs))
-        outputs, side = list(map(self.output, plain)), self._conventions.target
         alignments = [None] * len(needs) if self._conventions.is_open_ended else self.align(plain)
+        outputs = [one.output if one else self.output(need) for one, need in zip(alignments, plain, strict=True)]
+        side = self._conventions.target
         ends = Target.of(self._conventions, [], self._generator.force_bos).tokens[len(self._forced) :]
         targets = [[*output.tokens, *ends] for output in outputs]
         scored = self.rescore([Rescore(need.source, [target]) for need, target in zip(needs, targets, strict=True)])

@@ -9,7 +9,7 @@ from typing import Any
 from ..backports import zip
 from ..engine.summary import Summary
 from ..files.line_breaks import KeptFields
-from ..metrics.suspects import Fault, Input, faults, is_cut
+from ..metrics.suspects import Fault, is_cut
 from ..metrics.writing_systems import gap_after
 from ..settings.decode import OutputSettings
 from .source_line import SourceLine
@@ -125,13 +125,15 @@ def _written(values: dict[str, Any]) -> dict[str, Any]:
 def line_record(sources: list[SourceLine], results: Mapping[int, Record], asked: OutputSettings) -> Record:
     """The `results` go by the ids of the line's `sources`. Without --split-sentences, the line has one trace."""
     lists_sentences = asked.split_sentences
-    each = [_judged(one, Record() if one.is_blank else results[one.id], lists_sentences) for one in sources]
+    each = [_numbered(one, Record() if one.is_blank else results[one.id], lists_sentences) for one in sources]
     record = each[0]
     if lists_sentences or len(each) > 1:
         record = _joined(sources, each)
         record.trace = None if lists_sentences else _joined_trace(each)
     record.kept = sources[0].kept
-    if asked.words:
+    if whole := next((one for one in each if one.source is not None), None):  # See `records_of_sources`.
+        record.source, record.words, record.tokens = whole.source, whole.words, whole.tokens
+    elif asked.words:
         record.source = sources[0].line_text
         sentences = [(source.written, one.text, one.words or ()) for source, one in zip(sources, each, strict=True)]
         record.words = words_of_line(record.source, sources[0].lead, record.text, sentences)
@@ -139,18 +141,12 @@ def line_record(sources: list[SourceLine], results: Mapping[int, Record], asked:
     return record
 
 
-def _judged(source: SourceLine, record: Record, lists_sentences: bool) -> Record:
+def _numbered(source: SourceLine, record: Record, lists_sentences: bool) -> Record:
     trace = {**record.trace, "line" if lists_sentences else "id": source.line_id} if record.trace else None
     skipped = [{"kind": "skipped", "detail": source.skipped}] if source.skipped else []
     if trace and record.reasoning is not None and not record.text:
         return replace(record, trace=trace, warnings=[_unanswered(trace)])
-    markup, omitted = source.markup, [fault for fault in record.warnings if fault["kind"] == "omitted"]
-    found = faults(source.input, markup.without_tags(record.text) if markup else record.text, trace)
-    if markup and trace and not any(fault["kind"] == "term" for fault in found):  # Stand-ins may have lost a tag.
-        found += [
-            one for one in faults(Input(markup.written, kept=markup.tags), record.text, {}) if one["kind"] == "term"
-        ]
-    return replace(record, trace=trace, warnings=skipped or [*found, *omitted])
+    return replace(record, trace=trace, warnings=skipped or record.warnings)
 
 
 def _unanswered(trace: dict[str, Any]) -> Fault:

@@ -225,12 +225,12 @@ class SourceEncoder:
         if self._protecting is not None:
             with suppress(InputError):
                 return self._encode_under(self._protecting, text, line, paired, is_first, is_markup)
-        finder = self._finder or (self._finder_of_beginnings if line.beginning else None)
+        finder = self.finder_of_beginnings if line.beginning else self._finder
         return self._encode_under(finder, text, line, paired, is_first, is_markup)
 
     @cached_property
-    def _finder_of_beginnings(self) -> ConstraintFinder:
-        return ConstraintFinder(self._model, self._settings)
+    def finder_of_beginnings(self) -> ConstraintFinder:
+        return self._finder or ConstraintFinder(self._model, self._settings)
 
     def _encode_under(
         self,

@@ -11,6 +11,7 @@ from ..conventions import Conventions
 from ..errors import NucleusError
 from ..extras import import_extra
 from ..languages import Pair, source_language
+from ..rules.word_lists import languages_of
 from ..settings.decode import DecodeSettings
 
 ASKS_TO_TRANSLATE = re.compile("translat|\u7ffb\u8bd1", re.IGNORECASE)  # Hunyuan-MT is also asked in Chinese.
@@ -18,7 +19,6 @@ _LANGUAGE_TAG = r">>\w+<<|<2\w+>|__\w+__"
 _ANY_TRANSLATION = r"translate(?:\s+[\w-]+){0,3}\s+(?:in)?to(?:\s+[\w-]+){1,2}\s*:"
 # T5's config lists only some of its tasks. The others look like "cola sentence:" and "question:".
 _UNLISTED_TASK = re.compile(r"[a-z][a-z0-9 _-]{0,40}:")
-_LANGUAGES = re.compile(r"translate\s+(?:(?:from\s+)?(\w+)\s+|[^:]{0,60}?\b)(?:in)?to\s+(\w+)", re.IGNORECASE)
 
 
 class Tasks:
@@ -50,8 +50,7 @@ def task_with_settings(model: Conventions, text: str) -> str:
 def languages_for(model: Conventions, settings: DecodeSettings, task: str) -> Pair:
     """The codes of the source's language and the target's, where the `task`, a template or the model names them."""
     told = (model.template.instruction if model.template else "") + settings.sources.source_prefix + task
-    named = _LANGUAGES.search(told)
-    source, target = (name and locale.normalize(name) for name in named.groups()) if named else (None, None)
+    source, target = (name and locale.normalize(name) for name in languages_of(told, None, None))
     with suppress(NucleusError):  # A library is missing.
         own_target = source_language((model.target.language, None), None)
         return language_code(model.written_in or source), language_code(target or own_target)

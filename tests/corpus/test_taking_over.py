@@ -124,3 +124,17 @@ def test_work_that_is_not_this_runs_is_refused_and_kept(hesitant, tmp_path):
     (tmp_path / "in").write_text("\n".join(["one", *LINES]), "utf-8")
     assert all("had another input" in refusal(resume_from=name) for name in ("whole", "part"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "part", "short", f"whole{SUFFIX}"]
+
+
+def test_the_words_of_split_lines_come_over_from_a_part(download, tmp_path):
+    lines = ["- one two\n- three", "four", "five six"]
+    (tmp_path / "in").write_text("".join(json.dumps({"text": line}) + "\n" for line in lines))
+    runs = Runs(download, words=True, field="text", sampling=None, temperature=None)
+    runs.finish("expected")
+    runs.finish("part", (0, 2))
+    runs.decoded = 0
+    runs.finish("whole", resume_from="part")
+    assert runs.decoded == 1
+    assert_same("whole", "expected")
+    first = json.loads((tmp_path / "whole").read_text().splitlines()[0])
+    assert [word["text"] for word in first["words"]] == ["un", "deux", "trois"]
