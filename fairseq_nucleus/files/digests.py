@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from .cache import remembered
 
 
 def digest(*parts: object) -> str:
@@ -50,7 +51,7 @@ class Snapshot:
         """Only the first call reads the files."""
         if not self._digest:
             self.check_unchanged()
-            found = digest_files(self.paths)
+            found = remembered(digest_files, self.paths)
             self.check_unchanged()
             self._digest = found
         return self._digest
