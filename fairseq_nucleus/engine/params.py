@@ -25,7 +25,8 @@ from ..runner.choice import runner_for
 from ..runner.fast import FastRunner
 from ..runner.interface import Normalization, Runner, Source
 from ..runner.native import kernels
-from ..search import BeamSearch
+from ..runner.native.linear import MOST_BEST
+from ..search import BeamSearch, DynamicBeamSearch, PExactSearch
 from ..search.diversity import DiverseGroups, DiverseSiblings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import flag, refuse_without
@@ -77,7 +78,7 @@ class SearchParams:
         self.cap = self._choose_cap()
         self.weakens_logits = self.stored.penalty != 1 and (self.cap == 1 or search.draws)
         wants_logits = self.weakens_logits or (search.penalty is not None and search.penalty.space == "logits")
-        self.scoring = Normalization(settings.temperature, settings.lm_weight, wants_logits)
+        self.scoring = Normalization(settings.temperature, settings.lm_weight, wants_logits, self._best_read())
         self.select, self.widths = Selection(search, _diversity(settings, tgt_dict)), Widths(self.cap, search.prunes)
         self.branches = search.can_branch() and not settings.diverse_beam_groups  # in a guided pass
         # Groups may reach the same output. Only fairseq's own beam search lists it twice.
@@ -224,6 +225,13 @@ class SearchParams:
             )
         # fairseq's beam search cuts the beam to the vocabulary too.
         return min(beam, self.vocab_size - 1) if type(search) is BeamSearch else samples or beam
+
+    def _best_read(self) -> int | None:
+        """How many of a row's best tokens a step reads, if it reads no more than those and their total."""
+        settings, search, best = self.settings, self.search, self.cap + 2 + len(self.ends)
+        only_ranks = type(search) in (BeamSearch, DynamicBeamSearch, PExactSearch) and search.penalty is None
+        shifts_tokens = settings.temperature != 1 or settings.unk_penalty or settings.diversity or self.weakens_logits
+        return best if only_ranks and not shifts_tokens and best <= MOST_BEST else None
 
     def _check(self, every_model: list[Any]) -> None:
         self.tokens.check()

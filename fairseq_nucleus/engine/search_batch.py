@@ -29,7 +29,9 @@ class SearchBatch:
 
     def __init__(self, table: BeamTable, uploads: devices.Uploads) -> None:
         self.table, self.params, self._uploads = table, table.requests[0].params, uploads
-        params, entries = self.params, table.entries
+        params, entries, first = self.params, table.entries, table.requests[0]
+        # A guide or a watcher may ask about any token.
+        self.scoring = params.scoring._replace(best=None) if first.guide or first.watcher else params.scoring
         # A search sees each group of a beam as a sentence. `_places` has the request of each.
         self._places, widths = np.arange(len(entries)), table.widths
         if table.requests[0].group_of is not None:
@@ -75,7 +77,8 @@ class SearchBatch:
         return tokens
 
     def advance(self, prediction: Prediction) -> None:
-        request = self.table.requests[0]
+        request, mask = self.table.requests[0], self._mask
+        prediction = prediction.settled([mask.banned_cells, mask.kept_cells, mask.changed_cells])
         unruled = prediction.lprobs if request.watcher is None else prediction.lprobs.clone()
         frontier = self._frontier(prediction)
         if request.watcher is not None:

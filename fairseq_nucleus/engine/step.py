@@ -148,7 +148,7 @@ def _plan(table: BeamTable, uploads: devices.Uploads) -> list[list[SearchBatch]]
         for places in _even_parts(alike, table.widths[alike], most_rows):
             part = table if len(places) == len(table.requests) else table.take(places)
             batch = (GuidedBatch if first.guide else SearchBatch)(part, uploads)
-            if batch.rows.count > room or blocks[-1][0].params.scoring != batch.params.scoring:
+            if batch.rows.count > room or blocks[-1][0].scoring != batch.scoring:
                 blocks.append([])
                 room = most_rows
             blocks[-1].append(batch)
@@ -179,7 +179,7 @@ def _even_parts(places: np.ndarray, widths: np.ndarray, most_rows: int) -> list[
 def _predict(output: Output, block: list[SearchBatch], newest: np.ndarray, uploads: devices.Uploads) -> Prediction:
     """One row for each of the block's prefixes."""
     tokens = newest[np.concatenate([batch.table.rows.origins for batch in block])]
-    scoring, start = block[0].params.scoring, int(tokens[0])
+    scoring, start = block[0].scoring, int(tokens[0])
     if (tokens == np.arange(start, start + len(tokens))).all():
         return output.predict(slice(start, start + len(tokens)), scoring)
     distinct, copies = uploads.send(np.unique(tokens, return_inverse=True))

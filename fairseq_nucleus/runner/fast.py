@@ -235,6 +235,9 @@ class FastRunner:
         """Only the first `count` of `hidden` are real."""
         if self.transformer.output is None:
             return from_model(self.model(), hidden[tokens][:, None], None, scoring)
+        if scoring.best and (rough := self.transformer.output.rough):
+            features = hidden[tokens]
+            return Prediction(rough(features, None, False), None, features, partial(rough.settle_, best=scoring.best))
         if isinstance(tokens, slice) and tokens == slice(0, count):
             # The product keeps the bucket's shape.
             return from_logits(self.transformer.output(hidden)[:count], scoring)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..conventions import PAD, SpecialTokens
 from ..devices import Uploads
+from .native import kernels
 
 Tokens = Any  # Which tokens of a forward pass are meant: a slice, or their indices.
 _PLAIN_KEYS = {"src_tokens", "src_lengths", "prev_output_tokens"}
@@ -67,14 +68,27 @@ class Normalization(NamedTuple):
     temperature: float = 1.0
     lm_weight: float = 0.0
     with_offset: bool = False  # Whether `Prediction.logit_offset` is wanted.
+    # If the logits are taken as they are, and only so many of each row's best tokens are read, others may be rough.
+    best: int | None = None
 
 
 class Prediction(NamedTuple):
     lprobs: Tensor  # [R, V] float32, which the caller may overwrite. A row with any NaN is all NaN.
     logit_offset: Tensor | None = None  # [R] logits minus log-probabilities
+    # Only for a `Normalization` with `best`: `lprobs` are rough logits of these features [R, C], until it is settled.
+    features: Tensor | None = None
+    settle: Callable[[Tensor, Tensor, np.ndarray], None] | None = None
 
     def pick(self, rows: Tokens) -> Prediction:
-        return Prediction(self.lprobs[rows], None if self.logit_offset is None else self.logit_offset[rows])
+        logit_offset, features = (None if part is None else part[rows] for part in (self.logit_offset, self.features))
+        return Prediction(self.lprobs[rows], logit_offset, features, self.settle)
+
+    def settled(self, named_cells: Sequence[np.ndarray]) -> Prediction:
+        """Exact in the flattened cells that rules name, in each row's best other tokens, and in their mass."""
+        if self.settle is None or self.features is None:
+            return self
+        self.settle(self.lprobs, self.features, np.concatenate(named_cells))
+        return Prediction(self.lprobs)
 
 
 class Output(NamedTuple):
@@ -161,7 +175,8 @@ def from_logits(logits: Tensor, scoring: Normalization) -> Prediction:
     if scoring.temperature != 1:
         logits.div_(scoring.temperature)
     last_logit = logits[:, -1].clone() if scoring.with_offset else None  # The absent tokens are among the first.
-    lprobs = torch.log_softmax(logits, 1, out=logits)
+    is_native = kernels.serve(logits) and logits.is_contiguous()
+    lprobs = kernels.log_softmax_(logits) if is_native else torch.log_softmax(logits, 1, out=logits)
     return Prediction(lprobs, None if last_logit is None else last_logit - lprobs[:, -1])
 
 
