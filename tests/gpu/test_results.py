@@ -16,7 +16,7 @@ from fairseq_nucleus.version import USER_DIR
 from tests.support import tiny
 from tests.support.commands import call, nucleus
 from tests.support.families import BUILDERS, ENGLISH, save_family
-from tests.support.llamas import KINDS
+from tests.support.llamas import NETWORKS
 from tests.support.sweeps import outputs
 from tests.support.tables import assert_same, random_sources, sample_of
 
@@ -72,7 +72,7 @@ def test_words_and_their_links(gpu, family, request, monkeypatch):
     assert there == [{**word, "confidence": pytest.approx(word["confidence"], abs=1e-3)} for word in here]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", NETWORKS)
 def test_every_kind_of_llama(llamas, gpu, kind):
     assert_as_on_the_cpu(gpu, llamas(kind).folder, search="dynamic-beam", chat=True, min_len=8, max_new_tokens=8)
 
@@ -138,8 +138,8 @@ def test_every_command(t5, gpu, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_half_precision(t5, bart, gpu, precision):
-    for model in (t5, bart):
+def test_half_precision(t5, bart, llamas, gpu, precision):
+    for model in (t5, bart, llamas("gemma2")):
         settings = {"beam": 1, "max_new_tokens": 1, "output_format": "jsonl"}
         full, half = (
             [r["score"] for r in decode(model.folder, LINES, **settings, **more)] for more in ({}, {precision: True})

@@ -24,10 +24,22 @@ from fairseq_nucleus.runner.source_attention import heads_of, source_attention
 from fairseq_nucleus.settings.decode import DecodeSettings
 from tests.importers.test_llama import GREEDY, TEXTS, changed, check_lprobs
 from tests.support.commands import nucleus
-from tests.support.families import ENGLISH, FRENCH, train_pieces
+from tests.support.families import ENGLISH, FRENCH, OTHERS, train_pieces
 from tests.support.llamas import GEMMA3, GEMMA_TURNS, YARN
 
 PROMPT, REST = "The house is", " small, and the garden is large."
+TRANSLATING = """{% set names = {"en": "English", "ru": "Russian"} %}{{ bos_token }}{% for message in messages %}
+{% if message.role == "user" %}{% set part = message.content[0] %}
+<start_of_turn>user
+Put this {{ names[part.source_lang_code] }} text into {{ names[part.target_lang_code] }}:
+
+{{ part.text | trim }}<end_of_turn>
+{% else %}
+<start_of_turn>model
+{{ message.content | trim }}<end_of_turn>
+{% endif %}{% endfor %}
+{% if add_generation_prompt %}<start_of_turn>model
+{% endif %}"""
 
 
 def score(folder, **settings):
@@ -121,7 +133,7 @@ def test_tied_embeddings_are_read_from_the_packed_output_layer_and_can_come_back
 def test_gemmas_tokens_are_transformers_but_for_the_special_ones(llamas):
     model = llamas("gemma3_text")
     side = ModelFolder(model.folder).conventions.source
-    for text in (*TEXTS, "a  <b>bold</b>\n\n  word "):
+    for text in (*TEXTS, "a  <b>bold</b> <s>old</s>\n\n  word "):
         symbols = side.tokenizer.encode(text)
         assert list(map(int, symbols)) == model.tokenizer(text, add_special_tokens=False).input_ids
         assert side.tokenizer.decode(" ".join(symbols)) == text
@@ -138,6 +150,24 @@ def test_the_end_of_a_turn_ends_an_answer_whether_or_not_the_config_lists_it(lla
     new = llamas(kind).original.generate(torch.tensor([prompt]), max_new_tokens=8)[0, len(prompt) :]
     found = fairseq_nucleus.decode(llamas(kind).folder, [messages], max_new_tokens=8, **{**GREEDY, "chat": True})
     assert found == [llamas(kind).tokenizer.decode(new, skip_special_tokens=True).strip()]
+
+
+def test_a_translategemma_decodes_as_in_transformers_though_it_stores_sampling(llamas, tmp_path):
+    model, folder, text = llamas("gemma3"), changed(llamas("gemma3"), tmp_path), OTHERS[0]
+    (folder / "chat_template.jinja").write_text(TRANSLATING)
+    (folder / "generation_config.json").write_text('{"do_sample": true, "top_k": 64, "eos_token_id": [1, 6]}')
+    (tmp_path / "in").write_text(text, "utf-8")
+    flags = "-s ru -t en --beam 1 --max-new-tokens 8 --unnormalized --no-mending --no-retry-loops --output-format jsonl"
+    assert nucleus("decode", folder, flags, "-i", tmp_path / "in", "-o", tmp_path / "out").status == 0
+    record = json.loads((tmp_path / "out").read_bytes())
+    part = {"type": "text", "text": text, "source_lang_code": "ru", "target_lang_code": "en"}
+    prompt = model.tokenizer.apply_chat_template(
+        [{"role": "user", "content": [part]}], chat_template=TRANSLATING, add_generation_prompt=True
+    ).input_ids
+    tokens = model.original.generate(torch.tensor([prompt]), max_new_tokens=8)
+    lprobs = model.original(tokens).logits[0, len(prompt) - 1 :].log_softmax(1).detach()
+    assert record["text"] == model.tokenizer.decode(tokens[0, len(prompt) :]).strip()
+    assert record["score"] == pytest.approx(float(lprobs[:-1].amax(1).sum() + lprobs[-1, [1, 6]].max()), abs=1e-3)
 
 
 @pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model."])

@@ -14,7 +14,7 @@ from fairseq_nucleus.runner import fast
 from fairseq_nucleus.runner.transformer import Transformer
 from fairseq_nucleus.settings.decode import DecodeSettings
 from tests.support.commands import interactive, nucleus
-from tests.support.llamas import KINDS
+from tests.support.llamas import NETWORKS
 
 TEXTS = ["The house is small, and the garden is large.", " Größe: 5", "你好，世界。 Привет!", "a"]  # noqa: RUF001
 GREEDY = {"beam": 1, "min_len": 0, "quiet": True, "raw": True, "chat": False}
@@ -41,7 +41,7 @@ def check_lprobs(model, prompt, rest):
     assert [token["lprob"] for token in record["tokens"]] == pytest.approx(expected.tolist(), abs=2e-3)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", NETWORKS)
 def test_greedy_text_and_log_probabilities_equal_transformers(llamas, kind, either_device):
     model = llamas(kind)
     expected = [continuation(model, text, 20) for text in TEXTS]
@@ -50,7 +50,7 @@ def test_greedy_text_and_log_probabilities_equal_transformers(llamas, kind, eith
     check_lprobs(model, "The house is", " small, and größer 你好." * 4)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", NETWORKS)
 def test_its_own_forward_pass_equals_transformers_too(llamas, kind):
     model = llamas(kind)
     folder, ids = ModelFolder(model.folder), model.tokenizer(TEXTS[0] * 3).input_ids

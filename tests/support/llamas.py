@@ -66,6 +66,7 @@ KINDS = {
         "HunYuanDenseV1", {"head_dim": 16, "rope_scaling": ALPHA, "tie_word_embeddings": True}, has_start=False
     ),
 }
+NETWORKS = [kind for kind in KINDS if kind != "gemma3"]  # Once it is imported, that is the network of gemma3_text.
 
 
 def _tokenizer(kind):
