@@ -81,12 +81,12 @@ class LlamaAttention(nn.Module):
         self.key = StoredLinear(cfg.embed_dim, cfg.key_heads * cfg.head_dim, cfg.projection_bias)
         self.value = StoredLinear(cfg.embed_dim, cfg.key_heads * cfg.head_dim, cfg.projection_bias)
         self.output = StoredLinear(cfg.heads * cfg.head_dim, cfg.embed_dim, cfg.attention_output_bias)
-        self.query_norm: Any = _norm(cfg, cfg.head_dim) if cfg.query_key_norm else None
-        self.key_norm: Any = _norm(cfg, cfg.head_dim) if cfg.query_key_norm else None
+        self.query_norm = _norm(cfg, cfg.head_dim) if cfg.query_key_norm else None
+        self.key_norm = _norm(cfg, cfg.head_dim) if cfg.query_key_norm else None
         self.rotates_first = cfg.rotates_first
         # The rotation here keeps lengths. YaRN's gain goes into the scores, unless norms would then take it away.
         gain = 1.0 if window and cfg.local_rope_theta else cfg.rope_gain
-        if self.rotates_first:
+        if self.rotates_first and self.query_norm and self.key_norm:
             self.query_norm.eps = self.key_norm.eps = cfg.norm_eps / gain**2
         else:
             self.scale *= gain**2
@@ -175,7 +175,7 @@ class LlamaDecoder(FairseqIncrementalDecoder):
         self.embed_tokens = StoredLinear(cfg.embed_dim, len(dictionary))
         self.is_tied = cfg.tied_output
         if self.is_tied:  # As a submodule, it would make the matrix count as shared, and stay beside its packed copy.
-            vars(self)["output_projection"] = self.embed_tokens
+            object.__setattr__(self, "output_projection", self.embed_tokens)
         else:
             self.output_projection = StoredLinear(cfg.embed_dim, len(dictionary))
         windows = (cfg.sliding_window if kind == SLIDING else None for kind in cfg.layer_kinds)
