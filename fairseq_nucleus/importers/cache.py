@@ -16,6 +16,7 @@ from urllib.parse import quote
 from torch import Tensor
 
 from ..errors import InputError
+from ..files.cache import user_cache
 from ..files.output_file import FORMAT, MANIFEST, read_manifest, write_lines
 from ..files.scratch import locked
 from ..models.folders.hugging_face import fetch
@@ -36,7 +37,7 @@ _ORIGINAL_FILES = (
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq_nucleus", "models")
+    return user_cache() / "models"
 
 
 def original_files(name: str | os.PathLike[str]) -> list[Path]:
