@@ -206,9 +206,6 @@ class T5Decoder(FairseqIncrementalDecoder):
         """fairseq starts decoding from EOS, and T5 from its pad."""
         return self.embed_tokens(tokens.masked_fill(positions == 0, self.dictionary.pad())).float()
 
-    def finish(self, x: Tensor) -> Tensor:
-        return self.norm(x) * self.output_scale
-
     def forward(
         self, prev_output_tokens: Tensor, encoder_out: Any = None, incremental_state: Any = None, **_: Any
     ) -> Tuple[Tensor, Dict[str, Any]]:
@@ -225,7 +222,7 @@ class T5Decoder(FairseqIncrementalDecoder):
             wanted = self.need_attn and layer is self.layers[-1]
             x, weights = layer.cross_attention(x, source_bias, incremental_state, source, wanted)
             x = layer.feed_forward(x)
-        logits = self.output_projection(self.finish(x))
+        logits = self.output_projection(self.norm(x) * self.output_scale)
         logits[..., self.dictionary.bos()] = -math.inf  # T5 has no <s>
         return logits, {"attn": [weights]}
 
@@ -252,16 +249,17 @@ class T5Model(FairseqEncoderDecoderModel):
         require_stock(self, (T5Model,), ("get_normalized_probs",))
         require_stock(encoder, (T5Encoder,))
         require_stock(decoder, (T5Decoder,), ("forward", "get_normalized_probs"))
+        last_norm = decoder.norm.for_fast_path()
         return TransformerLayout(
             decoder=StackLayout(
                 [layer.layout() for layer in decoder.layers],
-                decoder.finish,
+                lambda x: last_norm(x).mul_(decoder.output_scale),
                 decoder.position_bias,
                 embed_at=decoder.embed_at,
             ),
             encoder=StackLayout(
                 [layer.layout() for layer in encoder.layers],
-                encoder.norm,
+                encoder.norm.for_fast_path(),
                 encoder.position_bias,
                 embed=encoder.embed,
             ),
