@@ -62,7 +62,7 @@ def run(folder: Path) -> None:
         outputs = [(name, texts[name][i]) for name in texts]
         print("\n" + tabulate([("source", pairs[i][0]), *outputs], tablefmt="plain"))
     print("\n" + tabulate(table, ("search", "BLEU", "seconds", "mean width"), floatfmt=".1f"))
-    print("\nBLEU on so few sentences is noisy: docs/translate.md has a full test set.")
+    print("\nBLEU on so few sentences is noisy: docs/results.md has a full test set.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Draws what `explain` finds for one sentence as a tree. `python -m nucleus_scripts.picture` writes the README's."""
+"""Draws what `explain` finds for one sentence as a tree. `python -m nucleus_scripts.picture` writes the manual's."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The folder with the answers, the sheets' keys and the results. docs/judge.md describes the format."""
+"""The folder with the answers, the sheets' keys and the results. docs/formats.md describes the format."""
 
 from __future__ import annotations
 

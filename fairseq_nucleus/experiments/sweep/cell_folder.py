@@ -1,4 +1,4 @@
-"""One cell's files: its shards, and what is merged from them. docs/sweep.md describes the format."""
+"""One cell's files: its shards, and what is merged from them. docs/formats.md describes the format."""
 
 from __future__ import annotations
 

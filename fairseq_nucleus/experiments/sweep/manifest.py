@@ -1,4 +1,4 @@
-"""A sweep's folder: what `sweep` writes, and `report` reads. docs/sweep.md describes the format."""
+"""A sweep's folder: what `sweep` writes, and `report` reads. docs/formats.md describes the format."""
 
 from __future__ import annotations
 
