@@ -26,7 +26,7 @@ def test_the_benchmark_compares_with_peers_and_resumes(bart, benchmark_script):
     table = benchmark_script(*arguments).table()
     assert [ratio.split()[1] for ratio in table["beam"]["speed"].split(", ")] == peers
     assert 0 < int(table["beam"]["rows"]) < int(table["stock"]["rows"])
-    assert table["beam"]["in products"].endswith("%")
+    assert 0 < int(table["beam"]["passes"]) < int(table["beam"]["rows"])
     assert table["p-exact-320-floor"]["seconds"] == ""
     assert benchmark_script(*arguments).table() == table  # the same seconds, so nothing ran again
 

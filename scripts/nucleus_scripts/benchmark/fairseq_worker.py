@@ -1,16 +1,19 @@
-"""`fairseq-generate` with counters. The first argument is the JSON file to write them to."""
+"""`fairseq-generate` with counters. The first argument is the JSON file to write them to.
+
+After `NEXT_RUN` come the arguments of a further run, which saves the start of a process.
+"""
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import torch
 from fairseq.sequence_generator import EnsembleModel
 from fairseq_cli import generate
 
@@ -18,13 +21,13 @@ from fairseq_nucleus.engine import beam
 from fairseq_nucleus.engine.request import Request
 from fairseq_nucleus.generator import NucleusGenerator
 from fairseq_nucleus.plugin.patching import wrap
-from fairseq_nucleus.plugin.read_ahead import ReadAhead
-from fairseq_nucleus.runner.products import Product
 
+from .contenders import NEXT_RUN
 from .peer_worker import peak_bytes
 
 counts: Any = Counter()
 _told: set[Request] = set()
+_OPTIMAL_BOUND = "--optimal-bound"
 
 
 def _count_stock_rows(forward: Callable[..., Any], model: Any, tokens: Any, *args: Any) -> Any:
@@ -33,20 +36,8 @@ def _count_stock_rows(forward: Callable[..., Any], model: Any, tokens: Any, *arg
 
 
 def _count_our_rows(log_totals: Callable[..., Any], generator: NucleusGenerator) -> None:
-    counts["rows"] += generator.summary.counts["rows"]
+    counts.update({name: generator.summary.counts[name] for name in ("rows", "passes")})
     log_totals(generator)
-
-
-def time_calls(owner: Any, name: str, total: str) -> None:
-    """On a CPU only: a GPU's calls return before they finish."""
-
-    def timed(call: Callable[..., Any], *args: Any) -> Any:
-        start = time.perf_counter()
-        result = call(*args)
-        counts[total] += time.perf_counter() - start
-        return result
-
-    wrap(owner, name, timed)
 
 
 def _then_with_optimal_bound(end_pass: Callable[..., Any], request: Request) -> bool:
@@ -60,21 +51,28 @@ def _then_with_optimal_bound(end_pass: Callable[..., Any], request: Request) -> 
     return True
 
 
+def _run(destination: str, *flags: str) -> None:
+    counts.clear()
+    end_pass = beam.end_pass
+    if _OPTIMAL_BOUND in flags:
+        wrap(beam, "end_pass", _then_with_optimal_bound)
+    sys.argv[1:] = [flag for flag in flags if flag != _OPTIMAL_BOUND]
+    generate.cli_main()
+    beam.end_pass = end_pass
+    counts["peak_bytes"] = peak_bytes()
+    Path(destination).write_text(json.dumps(counts))
+    gc.collect()  # The next run loads the model anew, since ours has freed the original weights.
+
+
 def main() -> None:
-    destination = Path(sys.argv.pop(1))
     wrap(EnsembleModel, "forward_decoder", _count_stock_rows)
     wrap(NucleusGenerator, "log_totals", _count_our_rows)
-    if "--cpu" in sys.argv or not torch.cuda.is_available():
-        time_calls(Product, "__call__", "product_seconds")
-    if "--optimal-bound" in sys.argv:
-        sys.argv.remove("--optimal-bound")
-        wrap(beam, "end_pass", _then_with_optimal_bound)
-    if "--one-call-each" in sys.argv:
-        sys.argv.remove("--one-call-each")
-        wrap(ReadAhead, "next_results", lambda *_: None)
-    generate.cli_main()
-    counts["peak_bytes"] = peak_bytes()
-    destination.write_text(json.dumps(counts))
+    for is_between, words in groupby(sys.argv[1:], NEXT_RUN.__eq__):
+        if is_between:
+            for stream in (sys.stdout, sys.stderr):
+                print(f"\n{NEXT_RUN}", file=stream, flush=True)
+        else:
+            _run(*words)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,16 @@
-"""Decodes greedily with llama.cpp's server, one prompt at a time. It is run as `peer_worker` is.
+"""Decodes greedily with llama.cpp, as `pip install llama-cpp-python` builds it. It is run as `peer_worker` is.
 
-The server keeps what a prompt shares with the last one. Its own timers count, so HTTP costs it nothing.
+It keeps what a prompt shares with the last one, as we do.
 """
 
 from __future__ import annotations
 
 import json
-import socket
-import subprocess
-import time
-import urllib.request
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from nucleus_scripts.benchmark.peer_worker import peak_bytes, serve
+from nucleus_scripts.benchmark.peer_worker import Decode, Job, serve
 
 
 def _write_gguf(origin: str, tokenizer: Any, path: Path) -> None:
@@ -58,36 +55,23 @@ def _write_gguf(origin: str, tokenizer: Any, path: Path) -> None:
     path.with_suffix(".unfinished").rename(path)
 
 
-def _decode(job: dict[str, Any], tokenizer: Any, sources: list[list[int]]) -> tuple[list[Any], float]:
-    model = Path(job["converted"])
-    if not model.exists():
-        _write_gguf(job["origin"], tokenizer, model)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} --threads {job['threads']} --parallel 1 --ctx-size 1024".split()
-    server = subprocess.Popen(["llama-server", "--model", model, *flags], stdout=subprocess.DEVNULL)
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def _load(job: Job, tokenizer: Any) -> Decode:
+    import llama_cpp
 
-    def ask(prompt: list[int], count: int) -> Any:
-        settings = {"n_predict": count, "temperature": 0, "samplers": ["top_k"], "top_k": 1, "return_tokens": True}
-        body = json.dumps({"prompt": prompt, **settings}).encode()
-        return json.load(opener.open(f"http://127.0.0.1:{port}/completion", body))
+    path, threads = Path(job["converted"]), job["threads"]
+    if not path.exists():
+        _write_gguf(job["origin"], tokenizer, path)
+    # A context of 0 is the model's own. Flash attention makes it faster on a CPU too, and its prompt lookup does not.
+    model = llama_cpp.Llama(
+        str(path), n_ctx=0, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False
+    )
 
-    try:
-        while server.poll() is None:
-            try:
-                ask([tokenizer.eos_token_id], 1)
-                break
-            except OSError:  # It is still loading.
-                time.sleep(0.2)
-        answers = [ask(prompt, job["continuing"]["max_new_tokens"]) for prompt in sources]
-        job["peak_bytes"] = peak_bytes(server.pid)
-    finally:
-        server.kill()
-    milliseconds = sum(answer["timings"]["prompt_ms"] + answer["timings"]["predicted_ms"] for answer in answers)
-    return [answer["tokens"] for answer in answers], milliseconds / 1000
+    def answer(prompt: list[int]) -> list[int]:
+        tokens = islice(model.generate(prompt, temp=0), job["max_new_tokens"])
+        return list(takewhile(lambda token: token != tokenizer.eos_token_id, tokens))
+
+    return lambda _, prompts: list(map(answer, prompts))
 
 
 if __name__ == "__main__":
-    serve(_decode)
+    serve(_load)
