@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..files.candidates import Candidate, CandidateFile, candidates_in
 from ..files.lines import clean
 from ..files.text import STANDARD_STREAM, TextFile
-from ..metrics.choice import joined, subword_kind
+from ..metrics.mismatches import joined, subword_kind
 from ..settings.limits import MAX_HELD_LINES
 from ..settings.rerank import RerankSettings
 

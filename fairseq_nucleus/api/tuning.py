@@ -10,7 +10,8 @@ import numpy as np
 from ..backports import zip
 from ..errors import InputError, SettingsError
 from ..files.weights import Weights
-from ..metrics.choice import OVERLAP, Metrics, mismatches
+from ..metrics.choice import OVERLAP, Metrics
+from ..metrics.mismatches import mismatches
 from ..metrics.scorers import is_function_name
 from ..metrics.tuning import FOLDS, Tuner
 from ..settings.rerank import RerankSettings

@@ -12,7 +12,8 @@ from ..files.hypotheses import Systems
 from ..files.lines import Line
 from ..files.text import STANDARD_STREAM
 from ..metrics import Metrics, Scores
-from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL, joined, mismatches, subword_kind
+from ..metrics.choice import OF_PROMPTS, OF_THE_MODEL
+from ..metrics.mismatches import joined, mismatches, subword_kind
 from ..metrics.scores import as_records
 from ..metrics.terms import SourceTerms, Terms
 from ..settings.flags import add_flags, parsed

@@ -7,7 +7,8 @@ import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...metrics.choice import OVERLAP, mismatches
+from ...metrics.choice import OVERLAP
+from ...metrics.mismatches import mismatches
 from ...metrics.scorers import is_function_name
 from ...metrics.scores import as_records, direction
 from ...settings.option import as_words

@@ -19,7 +19,7 @@ from ...errors import SettingsError, UnfinishedError
 from ...files.progress_bar import progress_bar
 from ...files.scratch import locked
 from ...metrics import Metrics, Scores
-from ...metrics.choice import mismatches
+from ...metrics.mismatches import mismatches
 from ...metrics.suspects import KINDS
 from ...model import Model
 from ...settings.option import flag
