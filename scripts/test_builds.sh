@@ -52,7 +52,7 @@ for build in "${builds[@]}"; do
       "$prefix/bin/python" -m pip install --quiet \
         build fastchrf langcodes matplotlib mauve-text nltk openai protobuf psutil pyarrow pytest pytest-xdist rouge-score \
         sacremoses sentencepiece sentencex submitit subword-nmt transformers \
-        lxml markdown-it-py mdit-py-plugins polib pyicumessageformat pysubs2
+        language_data lxml markdown-it-py mdit-py-plugins polib pyicumessageformat pysubs2
       ;;
     hydra1.0)
       VENV=$prefix scripts/setup.sh dev bench documents experiments mauve

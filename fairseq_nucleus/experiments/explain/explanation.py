@@ -15,6 +15,7 @@ from ...rules.requirements import Tokens
 from ...settings.decode import DecodeSettings
 from ...text.decoding import Decoding, Window
 from ...text.pipeline import Pipeline
+from ...text.reasoning import EndsAtAnswer
 from ...text.records import Record
 from ...text.rescoring import Target
 from ...text.sources import SourceLine
@@ -118,6 +119,7 @@ def explain(
 
 def _explanation(pipeline: Pipeline, source: SourceLine, shown: str, rival: Rival | None) -> Explanation:
     record, request = _decode(pipeline, source, rival.tokens if rival else ())
+    source = source.after(record.reasoning_ids)
     ((words, _),) = pipeline.reader.list_words([ListWords(source, record.text, record.nbest[0].token_ids)])
     best, tokens = request.hypotheses[0], _tokens_of(request)
     assert isinstance(request.watcher, Watcher)
@@ -141,6 +143,8 @@ def _decode(pipeline: Pipeline, source: SourceLine, rival: Tokens | None = None)
     """The result, and the try that wrote it. The tries are watched unless the `rival` is None."""
 
     def watch(request: Request, _: bool) -> None:
+        if any(isinstance(rule, EndsAtAnswer) for rule in request.rules):  # Only the answer's search is explained.
+            return
         request.watcher = None if rival is None else Watcher(rival)
         tries.append(request)
 
@@ -149,6 +153,8 @@ def _decode(pipeline: Pipeline, source: SourceLine, rival: Tokens | None = None)
         decoding.on_request = watch
         decoding.wait(window := decoding.start(Window([source])))
     record = window.results[source.id]
+    if not tries:
+        raise InputError("the model's reasoning led to no answer, so there is no search to explain: raise the limit")
     wrote_it = (one for one in tries if one.hypotheses and list(one.hypotheses[0].tokens) == record.nbest[0].token_ids)
     return record, next(wrote_it, tries[0])
 

@@ -12,6 +12,7 @@ from ...api.data_bin import write_data_bin
 from ...backports import zip
 from ...corpus.one_process import decode_window
 from ...corpus.store import ChunkStore
+from ...errors import SettingsError
 from ...model import Model
 from ...settings.decode import DecodeSettings
 from ...settings.option import as_words
@@ -42,6 +43,8 @@ def in_this_process(
 
 
 def through_generate(model: Model, settings: DecodeSettings, sources: list[SourceLine]) -> list[Result]:
+    if any(source.open_prompt or source.constraints.forced for source in sources):
+        raise SettingsError("fairseq-generate lets no model reason, or go on with a message: use --engine loaded")
     conventions, start_symbol = model.conventions, model.conventions.target.dictionary.bos_word
     passed_on = [
         *SearchSettings.declared(),
