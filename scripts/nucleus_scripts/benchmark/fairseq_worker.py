@@ -19,7 +19,7 @@ from fairseq_cli import generate
 
 from fairseq_nucleus.engine import beam
 from fairseq_nucleus.engine.request import Request
-from fairseq_nucleus.generator import NucleusGenerator
+from fairseq_nucleus.engine.summary import Summary
 from fairseq_nucleus.plugin.patching import wrap
 
 from .contenders import NEXT_RUN
@@ -35,9 +35,9 @@ def _count_stock_rows(forward: Callable[..., Any], model: Any, tokens: Any, *arg
     return forward(model, tokens, *args)
 
 
-def _count_our_rows(log_totals: Callable[..., Any], generator: NucleusGenerator) -> None:
-    counts.update({name: generator.summary.counts[name] for name in ("rows", "passes")})
-    log_totals(generator)
+def _count_our_rows(add_search: Callable[..., Any], summary: Summary, trace: dict[str, Any], *args: Any) -> None:
+    counts.update(rows=trace["rows"], passes=trace["passes"])
+    add_search(summary, trace, *args)
 
 
 def _then_with_optimal_bound(end_pass: Callable[..., Any], request: Request) -> bool:
@@ -66,7 +66,7 @@ def _run(destination: str, *flags: str) -> None:
 
 def main() -> None:
     wrap(EnsembleModel, "forward_decoder", _count_stock_rows)
-    wrap(NucleusGenerator, "log_totals", _count_our_rows)
+    wrap(Summary, "add_search", _count_our_rows)
     for is_between, words in groupby(sys.argv[1:], NEXT_RUN.__eq__):
         if is_between:
             for stream in (sys.stdout, sys.stderr):
