@@ -56,6 +56,12 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in read(PAGES[0])] == []
 
 
+def test_the_code_names_only_pages_that_exist():
+    files = [*ROOT.glob("fairseq_nucleus/**/*.py"), *ROOT.glob("scripts/**/*.py"), *ROOT.glob("scripts/*.sh")]
+    named = {name for file in files for name in re.findall(r"\bdocs/([\w-]+\.\w+)", file.read_text("utf-8"))}
+    assert [name for name in named if not (ROOT / "docs" / name).is_file()] == []
+
+
 def test_the_manual_stays_short():
     assert sum(len(read(page).split()) for page in PAGES) <= 20_000
 
