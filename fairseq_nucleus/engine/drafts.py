@@ -11,7 +11,8 @@ import numpy as np
 
 from ..backports import zip
 from ..runner.interface import Feed, SpareRows
-from .guesses import Guesser, Guesses
+from .guesses import Guesser
+from .request import Request
 from .table import BeamTable
 
 
@@ -35,30 +36,32 @@ def add_drafts(feed: Feed, table: BeamTable, fed: np.ndarray, spare: SpareRows |
     entries = table.entries
     if spare is None or 2 * len(fed) > spare.most or not entries["steps"].all() or entries["looks_ahead"].any():
         return None
-    chains: list[list[int]] = []
-    owners, tokens = table.owners[fed], table.rows.tokens[fed]
-    for place, (request, steps) in enumerate(zip(table.requests.tolist(), entries["steps"].tolist(), strict=True)):
-        beam = tokens[owners == place, -steps:].tolist()
-        guessed: list[list[int]] = [[]] * len(beam)
-        if not request.params.settings.no_drafts:
-            request.guesser = request.guesser or Guesser(request)
-            guesses = request.guesser.guess(beam, min(spare.most // len(fed) - 1, request.limit - steps))
-            guessed = _worth_their_rows(guesses, len(fed), len(entries), spare)
+    steps, owners = entries["steps"].tolist(), table.owners[fed].tolist()
+    beams: list[list[list[int]]] = [[] for _ in steps]
+    for owner, tokens in zip(owners, table.rows.tokens[fed, -max(steps) :].tolist(), strict=True):
+        beams[owner].append(tokens[-steps[owner] :])
+    chains: list[list[int]] = []  # each prefix's newest token, and then its guesses
+    for request, beam in zip(table.requests.tolist(), beams, strict=True):
+        guessed = _worth_their_rows(request, beam, len(fed), len(beams), spare)
         chains += [[output[-1], *more] for output, more in zip(beam, guessed, strict=True)]
-    lengths = np.array(list(map(len, chains)))
-    if lengths.max() == 1:
+    if max(map(len, chains)) == 1:
         return None
+    lengths = np.array(list(map(len, chains)))
     prefixes, roots = np.arange(len(chains)).repeat(lengths), lengths.cumsum() - lengths
     depths = np.arange(len(prefixes)) - roots[prefixes]
     return Drafts(Feed(feed.state.take(prefixes), np.concatenate(chains), np.ones_like(depths), depths), roots)
 
 
-def _worth_their_rows(guesses: Guesses, rows: int, requests: int, spare: SpareRows) -> list[list[int]]:
-    """A step that needs no pass saves this request's share of one, among the pass's `requests` and their `rows`."""
-    depth = 0
+def _worth_their_rows(
+    request: Request, beam: list[list[int]], rows: int, requests: int, spare: SpareRows
+) -> list[list[int]]:
+    """Each prefix's guessed tokens. A step without a pass saves a share of one, which has so many `requests`."""
+    if request.params.settings.no_drafts:
+        return [[] for _ in beam]
+    request.guesser = request.guesser or Guesser(request)
+    guesses, depth = request.guesser.guess(beam, min(spare.most // rows - 1, request.limit - len(beam[0]))), 0
     for chance in guesses.chances:
-        cost = spare.cost(rows * (depth + 2)) - spare.cost(rows * (depth + 1))
-        if chance < cost * requests:
+        if chance / requests < spare.cost(rows * (depth + 2)) - spare.cost(rows * (depth + 1)):
             break
         depth += 1
     return [tokens[:depth] for tokens in guesses.tokens]
