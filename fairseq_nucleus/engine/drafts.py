@@ -56,10 +56,12 @@ def _worth_their_rows(
     request: Request, beam: list[list[int]], rows: int, requests: int, spare: SpareRows
 ) -> list[list[int]]:
     """Each prefix's guessed tokens. A step without a pass saves a share of one, which has so many `requests`."""
-    if request.params.settings.no_drafts:
+    settings = request.params.settings
+    most_tokens = min(min(spare.most, settings.max_rows or spare.most) // rows - 1, request.limit - len(beam[0]))
+    if settings.no_drafts or most_tokens < 1:
         return [[] for _ in beam]
     request.guesser = request.guesser or Guesser(request)
-    guesses, depth = request.guesser.guess(beam, min(spare.most // rows - 1, request.limit - len(beam[0]))), 0
+    guesses, depth = request.guesser.guess(beam, most_tokens), 0
     for chance in guesses.chances:
         if chance / requests < spare.cost(rows * (depth + 2)) - spare.cost(rows * (depth + 1)):
             break

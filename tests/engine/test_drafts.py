@@ -151,6 +151,12 @@ def test_a_small_model_and_a_full_pool_get_no_drafts(model, steps, request):
     assert passes([small, *crowd]) == 25 * (1 + len(SOURCES))
 
 
+@pytest.mark.usefixtures("drafting")
+def test_drafts_stay_within_the_rows_that_a_user_allows(model, steps):
+    decoded([request_for(params_for(model, beam_size=1, max_rows=3, **LONG), 0, forced=[5] * 24)])
+    assert max(map(len, steps)) == 3
+
+
 @pytest.mark.hub
 def test_a_real_model_gives_the_same_record_from_an_older_translation(to_french):
     line = ["The museum is closed on Mondays, but the garden stays open until the evening."]
