@@ -14,6 +14,7 @@ from .errors import InputError, SettingsError
 Role = Literal["source", "target"]
 Pair = Tuple[Optional[str], Optional[str]]
 _LISTED = 8
+_NAMED_LANGUAGES = re.compile(r"translate\s+(?:(?:from\s+)?(\w+)\s+|[^:]{0,60}?\b)(?:in)?to\s+(\w+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,12 @@ def is_translation(pair: Pair, languages: Languages | None) -> bool:
 def source_language(pair: Pair, languages: Languages | None) -> str | None:
     known = [pair[0]] if pair[0] else list(languages.sources if languages else ())
     return known[0] if len(known) == 1 and _is_code(known[0]) else None
+
+
+def languages_of(prefix: str, source: str | None, target: str | None) -> Pair:
+    """The languages that a task such as T5's names, or else the model's."""
+    named = _NAMED_LANGUAGES.search(prefix)
+    return (named[1] or source, named[2]) if named else (source, target)
 
 
 def are_different(one: str | None, other: str | None) -> bool:

@@ -13,10 +13,11 @@ from fairseq.data import data_utils, encoders
 
 from ..backports import cache, removeprefix, removesuffix
 from ..errors import SettingsError
+from ..languages import languages_of
 from ..metrics.suspects import TRANSLATION_TASK
 from ..models.folders.manifest import ModelManifest
 from ..rules.requirements import GOES_ON, WORD_START, Required, Speller
-from ..rules.word_lists import languages_of, load_bans, load_glossary, unused_glossary
+from ..rules.word_lists import load_bans, load_glossary, unused_glossary
 from ..settings.option import refuse_without
 from ..settings.search import WORD_LISTS, RuleSettings
 from .patching import assigned

@@ -20,7 +20,6 @@ from ..settings.search import ListInMemory
 NO_GLOSSARY = Glossary({})
 _KEPT_LISTS = 8
 _BETWEEN_ITEMS = re.compile(r"(?<!\d),|,(?!\d)|[;\uff0c\uff1b\u3001\u060c]")  # also in Chinese, Japanese and Arabic
-_NAMED_LANGUAGES = re.compile(r"translate\s+(?:(?:from\s+)?(\w+)\s+|[^:]{0,60}?\b)(?:in)?to\s+(\w+)", re.IGNORECASE)
 _QUOTED = re.compile(r'("[^"]*")+')
 
 
@@ -29,12 +28,6 @@ def load_glossary(path: str | None, languages: Pair = (None, None)) -> Glossary:
     if isinstance(path, ListInMemory):
         return _glossary_in_memory(path)
     return NO_GLOSSARY if path is None else _read_glossary(path, languages, *stamps([Path(path).absolute()]).items())
-
-
-def languages_of(prefix: str, source: str | None, target: str | None) -> Pair:
-    """The languages that a task such as T5's names, or else the model's."""
-    named = _NAMED_LANGUAGES.search(prefix)
-    return (named[1] or source, named[2]) if named else (source, target)
 
 
 def unused_glossary(path: str) -> str:

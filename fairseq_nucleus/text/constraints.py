@@ -11,11 +11,12 @@ from ..conventions import SPECIAL_SYMBOLS, Conventions
 from ..engine.summary import Summary
 from ..errors import InputError
 from ..files.lines import Line, clean
+from ..languages import languages_of
 from ..metrics.phrases import Glossary, Text
 from ..metrics.suspects import Input
 from ..metrics.writing_systems import compiled
 from ..rules.requirements import Required, Requirements, Speller
-from ..rules.word_lists import languages_of, line_terms_of, load_bans, load_glossary, terms_of
+from ..rules.word_lists import line_terms_of, load_bans, load_glossary, terms_of
 from ..settings.decode import DecodeSettings
 from ..settings.search import check_prefix_length, compiled_keep
 from .markup import Markup

@@ -10,8 +10,7 @@ from functools import lru_cache
 from ..conventions import Conventions
 from ..errors import NucleusError
 from ..extras import import_extra
-from ..languages import Pair, source_language
-from ..rules.word_lists import languages_of
+from ..languages import Pair, languages_of, source_language
 from ..settings.decode import DecodeSettings
 
 ASKS_TO_TRANSLATE = re.compile("translat|\u7ffb\u8bd1", re.IGNORECASE)  # Hunyuan-MT is also asked in Chinese.

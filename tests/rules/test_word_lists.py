@@ -5,8 +5,9 @@ import logging
 import pytest
 
 from fairseq_nucleus import NucleusError
+from fairseq_nucleus.languages import languages_of
 from fairseq_nucleus.metrics.phrases import Glossary, Phrases
-from fairseq_nucleus.rules.word_lists import languages_of, load_bans, load_glossary
+from fairseq_nucleus.rules.word_lists import load_bans, load_glossary
 
 EXPECTED = {"high tide": ["marée haute", "pleine mer"], "rope, thin": ["cordelette"]}
 
@@ -84,6 +85,7 @@ def test_the_runs_languages_choose_the_columns(tmp_path, languages, forms):
 
 def test_a_task_names_the_runs_languages():
     assert languages_of("translate English to French: ", "source", "target") == ("English", "French")
+    assert languages_of("Translate this text into French: ", "de", "en") == ("de", "French")
     assert languages_of("summarize: ", "de", "en") == ("de", "en")
 
 
