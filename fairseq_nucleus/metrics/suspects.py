@@ -232,7 +232,7 @@ def _unknowns(source: Input, text: str) -> str:
 
 def _unmet(source: Input, text: str) -> str:
     parts = []
-    for term in source.terms:
+    for term in map(Term._make, source.terms):  # A sweep's stored inputs have each term as a list.
         if not term.is_met_by(text):
             verb = "the model cannot spell" if term.source in source.unspellable else "it lacks"
             parts.append(f"{verb} {' or '.join(map(_quoted, term.forms))}, for {_quoted(term.source)}")
