@@ -48,7 +48,7 @@ def prepare(
             yield sides
 
     write_data_bin(model, encoded(), destination, source_prefix=settings.source_prefix)
-    encoder.summary.notes.pop("task_advice", None)  # The command that `prepare` prints has the task's settings.
+    encoder.summary.notes.task_advice = ""  # The command that `prepare` prints has the task's settings.
     encoder.summarize().log_likely_mistakes()
     return encoder
 

@@ -30,7 +30,7 @@ def _finish(decoding: Decoding, window: Window) -> list[Any]:
     writer = Writer(decoding.pipeline.settings, None, None)
     with quietly(decoding.pipeline.settings.running.quiet):
         writer.add(decoding.finish(window))
-        writer.summary.add_notes(window.notes)
+        writer.summary.notes.add(window.notes)
         writer.summary.log()
     return writer.results
 

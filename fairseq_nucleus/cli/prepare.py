@@ -48,5 +48,5 @@ def run(args: argparse.Namespace) -> None:
     if encoder.blank:
         print(f"Blank sources: {encoder.blank:,}. They keep their ids, and the model will make up an output for each.")
     if unknown := summary.faults["unknown"]:
-        print(f"Sources with text that the model's vocabulary lacks: {unknown:,}{summary.notes['why_unknown']}.")
+        print(f"Sources with text that the model's vocabulary lacks: {unknown:,}{summary.notes.why_unknown}.")
     print(f"To decode:\n  {fairseq_command(args.dest, model, args.user_dir, asked.source_prefix)}")

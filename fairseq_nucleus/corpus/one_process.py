@@ -75,7 +75,7 @@ def decode_here(
             for batch, records, _ in decode_window(decoding, window, recalled, store):
                 bar.add(*windows.size_of(batch), sum(record.tokens_written for record in records))
             writer.add(decoding.finish(window))
-            writer.summary.add_notes(window.notes)
+            writer.summary.notes.add(window.notes)
         if saved:
             saved.check_all_recalled()
 

@@ -17,6 +17,7 @@ from itertools import chain, takewhile, zip_longest
 from typing import Any
 
 from ..backports import zip
+from ..engine.summary import Notes
 from ..errors import DamagedError, InputError
 from ..files.arrivals import in_groups
 from ..files.hypotheses import in_order, printed_hypotheses
@@ -53,8 +54,8 @@ def header(pipeline: Pipeline, shard: tuple[int, int]) -> str:
     return json.dumps({_KEY: FORMAT, "shard": shard, **run, "escapes_breaks": escapes})
 
 
-def footer(source: TextFile, notes: dict[str, Any]) -> str:
-    return json.dumps({"input": source.digest, "lines": source.count, "notes": notes})
+def footer(source: TextFile, notes: Notes) -> str:
+    return json.dumps({"input": source.digest, "lines": source.count, "notes": vars(notes)})
 
 
 def merge(names: Sequence[str], output: str, trace: str | None) -> None:
@@ -125,7 +126,7 @@ def _merge_parts(names: Sequence[str], file: OutputFile, trace: OutputFile | Non
     for records in in_groups(_in_turn(parts), _RECORDS_AT_ONCE, may_pause=False):
         writer.add(records)
     for part in parts:
-        writer.summary.add_notes(part.footer["notes"])
+        writer.summary.notes.add(Notes.from_json(part.footer["notes"]))
     writer.summary.log()
 
 

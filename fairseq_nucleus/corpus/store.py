@@ -47,7 +47,7 @@ class ChunkHeader:
     lines: int
     tokens: int  # that the model wrote
     share_read: float  # of the input file, at the chunk's end
-    notes: dict[str, Any]  # for the closing log
+    notes: dict[str, Any]  # the fields of its `Notes`, for the closing log
     log: list[tuple[int, str]]  # what its worker logged meanwhile, with the levels
     cells: str = ""  # the digest of what was taken from a table's rows, which depends on its header too
     sources: list[tuple[int, int, str]] = field(default_factory=list)  # the fingerprint of each that is not blank

@@ -15,6 +15,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from sys import maxsize
 
+from ..engine.summary import Notes
 from ..errors import SettingsError, UnfinishedError
 from ..files.digests import Snapshot, digest
 from ..files.lines import Line
@@ -73,7 +74,7 @@ def decode_by_workers(
             if header.input != _digest_of_lines(entries) or has_other_cells:
                 lines = f"lines {entries[0].id + 1:,} to {entries[-1].id + 1:,}" if entries else "its last lines"
                 raise changed(file.name, f"another input ({lines} differ)")
-            writer.summary.add_notes(header.notes)
+            writer.summary.notes.add(Notes.from_json(header.notes))
             for level, line in header.log:
                 if line not in logged:
                     logged.add(line)
@@ -236,7 +237,7 @@ class CorpusWork(Work):
             lines=len(entries),
             tokens=sum(record.tokens_written for record in records),
             share_read=self.source.share_read,
-            notes=window.notes,
+            notes=vars(window.notes),
             log=[(line.levelno, line.getMessage()) for line in self._log.buffer],
             cells=_digest_of_cells(self.source, lines),
             sources=[self.store.fingerprint(source) for source in window.sources if not source.is_blank],

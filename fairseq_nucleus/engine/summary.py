@@ -41,6 +41,36 @@ _FINDINGS = {
 
 
 @dataclass
+class Notes:
+    """What the results do not show. Workers and shards store its fields as JSON."""
+
+    proof_scope: str = ""  # what a provably exact result is the best of
+    glossary: str = ""  # its name
+    has_term: bool = False  # whether any line has a term of the glossary
+    absent_terms: int = 0  # those of --terms-field that their source lacks
+    first_absent: str = ""
+    draft_field: str = ""
+    has_draft: bool = False
+    known_tasks: str = ""  # the model's, in words
+    has_task: bool = False  # whether a flag or any line names a task
+    task_advice: str = ""
+    lacks_chat: bool = False  # A chat model was given plain text.
+    why_unknown: str = ""  # the end of a sentence about text that the vocabulary lacks
+    unknown_advice: str = ""
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Notes:
+        return cls(**{name: values[name] for name in vars(cls()) if name in values})
+
+    def add(self, later: Notes) -> None:
+        """Of each note, the first that says something stays. Only the absent terms add up."""
+        absent_terms = self.absent_terms + later.absent_terms
+        for name, value in vars(later).items():
+            setattr(self, name, getattr(self, name) or value)
+        self.absent_terms = absent_terms
+
+
+@dataclass
 class Summary:
     """It says only what it was told: fairseq's commands add searches, `prepare` adds sources, and `decode` both."""
 
@@ -52,8 +82,7 @@ class Summary:
     counts: Counter[str] = field(default_factory=Counter)  # of the searches' rows, steps and so on
     faults: Counter[str] = field(default_factory=Counter)  # the lines that have each kind
     examples: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # by kind: line numbers and details
-    # What the results do not show, as `SourceEncoder.notes` lists it. It is JSON, so that workers can hand it on.
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
     places: list[str] = field(default_factory=list)  # where each line stands in its file, if it is a document's segment
 
     def add_search(self, trace: dict[str, Any], hypotheses: int) -> None:
@@ -78,12 +107,6 @@ class Summary:
             if self.faults[kind] <= _LISTED:
                 self.examples.setdefault(kind, []).append((number, detail))
 
-    def add_notes(self, later: Mapping[str, Any]) -> None:
-        """Of each note, the first that says something stays. Only the absent terms add up."""
-        for name, value in later.items():
-            earlier = self.notes.get(name, 0)
-            self.notes[name] = earlier + value if name == "absent_terms" else earlier or value
-
     def log(self) -> None:
         self._log_searches()
         self._log_faults()
@@ -100,7 +123,7 @@ class Summary:
         if counts["guided"]:
             logger.info(f"{share('guided')} sentences were decoded again, for their terms or bans")
         if counts["provable"]:
-            logger.info(f"{share('exact')} results are provably exact: the best {self.notes.get('proof_scope', '')}")
+            logger.info(f"{share('exact')} results are provably exact: the best {self.notes.proof_scope}")
         if counts["short_lists"]:
             logger.warning(f"{share('short_lists')} sentences have fewer than --nbest {settings.nbest} hypotheses")
         if counts["at_limit"] and not self.lines:  # Lines have this among their faults.
@@ -122,7 +145,7 @@ class Summary:
             level = logging.WARNING if faults["truncated"] else logging.INFO
             logger.log(level, f"truncated {faults['truncated']:,} {of_all} lines")
         if faults["unknown"] and "unknown" not in self.examples:
-            why = self.notes["why_unknown"]
+            why = self.notes.why_unknown
             logger.warning(f"{faults['unknown']:,} {of_all} lines hold text that the model's vocabulary lacks{why}")
         for kind in filter(self.examples.get, _FINDINGS):
             # What is unknown or lacking differs from line to line, and is what a user must mend.
@@ -144,25 +167,25 @@ class Summary:
             return f"{'Try a higher --lenpen' if self.may_split else 'For paragraphs, add --split-sentences'}; {usual}"
         if kind == "loop" and self.counts["retried"]:
             return "Try a higher --repetition-penalty on those"
-        return self.notes.get("unknown_advice") or usual if kind == "unknown" else usual
+        return self.notes.unknown_advice or usual if kind == "unknown" else usual
 
     def log_likely_mistakes(self) -> None:
-        note = self.notes.get
-        if note("glossary") and not note("has_term"):
-            logger.warning(unused_glossary(self.notes["glossary"]))
-        if note("absent_terms"):
+        notes = self.notes
+        if notes.glossary and not notes.has_term:
+            logger.warning(unused_glossary(notes.glossary))
+        if notes.absent_terms:
             logger.warning(
-                f"{note('absent_terms'):,} terms of --terms-field are not in their source as whole words, "
-                f"and so are not applied. The first is {note('first_absent')}"
+                f"{notes.absent_terms:,} terms of --terms-field are not in their source as whole words, "
+                f"and so are not applied. The first is {notes.first_absent}"
             )
-        if note("draft_field") and not note("has_draft"):
-            logger.warning(f"no line has a draft in --draft-field {note('draft_field')}")
-        if note("task_advice"):
-            logger.warning(note("task_advice"))
-        if note("lacks_chat"):
+        if notes.draft_field and not notes.has_draft:
+            logger.warning(f"no line has a draft in --draft-field {notes.draft_field}")
+        if notes.task_advice:
+            logger.warning(notes.task_advice)
+        if notes.lacks_chat:
             logger.warning("this is a chat model, and it was given plain text to continue: for answers, add --chat")
-        if note("known_tasks") and not note("has_task"):
+        if notes.known_tasks and not notes.has_task:
             logger.warning(
                 "no line begins with a task, and there is no --source-prefix: "
-                f"the model's config has {note('known_tasks')}"
+                f"the model's config has {notes.known_tasks}"
             )

@@ -134,7 +134,7 @@ class NucleusGenerator:
 
     def log_totals(self) -> None:
         """Log the counts for the sentences decoded since the last call."""
-        self.summary.add_notes({"proof_scope": self.search.proof_scope})
+        self.summary.notes.proof_scope = self.search.proof_scope
         self.summary.log()
         self.summary = Summary(self.settings)
         self._params.widths.log_widest(self.settings.max_rows)

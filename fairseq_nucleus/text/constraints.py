@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..backports import zip
 from ..conventions import SPECIAL_SYMBOLS, Conventions
-from ..engine.summary import Summary
+from ..engine.summary import Notes
 from ..errors import InputError
 from ..files.lines import Line, clean
 from ..languages import languages_of
@@ -67,13 +67,13 @@ class ConstraintFinder:
         self._prefix = settings.sources.source_prefix
         self._most_tokens = settings.sources.max_source_tokens or model.max_source_tokens
 
-    def note_terms(self, line: Line, summary: Summary) -> None:
+    def note_terms(self, line: Line, notes: Notes) -> None:
         """Note whether the glossary is of any use, and which of the line's own terms its source does not have."""
-        if self._glossary.forms and not summary.notes.get("has_term"):
-            summary.notes["has_term"] = bool(self._glossary.terms_in(line.text))
+        if self._glossary.forms and not notes.has_term:
+            notes.has_term = bool(self._glossary.terms_in(line.text))
         for term, forms in line_terms_of(line, self._settings.terms_field).items():
             if not Glossary({term: forms}).terms_in(line.text):
-                summary.add_notes({"absent_terms": 1, "first_absent": f"{term!r} in {line.place}"})
+                notes.add(Notes(absent_terms=1, first_absent=f"{term!r} in {line.place}"))
 
     def markup_in(self, source: Input, paired: frozenset[str] | None) -> Markup | None:
         """Only a translation's tags are taken out, and not those that the model was trained with."""

@@ -11,6 +11,7 @@ from typing import Any, cast
 from ..alignment.links import WordAlignment
 from ..backports import zip
 from ..engine.request import Request
+from ..engine.summary import Notes
 from ..errors import InputError, is_interrupt
 from ..files.lines import Line
 from .mending import checks_outputs
@@ -29,7 +30,7 @@ class Window:
     """Lines that are sorted by length and decoded together. Its first error ends all of it, but no other window."""
 
     sources: list[SourceLine]
-    notes: dict[str, Any] = field(default_factory=dict)  # for `Summary.add_notes`
+    notes: Notes = field(default_factory=Notes)
     batches: list[list[SourceLine]] = field(default_factory=list)  # of the sources that have to be decoded
     # These three go by the sources' ids.
     in_progress: dict[int, _Sentence] = field(default_factory=dict)
@@ -121,7 +122,7 @@ class Decoding:
         """One record for each of its lines, in the input's order."""
         self.wait(window)
         params = self.pipeline.params
-        window.notes["proof_scope"] = params.search.proof_scope
+        window.notes.proof_scope = params.search.proof_scope
         is_too_wide = bool(params.widths.widest_alone)
         params.widths.log_widest(None if self._has_warned_of_rows else params.settings.max_rows)
         self._has_warned_of_rows |= is_too_wide

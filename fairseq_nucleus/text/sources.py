@@ -6,10 +6,9 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 from ..conventions import Conventions
-from ..engine.summary import Summary
+from ..engine.summary import Notes, Summary
 from ..errors import InputError, SettingsError
 from ..files.lines import Line, clean_draft
 from ..metrics.suspects import TRANSLATION_TASK, Input
@@ -61,9 +60,9 @@ class SourceEncoder:
         self._needs_task = needs_task and not has_task
         self.summary = new_summary(settings)
         self._notes = self.summary.notes
-        self._notes.update(has_task=has_task, glossary=settings.searching.rules.glossary or "")
+        self._notes.has_task, self._notes.glossary = has_task, settings.searching.rules.glossary or ""
         # Where the defaults for text apply, a chat template is left out only on purpose.
-        self._notes["lacks_chat"] = model.can_chat and not (self._is_chat or settings.by_default.apply)
+        self._notes.lacks_chat = model.can_chat and not (self._is_chat or settings.by_default.apply)
 
     def _token_limit(self) -> int:
         """A prompt that is truncated leaves room for the output."""
@@ -79,20 +78,20 @@ class SourceEncoder:
             raise SettingsError(f"--max-source-tokens must be from {least} to {most}, got {limit}")
         return limit
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> Notes:
         """For another `Summary`, of the lines so far. Only the absent terms are counted afresh after each call."""
-        notes = dict(self.summarize().notes)
-        self._notes["absent_terms"] = 0
+        notes = replace(self.summarize().notes)
+        self._notes.absent_terms = 0
         return notes
 
     def summarize(self) -> Summary:
         """Of the lines so far. It takes a while to explain unknown text, so that is done once."""
         if self.tokens:
-            self._notes["known_tasks"] = ", ".join(map(repr, self._model.prefixes))
-        if self._unknown_lines and "why_unknown" not in self._notes:
+            self._notes.known_tasks = ", ".join(map(repr, self._model.prefixes))
+        if self._unknown_lines and not self._notes.unknown_advice:
             why = explain_unknowns(self._model.source, self._unknown_lines)
             advice = f"Mend the sources{why}" if why.remedy else "Replace such text, or use a model that knows it"
-            self._notes.update(why_unknown=str(why), unknown_advice=advice)
+            self._notes.why_unknown, self._notes.unknown_advice = str(why), advice
         return self.summary
 
     def __call__(self, line: Line) -> SourceLine:
@@ -140,7 +139,7 @@ class SourceEncoder:
                     raise SettingsError(str(error)) from None
                 value = None
             text = clean_draft(value, f"{line.place}, key {key!r}")
-            self._notes.update(draft_field=key, has_draft=self._notes.get("has_draft") or bool(text))
+            self._notes.add(Notes(draft_field=key, has_draft=bool(text)))
         if not text.strip():
             return []
         if self._model.is_open_ended:
@@ -184,7 +183,7 @@ class SourceEncoder:
                 f"{', '.join(map(repr, self._model.prefixes))}, or with '' if it was trained to do without"
             )
         if self._finder is not None:
-            self._finder.note_terms(line, self.summary)
+            self._finder.note_terms(line, self._notes)
 
     def as_input(self, text: str) -> Input:
         if self._settings.suspects.translates is not None:
@@ -258,7 +257,7 @@ class SourceEncoder:
             raise InputError(f"for source line {self._line_id + 1:,}, {error}") from None
         # A line is blank too if the tokenizer drops all of its characters.
         is_blank = symbols == self._nothing or not text.strip(" \t")
-        self._notes["has_task"] = self._notes["has_task"] or self._tasks.is_named_by(text)
+        self._notes.has_task = self._notes.has_task or self._tasks.is_named_by(text)
         if task := task_with_settings(self._model, self._prefix + text):
             self._advise_on(task)
         prompt, tokens = self._indexed(symbols, line)
@@ -292,7 +291,7 @@ class SourceEncoder:
         """Without the defaults for text, a task's stored settings apply only if the user gives them."""
         stored = self._model.task_settings[task]
         if not (self._settings.by_default.apply or self._settings.explicit(*stored.keys() - _USUAL)):
-            self._notes["task_advice"] = f"the model has settings for {task!r}: add {' '.join(as_words(stored))}"
+            self._notes.task_advice = f"the model has settings for {task!r}: add {' '.join(as_words(stored))}"
 
 
 def _keeping_marker(source: SourceLine, sentence: Sentence) -> SourceLine:
