@@ -1,4 +1,8 @@
-"""An output's words, each with the model's confidence in it and the part of the source that it translates."""
+"""An output's words, each with the model's confidence in it and the part of the source that it translates.
+
+The confidence is the plain probability. The nucleus, the entropy and the alignment added next to nothing to it in
+predicting which words people edit.
+"""
 
 from __future__ import annotations
 

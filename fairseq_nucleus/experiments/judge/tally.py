@@ -70,7 +70,7 @@ class Agreement:
 
 
 def wilson(wins: float, count: int) -> tuple[float, float]:
-    """The 95% score interval of a share, in percent."""
+    """The 95% score interval of a share, in percent. Ties, as half wins, make it a little too wide."""
     middle, spread = wins + _Z**2 / 2, _Z * math.sqrt(wins * (count - wins) / count + _Z**2 / 4)
     return max(0, 100 * (middle - spread) / (count + _Z**2)), min(100, 100 * (middle + spread) / (count + _Z**2))
 

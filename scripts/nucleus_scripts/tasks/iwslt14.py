@@ -1,4 +1,7 @@
-"""IWSLT'14 DE-EN (TED talks; Cettolo et al.), split as fairseq's recipe splits it, then into characters."""
+"""IWSLT'14 DE-EN (TED talks; Cettolo et al.), split as fairseq's recipe splits it, then into characters.
+
+We tokenize with sacremoses, whose test set differs from the Perl scripts' in at most 16 of 6,750 lines a side.
+"""
 
 from __future__ import annotations
 
