@@ -124,6 +124,7 @@ def test_the_commands_read_only_the_answer(models, tmp_path):
     assert (tmp_path / "out").read_text() == ANSWER + "\n"
     explained = nucleus("explain", folder, f"house --reference '{ANSWER}'").text
     assert "The reference is what the search wrote" in explained
+    assert "no answer" in nucleus("explain", folder, "house --max-new-tokens 2").refusal()
     sweep = "sweep", folder, "--chat --grid search=beam --source", tmp_path / "en", "--reference", tmp_path / "de"
     for flags in ("", "--template-arg enable_thinking=false"):
         assert float(nucleus(*sweep, flags, "--out", tmp_path / "sweep").table()["beam beam=5"]["BLEU"]) == 100
