@@ -49,9 +49,12 @@ def test_each_peer_gets_its_cheapest_setting_that_is_shown_to_be_as_good():
     weaker = {**TEXTS, "beam 3": TEXTS["greedy"]}
     curve = Curve(results(range(1000), ctranslate2=weaker), REFERENCES, "bleu", None)
     rule, stock, ctranslate2 = curve.headline().splitlines()
-    assert "as good as beam 5 is dynamic beam." in rule
+    assert "on 1,000 lines rules out a loss of more than 0.5 BLEU" in rule
     assert stock.startswith("Our dynamic beam has 8.00x the speed of stock fairseq's beam 3, at -0.10 (-0.30 to +0.00)")
-    assert "Short of the rule, it has 5.33x the speed of stock fairseq's beam 2" in stock
+    assert (
+        "Our own beam 3 has 4.00x. Short of the rule, dynamic beam has 5.33x the speed of stock fairseq's beam 2"
+        in stock
+    )
     assert ctranslate2.startswith("Our dynamic beam has 6.67x the speed of CTranslate2's beam 5")
     row = markdown_table(curve.table() + "\n")["CTranslate2, beam 3"]
     assert row["BLEU"] == f"{sacrebleu.corpus_bleu(TEXTS['greedy'], [REFERENCES]).score:.2f}"

@@ -103,32 +103,25 @@ class Curve:
         by_engine = {engine: [mark for mark in self.marks if mark.engine == engine] for engine in DECODERS}
         return {engine: marks for engine, marks in by_engine.items() if marks}
 
-    def _cheapest(self, engine: str, *standards: Mark) -> Mark:
-        """Of its settings that are as good as any of the `standards`. Its beam 5 always counts."""
-        sound = [
-            mark
-            for mark in self._by_engine()[engine]
-            if mark.setting == BASELINE or any(is_as_good(mark.gain_interval(one), MARGIN) for one in standards)
-        ]
-        return min(sound, key=lambda mark: mark.seconds)
-
     def headline(self) -> str:
+        """A peer that has no setting as good as dynamic beam gets its widest beam."""
         if self.lines < LEAST_LINES:
             return f"A headline needs the quality of {LEAST_LINES:,} lines, and this has {self.lines:,}: see --quality."
-        ours = self._cheapest(OURS, self.baseline)
-        sentences = [
-            f"A setting is as good as another if the 95% interval of their paired difference on {self.lines:,} lines "
-            f"rules out a loss of more than {MARGIN:g} {self.metric}. Our cheapest that is as good as {BASELINE} is "
-            f"{ours.setting}. A peer gets its cheapest that is as good as either."
+        ours = self._find(OURS, DYNAMIC)
+        paragraphs = [
+            f"Each peer gets its cheapest setting that is as good as {DYNAMIC}: the 95% interval of their paired "
+            f"difference on {self.lines:,} lines rules out a loss of more than {MARGIN:g} {self.metric}."
         ]
         for engine, marks in list(self._by_engine().items())[1:]:
-            theirs = self._cheapest(engine, self.baseline, ours)
-            sentences.append(f"Our {ours.setting} has {self._against(ours, theirs)}")
+            sound = [mark for mark in marks if is_as_good(mark.gain_interval(ours), MARGIN)]
+            theirs = min(sound, key=lambda mark: mark.seconds, default=self._find(engine, BASELINE))
+            alike = theirs.seconds / self._find(OURS, theirs.setting).seconds
+            text = f"Our {DYNAMIC} has {self._against(ours, theirs)} Our own {theirs.setting} has {alike:.2f}x."
             if cheaper := [mark for mark in marks if mark.seconds < theirs.seconds]:
-                sentences[-1] += (
-                    f" Short of the rule, it has {self._against(ours, max(cheaper, key=lambda m: m.score))}"
-                )
-        return "\n".join(sentences)
+                nearest = max(cheaper, key=lambda mark: mark.score)
+                text += f" Short of the rule, {DYNAMIC} has {self._against(ours, nearest)}"
+            paragraphs.append(text)
+        return "\n".join(paragraphs)
 
     def _against(self, ours: Mark, theirs: Mark) -> str:
         return (

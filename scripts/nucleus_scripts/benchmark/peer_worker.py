@@ -45,7 +45,8 @@ def _transformers(job: Job, tokenizer: Any) -> Decode:
             settings["repetition_penalty"] = run.get("repetition_penalty") or 1.0
         else:
             settings["max_length"] = run["max_len_b"] + 2
-        order, outputs = sorted(range(len(sources)), key=lambda i: len(sources[i])), {}
+        order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
+        outputs: dict[int, list[int]] = {}
         for first in range(0, len(order), run["batch_size"]):
             some = order[first : first + run["batch_size"]]
             batch = tokenizer.pad({"input_ids": [sources[i] for i in some]}, return_tensors="pt").to(run["device"])
