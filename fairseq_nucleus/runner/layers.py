@@ -77,7 +77,8 @@ class Layer:
             self.cross_output = product([cross.output])
         self.up = product([feed.up] if feed.gate is None else [feed.up, feed.gate])
         self._widens = layout.overflows_half and like.dtype == torch.float16
-        down = product([feed.down], dtype=torch.float32 if self._widens else like.dtype)
+        down_type = torch.float32 if self._widens else like.dtype
+        down = product([feed.down], dtype=down_type, is_sparse=feed.activation is F.relu)
         self.down = _then_norm(down, feed.output_norm)
         fills_vectors = kernels.serve(like) and feed.up.out_features % kernels.lanes() == 0
         self._native_activation = _NATIVE_ACTIVATIONS.get(feed.activation) if fills_vectors else None

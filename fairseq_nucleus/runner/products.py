@@ -32,6 +32,7 @@ class Product:
     """[N, inputs] to [N, outputs] for several linear layers side by side, the first multiplied by `scale`.
 
     The arithmetic has the type `dtype`, by default the weights' own. The outputs in `ignored` may hold anything.
+    An input that `is_sparse` is likely to be mostly zeros.
     """
 
     rows: Transform  # Without int8, it gives the weights of some outputs [N], as [N, inputs].
@@ -45,6 +46,7 @@ class Product:
         ignored: Sequence[int] = (),
         dtype: torch.dtype | None = None,
         originals: Originals | None = None,
+        is_sparse: bool = False,
     ) -> None:
         weights = [layer.weight.detach() for layer in layers]
         like = weights[0].new_empty(0, dtype=dtype)
@@ -58,7 +60,7 @@ class Product:
         if kernels.serve(like) and not int8:
             scales = torch.ones_like(bias)
             scales[: len(weights[0])] = scale  # It stays out of the weights, which might then need more bits.
-            self._kernel = linear = Linear(weights, scales, bias)
+            self._kernel = linear = Linear(weights, scales, bias, is_sparse)
             self.rows = linear.rows
             stops = accumulate(map(len, weights))
             recoveries = [partial(linear.unpack, stop - len(w), stop) for w, stop in zip(weights, stops, strict=True)]

@@ -15,6 +15,7 @@ from fairseq_nucleus.runner import int8, products
 from fairseq_nucleus.runner.attention import dense_attention
 from fairseq_nucleus.runner.layout import gelu_tanh
 from fairseq_nucleus.runner.native import build, kernels
+from fairseq_nucleus.runner.native.linear import RoughOutput
 from fairseq_nucleus.runner.products import Product
 from tests.support import tiny
 from tests.support.commands import ROOT, python
@@ -96,6 +97,21 @@ def test_a_row_does_not_depend_on_its_neighbours_and_keeps_its_nan(layers, quant
     assert all(torch.equal(together[3:stop], product(x[3:stop], None, True)) for stop in range(4, 20))
     assert together[2].isnan().all()
     assert all(error_of(product, layers, rows, rows % 2) < 0.03 for rows in (1, 2, 15, 64))
+
+
+@pytest.mark.usefixtures("each_build", "any_threads")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_skipping_the_zeros_after_a_relu_changes_no_bit(layers, dtype):
+    layers = [layer.to(dtype) for layer in layers]
+    dense, sparse = (Product(layers, False, dtype=torch.float32, is_sparse=skips) for skips in (False, True))
+    x, residual = (torch.randn(150, 1103) - 1.7).relu(), torch.randn(150, 481)
+    x[1], x[2, -1], x[3, 40] = 0, 5, math.nan
+    for rows in (1, 5, 150):
+        found, expected = (product(x[:rows], residual[:rows]) for product in (sparse, dense))
+        torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)
+    sparse._kernel.panels[0, :, 0] = layers[0].weight[0] = math.inf  # This shows who reads a zero's weights.
+    assert sparse(x[1:2]).isfinite().all()
+    assert Product(layers, False, dtype=torch.float32, is_sparse=True)(x[1:2])[0, 0].isnan()
 
 
 @pytest.mark.parametrize("is_output", [False, True])
@@ -231,6 +247,32 @@ def test_a_rough_output_layer_is_exact_where_it_matters(dtype, monkeypatch):
     assert torch.equal(found.topk(9).indices, expected.topk(9).indices)
     torch.testing.assert_close(found.topk(9).values, expected.topk(9).values, atol=2e-4, rtol=0)
     torch.testing.assert_close(found.logsumexp(1), expected.logsumexp(1), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_rough"),
+    [
+        ({"search": "dynamic-beam", "no_repeat_ngram_size": 1, "min_len": 6}, True),
+        ({"search": "beam", "nbest": 3, "force_bos": True}, True),
+        ({"search": "beam", "sampling": True, "beam": 1, "seed": 1}, False),
+        ({"search": "penalty", "beam": 2}, False),
+    ],
+    ids=str,
+)
+def test_searches_get_rough_logits_only_where_the_result_is_the_same(bart, settings, is_rough, monkeypatch):
+    def run():
+        fixed = {"max_new_tokens": 6, "output_format": "jsonl", "raw": True}
+        records = decode_text(bart.folder, ["the tide", "a boat is here"], **fixed, **settings)
+        return [(one["token_ids"], one["model_score"]) for record in records for one in record["nbest"]]
+
+    if not kernels.library().has_int16():
+        pytest.skip("this processor has no int16 kernel")
+    expected, calls, settle = run(), [], RoughOutput.settle_
+    monkeypatch.setattr(products, "_LEAST_ROUGH_WIDTH", 0)
+    monkeypatch.setattr(products, "_LEAST_ROUGH_TOKENS", 0)
+    monkeypatch.setattr(RoughOutput, "settle_", lambda *args, best: calls.append(settle(*args, best)))
+    assert run() == [(tokens, pytest.approx(score, abs=2e-4)) for tokens, score in expected]
+    assert bool(calls) == is_rough
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2"])

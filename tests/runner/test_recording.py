@@ -20,7 +20,7 @@ def replays(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "int8"), [("t5", False), ("t5", True), ("bart", False), ("gpt2", False)])
-def test_replayed_steps_give_the_same_bits(request, name, int8, replays, monkeypatch):
+def test_replayed_steps_give_the_same_bits_on_any_threads(request, name, int8, replays, monkeypatch):
     if int8 and not kernels.serve_int8():
         pytest.skip("this processor has no int8 kernel")
 
@@ -28,7 +28,10 @@ def test_replayed_steps_give_the_same_bits(request, name, int8, replays, monkeyp
         settings = {"min_len": 12, "max_new_tokens": 12, "search": "beam", "output_format": "jsonl", "raw": True}
         return decode(request.getfixturevalue(name).folder, ["the tide", "a boat is here"], int8=int8, **settings)
 
-    found, count = run(), len(replays)
+    with monkeypatch.context() as shared:
+        shared.setattr(kernels, "SHARED_VALUES", 0)
+        shared.setattr(torch, "get_num_threads", lambda: 2)
+        found, count = run(), len(replays)
     monkeypatch.setattr(transformer, "_MOST_RECORDED_ROWS", 0)
     assert run() == found
     assert len(replays) == count > 5

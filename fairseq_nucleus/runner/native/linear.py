@@ -66,25 +66,37 @@ class _Panels:
         self._weights = _Weights(*addresses, self.inputs, self.outputs, _STORED_TYPES.index(panels.dtype))
         self._address = ctypes.addressof(self._weights)
 
-    def _multiply(self, x: Tensor, row_terms: Tensor | None, residual: Tensor | None, relu: bool) -> Tensor:
+    def _multiply(
+        self, x: Tensor, residual: Tensor | None, relu: bool, row_terms: Tensor | None, nonzero: Tensor | None
+    ) -> Tensor:
         rows = x.shape[0]
         x, y = checked(x.contiguous(), rows, self.inputs), empty(x, rows, self.outputs)
         added = None if residual is None else checked(residual.contiguous(), rows, self.outputs)
         is_large = rows * self.inputs * self.outputs > 4 * SHARED_VALUES
-        call(self._library, "linear", self._address, x, row_terms, rows, added, relu, y, is_large=is_large)
+        call(self._library, "linear", self._address, x, row_terms, nonzero, rows, added, relu, y, is_large=is_large)
         return y
 
 
 class Linear(_Panels):
-    """x W^T * scale + bias, for `weights` that lie one under another. They are stored in 16 bits if that is exact."""
+    """x W^T * scale + bias, for `weights` that lie one under another. They are stored in 16 bits if that is exact.
 
-    def __init__(self, weights: Sequence[Tensor], scale: Tensor, bias: Tensor) -> None:
+    If x `is_sparse`, its zeros are skipped wherever that is quicker, with the same result.
+    """
+
+    def __init__(self, weights: Sequence[Tensor], scale: Tensor, bias: Tensor, is_sparse: bool = False) -> None:
         (panels,) = cached(lambda: (_panels_of(weights, _narrowest_exact_type(weights)),))
         super().__init__(panels, scale, bias)
         self._given_type = weights[0].dtype
+        # Zero times a weight that is not finite is NaN, which must show.
+        self._skips_zeros = is_sparse and bool(cached(lambda: (panels.sum(dtype=torch.float32).isfinite()[None],))[0])
 
     def __call__(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        return self._multiply(x, None, residual, relu)
+        nonzero = None
+        if self._skips_zeros:
+            rows, width = x.shape[0], self.inputs
+            x, nonzero = checked(x.contiguous(), rows, width), empty(x, rows, 1 + width)
+            call(self._library, "list_nonzero", x, rows, width, nonzero, is_large=rows * width > SHARED_VALUES)
+        return self._multiply(x, residual, relu, None, nonzero)
 
     def rows(self, outputs: Tensor) -> Tensor:
         """[N, inputs] the weights of these `outputs` [N], in the stored type."""
@@ -129,7 +141,7 @@ class LinearInt8(_Panels):
         x, rounded, row_terms = checked(x.contiguous(), rows, width), empty(x, rows, self.inputs), empty(x, rows, 2)
         is_large = rows * width > SHARED_VALUES
         call(self._library, "round_rows", *self._constants, x, rows, width, rounded, row_terms, is_large=is_large)
-        return self._multiply(rounded, row_terms, residual, relu)
+        return self._multiply(rounded, residual, relu, row_terms, None)
 
 
 class _OutputWeights(ctypes.Structure):

@@ -9,7 +9,7 @@ static void best_of_row(const float* in, int64_t width, int64_t k, float* best, 
     if (count == k && start + SPAN <= width) {
       Integers all_worse = Integers{} - 1;
       UNROLLED for (int64_t i = 0; i < SPAN; i += LANES) all_worse &= load(in + start + i) <= best[k - 1];
-      if (!any_of(~all_worse)) continue;
+      if (!lanes_where(~all_worse)) continue;
     }
     for (int64_t i = start; i < smaller(width, start + SPAN); i++) {
       auto beats = [&](float listed) { return listed == listed && !(in[i] <= listed); };
@@ -152,7 +152,7 @@ static void settle_row(const OutputWeights& w, const float* features, int64_t k,
     return (logit >= to_weigh) | (logit + (DEVIATIONS * spread + half_variance * scale) * scale >= to_rank);
   };
   for (int64_t start = 0; start < w.tokens; start += LANES) {
-    if (start + LANES <= w.tokens && !any_of(matters(load(logits + start), load(w.scale + start)))) continue;
+    if (start + LANES <= w.tokens && !lanes_where(matters(load(logits + start), load(w.scale + start)))) continue;
     for (int64_t t = start; t < smaller(w.tokens, start + LANES); t++)
       if (matters(logits[t], w.scale[t])) exact.add(t);
   }

@@ -11,6 +11,7 @@ struct Product {
   const Weights& w;
   const float *x, *residual;
   const float* row_terms;  // [rows, 2] the scale and the offset of each rounded row, or null
+  const int32_t* nonzero;  // [rows, 1 + inputs] how many of each row's inputs are not zero, and which; or null
   float* y;
   int64_t rows, relu;
 };
@@ -32,6 +33,11 @@ struct Ahead {
       for (int64_t i = 0; i < panels; i++) __builtin_prefetch(next + i * stride + (fetched >> 8), 0, 2);
   }
 };
+
+static inline void fetch_output(const Product& p, int64_t row, int64_t column) {
+  __builtin_prefetch(p.y + row * p.w.outputs + column, 1);
+  if (p.residual) __builtin_prefetch(p.residual + row * p.w.outputs + column);
+}
 
 typedef float Sums[TILE_ROWS][PANEL];
 
@@ -94,9 +100,7 @@ static void multiply_rows(const Product& p, int64_t row, const Block block, cons
       if (block.first) read_sums(p, row, column + real * PANEL, ROWS, stored[i]);
       UNROLLED for (int r = 0; r < ROWS; r++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-          const int64_t at = (row + r) * p.w.outputs + column + i * PANEL + v * LANES;
-          __builtin_prefetch(p.y + at, 1);
-          if (p.residual) __builtin_prefetch(p.residual + at);
+          fetch_output(p, row + r, column + i * PANEL + v * LANES);
           sums[i][r][v] = block.first ? load(stored[i][r] + v * LANES) : Vector{};
         }
     }
@@ -123,18 +127,74 @@ static void multiply_rows(const Product& p, int64_t row, const Block block, cons
   shared_ahead = ahead;
 }
 
+constexpr int64_t MANY_ROWS = 48;  // From here on, reading the weights is a small part of a product.
+
+// After a ReLU most inputs are zero. Leaving them out changes no bit of a sum, so long as the weights are finite.
+static void list_nonzero(const float* x, int64_t rows, int64_t width, int32_t* nonzero) {
+#pragma omp for nowait
+  for (int64_t row = 0; row < rows; row++) {
+    const float* in = x + row * width;
+    int32_t *list = nonzero + row * (1 + width), count = 0;
+    int64_t k = 0;
+    for (; k + 32 <= width; k += 32) {
+      uint32_t lanes = 0;
+      UNROLLED for (int i = 0; i < 32; i += LANES) lanes |= lanes_where(load(in + k + i) != 0) << i;
+      for (; lanes; lanes &= lanes - 1) list[++count] = k + __builtin_ctz(lanes);
+    }
+    for (; k < width; k++)
+      if (in[k] != 0) list[++count] = k;
+    list[0] = count;
+  }
+}
+
+// One row at a time, by its nonzero inputs. Returns false, having done nothing, if they are too many for that to pay.
+template <typename Weight>
+static bool multiply_sparse(const Product& p, int64_t start, int64_t end) {
+  constexpr int WIDE = 4;
+  const int64_t inputs = p.w.inputs, stride = inputs * PANEL, bytes = stride * sizeof(Weight);
+  int64_t listed = 0;
+  for (int64_t row = 0; row < p.rows; row++) listed += p.nonzero[row * (1 + inputs)];
+  if ((p.rows < MANY_ROWS ? 8 : 4) * listed > p.rows * inputs) return false;
+  const bool reads_most = listed > inputs;  // Then it is quicker to fetch all weights in order.
+  for (int64_t column = start; column < end; column += WIDE * PANEL) {
+    const int64_t count = smaller(WIDE, (end - column) / PANEL);
+    const Weight* panels = (const Weight*)p.w.panels + column * inputs;
+    Ahead ahead = {(char*)(panels + WIDE * stride), smaller(WIDE, (end - column) / PANEL - WIDE), bytes,
+                   reads_most ? 256 * bytes / listed : 0};
+    for (int64_t row = 0; row < p.rows; row++) {
+      const int32_t* list = p.nonzero + row * (1 + inputs);
+      Vector sums[WIDE][TILE_VECTORS] = {};
+      ahead.advance(list[0]);
+      for (int64_t c = 0; c < WIDE * PANEL; c += LANES) fetch_output(p, row, column + c);
+      for (int32_t place = 1; place <= list[0]; place++) {
+        const int64_t k = list[place];
+        UNROLLED for (int i = 0; i < WIDE; i++)
+          UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+            const Weight* weights = panels + smaller(i, count - 1) * stride + k * PANEL + v * LANES;
+            sums[i][v] = multiply_add(sums[i][v], p.x + row * inputs + k, load(weights), weights);
+          }
+      }
+      alignas(64) float stored[WIDE][PANEL];
+      UNROLLED for (int i = 0; i < WIDE; i++)
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) store(stored[i] + v * LANES, sums[i][v]);
+      for (int i = 0; i < count; i++) write_sums(p, row, column + i * PANEL, 1, stored + i, true);
+    }
+  }
+  return true;
+}
+
 // The rows pass by a block of weights that stays in the CPU's second cache. Few rows are bound by reading the
 // weights, and take narrower blocks, since nothing fetches the first one ahead.
 constexpr int64_t BLOCK_INPUTS = 512;
-constexpr int64_t MANY_ROWS = 48;  // From here on, it also pays to turn a block of 16-bit weights into float32 once.
 
 template <typename Weight>
 static void multiply(const Product& p, int64_t start, int64_t end) {
+  if (p.nonzero && multiply_sparse<Weight>(p, start, end)) return;
   const bool is_many = p.rows >= MANY_ROWS;
   const int64_t inputs = p.w.inputs, tiles = (p.rows + TILE_ROWS - 1) / TILE_ROWS, stride = inputs * PANEL;
   const int64_t width = is_many ? BLOCK_COLUMNS : 4 * PANEL, most = is_many ? BLOCK_INPUTS : 16384 / PANEL;
   const int64_t parts = (inputs + most - 1) / most, depth = (inputs + parts - 1) / parts;
-  // Without memory for a block, the weights are widened as they are read.
+  // Many rows turn a block of 16-bit weights into float32 once. Without memory for that, each tile does it.
   const bool widens = is_many && sizeof(Weight) == 2 && !p.row_terms;
   float* widened = widens ? (float*)aligned_alloc(64, BLOCK_COLUMNS * BLOCK_INPUTS * sizeof(float)) : nullptr;
   for (int64_t left = start; left < end; left += width)
@@ -155,11 +215,11 @@ static void multiply(const Product& p, int64_t start, int64_t end) {
   free(widened);
 }
 
-static void linear(const Weights* w, const float* x, const float* row_terms, int64_t rows, const float* residual,
-                   int64_t relu, float* y) {
+static void linear(const Weights* w, const float* x, const float* row_terms, const int32_t* nonzero, int64_t rows,
+                   const float* residual, int64_t relu, float* y) {
   const int64_t panels = (w->outputs + PANEL - 1) / PANEL, thread = omp_get_thread_num(), count = omp_get_num_threads();
   int64_t start = panels * thread / count * PANEL, end = panels * (thread + 1) / count * PANEL;
-  Product p = {*w, x, residual, row_terms, y, rows, relu};
+  Product p = {*w, x, residual, row_terms, nonzero, y, rows, relu};
   // Threads share out the columns, unless there are too few panels for even shares, and enough rows.
   if (panels % count && panels < 12 * count && rows >= MANY_ROWS * count) {
     const int64_t first = rows * thread / count;
@@ -168,6 +228,7 @@ static void linear(const Weights* w, const float* x, const float* row_terms, int
     p.y += first * w->outputs;
     if (residual) p.residual += first * w->outputs;
     if (row_terms) p.row_terms += 2 * first;
+    if (nonzero) p.nonzero += first * (1 + w->inputs);
     start = 0, end = panels * PANEL;
   }
   if (!p.rows) return;

@@ -152,13 +152,13 @@ static inline float largest_of(Vector value) {
   return largest;
 }
 
-// Of the lanes of a comparison.
-static inline bool any_of(Integers holds) {
+// One bit for each lane of a comparison.
+static inline uint32_t lanes_where(Integers holds) {
 #if defined(__AVX512F__)
   return _mm512_test_epi32_mask((__m512i)holds, (__m512i)holds);
 #elif defined(__AVX2__)
   return _mm256_movemask_ps((__m256)holds);
 #else
-  return holds[0] | holds[1] | holds[2] | holds[3];
+  return (holds[0] & 1) | (holds[1] & 2) | (holds[2] & 4) | (holds[3] & 8);
 #endif
 }
