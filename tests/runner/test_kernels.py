@@ -208,7 +208,7 @@ def test_the_best_tokens_and_the_norm():
         assert torch.equal(indices, expected.indices[:, :k])
         torch.testing.assert_close(values, expected.values[:, :k], equal_nan=True)
     x, weight = torch.randn(70, 517), torch.randn(517)
-    torch.testing.assert_close(kernels.rms_norm(x, weight, 1e-12), F.normalize(x) * 517**0.5 * weight)
+    torch.testing.assert_close(kernels.norm(x, weight, 1e-12), F.normalize(x) * 517**0.5 * weight)
     x, bias = x + 10, torch.randn(517)
     expected = F.layer_norm(x.double(), [517], weight.double(), bias.double(), 0.1).float()
     torch.testing.assert_close(kernels.norm(x, weight, 0.1, bias), expected)

@@ -38,14 +38,14 @@ def test_replayed_steps_give_the_same_bits_on_any_threads(request, name, int8, r
 
 
 def normed(x):
-    return kernels.rms_norm(x, WEIGHT, 1e-6)
+    return kernels.norm(x, WEIGHT, 1e-6)
 
 
 FUNCTIONS = {
     "kernels alone": lambda x: normed(kernels.activate(normed(x), kernels.GELU, False)),
     "an operator between": lambda x: normed(normed(x) + 1),
     "an operator in place": lambda x: normed(normed(x).add_(1)),
-    "a value on the host": lambda x: kernels.rms_norm(x, WEIGHT, abs(float(x[0, 0]))),
+    "a value on the host": lambda x: kernels.norm(x, WEIGHT, abs(float(x[0, 0]))),
     "a part of an input": lambda x: normed(x.split_with_sizes([1, 2])[1]),
     "an input as the result": lambda x: (normed(x), x)[1],
 }

@@ -39,7 +39,7 @@ class RMSNorm(nn.Module):
     def for_fast_path(self) -> Transform:
         """This norm for [N, C], in one call where the CPU's kernels serve."""
         is_native = kernels.serve(self.weight)
-        return partial(kernels.rms_norm, weight=self.weight, epsilon=self.eps) if is_native else self.forward
+        return partial(kernels.norm, weight=self.weight, epsilon=self.eps) if is_native else self.forward
 
 
 class GemmaNorm(RMSNorm):
@@ -56,5 +56,5 @@ class GemmaNorm(RMSNorm):
     def for_fast_path(self) -> Transform:
         weight = self.weight.detach().float() + 1
         if kernels.serve(self.weight):
-            return partial(kernels.rms_norm, weight=weight, epsilon=self.eps)
+            return partial(kernels.norm, weight=weight, epsilon=self.eps)
         return partial(self.forward, weight=weight)

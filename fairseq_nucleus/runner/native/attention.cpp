@@ -74,7 +74,9 @@ static void attend_head(const Keys keys, int64_t row, int64_t head, const float*
 // `queries` is [rows, heads, size], with rows `stride` apart.
 static void attend(const Keys* keys, const float* queries, int64_t stride, const float* table, float* y) {
   const int64_t rows = keys->rows, heads = keys->heads, size = keys->size, threads = omp_get_num_threads();
-  const auto kernel = size % 64 == 0 ? attend_head<64 / LANES> : size % 32 == 0 ? attend_head<32 / LANES> : attend_head<1>;
+  const auto kernel = size % 64 == 0   ? attend_head<64 / LANES>
+                      : size % 32 == 0 ? attend_head<32 / LANES>
+                                       : attend_head<1>;
   // Neighbouring rows share most of their keys, so they read one head after the other while it is in the CPU's cache.
   // A thread takes neighbouring heads, since each fetches the next one's keys from memory.
   const int64_t together = 8, heads_at_once = rows > 2 * together * threads ? heads : (heads + threads - 1) / threads;
@@ -88,9 +90,11 @@ static void attend(const Keys* keys, const float* queries, int64_t stride, const
 // Puts each row's newest keys and values in their place. x is [rows, 2, key heads, size], with rows `stride` apart.
 static void store_newest(const Keys* keys, const float* x, int64_t stride, float* table) {
 #pragma omp for nowait
-  for (int64_t row = 0; row < keys->rows; row++)
+  for (int64_t row = 0; row < keys->rows; row++) {
+    float* newest = table + place_of(*keys, row, keys->lengths[row] - 1);
     for (int64_t part = 0; part < 2; part++)
       for (int64_t head = 0; head < keys->key_heads; head++)
-        memcpy(table + place_of(*keys, row, keys->lengths[row] - 1) + part * keys->values_offset + head * keys->head_stride,
+        memcpy(newest + part * keys->values_offset + head * keys->head_stride,
                x + row * stride + (part * keys->key_heads + head) * keys->size, keys->size * sizeof(float));
+  }
 }

@@ -110,10 +110,6 @@ def norm(x: Tensor, weight: Tensor, epsilon: float, bias: Tensor | None = None) 
     return y
 
 
-def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    return norm(x, weight, epsilon)
-
-
 def activate(x: Tensor, function: int, is_gated: bool) -> Tensor:
     """f(x), or if it `is_gated`, f(a) * b for the halves a and b of each row. The result must fill whole vectors."""
     rows, width = x.shape[0], x.shape[1] // 2 if is_gated else x.shape[1]

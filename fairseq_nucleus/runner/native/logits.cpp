@@ -15,7 +15,8 @@ static void best_of_row(const float* in, int64_t width, int64_t k, float* best, 
       auto beats = [&](float listed) { return listed == listed && !(in[i] <= listed); };
       if (count == k && !beats(best[k - 1])) continue;
       int64_t place = count < k ? count++ : k - 1;
-      for (; place > 0 && beats(best[place - 1]); place--) best[place] = best[place - 1], where[place] = where[place - 1];
+      for (; place > 0 && beats(best[place - 1]); place--)
+        best[place] = best[place - 1], where[place] = where[place - 1];
       best[place] = in[i], where[place] = i;
     }
   }
@@ -75,7 +76,8 @@ constexpr int TOKENS = 3, MOST_ROWS = 4;  // of a tile, whose sums must fit in t
 // The exact logits of a few `tokens`, for up to ROWS of the `rows` in `features`. The width is a multiple of LANES.
 // It reads the model's own matrix, so that no second copy of it takes room.
 template <int ROWS, typename Weight>
-static void exact_tile(const OutputWeights& w, const float* features, int64_t rows, const int64_t* tokens, float* logits) {
+static void exact_tile(const OutputWeights& w, const float* features, int64_t rows, const int64_t* tokens,
+                       float* logits) {
   if constexpr (ROWS > 1)
     if (rows < ROWS) return exact_tile<ROWS - 1, Weight>(w, features, rows, tokens, logits);
   const int64_t width = w.width;

@@ -42,7 +42,8 @@ static inline void fetch_output(const Product& p, int64_t row, int64_t column) {
 typedef float Sums[TILE_ROWS][PANEL];
 
 // Between two blocks of inputs, the sums so far wait in y.
-__attribute__((noinline)) static void read_sums(const Product& p, int64_t row, int64_t column, int64_t rows, Sums sums) {
+__attribute__((noinline)) static void read_sums(const Product& p, int64_t row, int64_t column, int64_t rows,
+                                                Sums sums) {
   const int64_t columns = smaller(PANEL, p.w.outputs - column);
   for (int64_t r = 0; r < rows; r++) {
     const float* y = p.y + (row + r) * p.w.outputs + column;
@@ -114,7 +115,8 @@ static void multiply_rows(const Product& p, int64_t row, const Block block, cons
             __builtin_prefetch((char*)weights + 1024 + byte);
           UNROLLED for (int cell = 0; cell < ROWS * TILE_VECTORS; cell++) {
             // The inner of the two loops is over what there is less of, since that stays in the registers.
-            const int r = WIDE > 1 ? cell % ROWS : cell / TILE_VECTORS, v = WIDE > 1 ? cell / ROWS : cell % TILE_VECTORS;
+            const int r = WIDE > 1 ? cell % ROWS : cell / TILE_VECTORS;
+            const int v = WIDE > 1 ? cell / ROWS : cell % TILE_VECTORS;
             sums[i][r][v] = multiply_add(sums[i][r][v], x + r * inputs + k, load(weights + v * LANES), weights);
           }
         }
