@@ -7,7 +7,9 @@ from fairseq_nucleus import decode
 from fairseq_nucleus.runner import transformer
 from fairseq_nucleus.runner.native import kernels
 from fairseq_nucleus.runner.native.recording import Recording, Recordings
+from tests.support import hugging_face
 
+WIDE_HEADS = {"t5": {"d_kv": 16}, "bart": {"heads": 2}, "gpt2": {"n_head": 2}}  # They fill a vector of AVX-512 too.
 WIDTH = 32
 WEIGHT = torch.linspace(1, 2, WIDTH)
 
@@ -20,13 +22,14 @@ def replays(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "int8"), [("t5", False), ("t5", True), ("bart", False), ("gpt2", False)])
-def test_replayed_steps_give_the_same_bits_on_any_threads(request, name, int8, replays, monkeypatch):
+def test_replayed_steps_give_the_same_bits_on_any_threads(name, int8, replays, monkeypatch, tmp_path):
     if int8 and not kernels.serve_int8():
         pytest.skip("this processor has no int8 kernel")
+    getattr(hugging_face, f"save_{name}")(model := tmp_path / name, **WIDE_HEADS[name])
 
     def run():
         settings = {"min_len": 12, "max_new_tokens": 12, "search": "beam", "output_format": "jsonl", "raw": True}
-        return decode(request.getfixturevalue(name).folder, ["the tide", "a boat is here"], int8=int8, **settings)
+        return decode(model, ["the tide", "a boat is here"], int8=int8, **settings)
 
     with monkeypatch.context() as shared:
         shared.setattr(kernels, "SHARED_VALUES", 0)

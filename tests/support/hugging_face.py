@@ -37,7 +37,7 @@ def save_t5(folder, **options):
     torch.manual_seed(0)
     sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_decoder_layers": 3, "num_heads": 3}
     config = transformers.T5Config(
-        vocab_size=304, decoder_start_token_id=0, relative_attention_max_distance=20, **sizes, **options
+        vocab_size=304, decoder_start_token_id=0, relative_attention_max_distance=20, **{**sizes, **options}
     )
     return _save(transformers.T5ForConditionalGeneration(config), folder, 0.05)
 
@@ -56,7 +56,9 @@ def save_gpt2(folder, **options):
     torch.manual_seed(0)
     ends = dict.fromkeys(("bos_token_id", "eos_token_id"), len(symbols) - 1)
     sizes = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256}
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=len(symbols), **ends, **sizes, **options))
+    model = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(vocab_size=len(symbols), **ends, **{**sizes, **options})
+    )
     # Only letters, spaces and the end are likely.
     with torch.no_grad():
         model.transformer.ln_f.bias[0], model.transformer.ln_f.weight[0] = 8, 0.05
@@ -67,10 +69,10 @@ def save_gpt2(folder, **options):
     return _save(model, folder, 0.15)
 
 
-def save_bart(folder, **generation):
+def save_bart(folder, heads=4, **generation):
     symbols = _save_bpe(folder, ["<s>", "<pad>", "</s>", "<unk>"], "<mask>")
     torch.manual_seed(0)
-    sizes = {"layers": 2, "ffn_dim": 48, "attention_heads": 4}
+    sizes = {"layers": 2, "ffn_dim": 48, "attention_heads": heads}
     stacks = {f"{stack}_{name}": size for stack in ("encoder", "decoder") for name, size in sizes.items()}
     config = transformers.BartConfig(
         vocab_size=len(symbols) - 1, d_model=32, max_position_embeddings=128, normalize_before=False, **stacks
