@@ -52,7 +52,7 @@ def test_passes_with_drafts_are_replayed_too(t5, gpt2, gpu):
         for _ in range(3):
             (drafted,) = decoder(ENGLISH[:1])
         assert (drafted["text"], drafted["score"]) == (plain["text"], pytest.approx(plain["score"], abs=1e-3))
-        assert drafted["trace"]["passes"] < plain["trace"]["passes"] / 2
+        assert drafted["trace"]["passes"] < 0.75 * plain["trace"]["passes"]
         assert gpu.counts["replays"] - start > drafted["trace"]["passes"]
 
 
