@@ -37,7 +37,7 @@ from .transformer import ForwardPlan, Head, Transformer, length_groups, run_mode
 
 _LEAST_BUCKET = 32
 _LEAST_WEIGHTS_TO_DRAFT = 10_000_000  # A smaller decoder's pass does not wait for its weights.
-_HOST_SPARE_ROWS = SpareRows(most=12, cheap=6, row_cost=0.07)
+_HOST_SPARE_ROWS = SpareRows(most=6, cheap=3, row_cost=0.1)  # With AVX2, a seventh row starts a product's second tile.
 _DEVICE_SPARE_ROWS = SpareRows(most=_LEAST_BUCKET, cheap=_LEAST_BUCKET, row_cost=0.02)  # They only fill the bucket.
 _MOST_TOKENS_A_ROW = 1024  # in one pass. A longer prompt is read in parts, so that no mask is quadratic in its length.
 
