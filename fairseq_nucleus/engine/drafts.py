@@ -34,7 +34,9 @@ class Drafts(NamedTuple):
 def add_drafts(feed: Feed, table: BeamTable, fed: np.ndarray, spare: SpareRows | None) -> Drafts | None:
     """The `feed` has the rows `fed` of the table. Returns None where guesses would cost more than they save."""
     entries = table.entries
-    if spare is None or 2 * len(fed) > spare.most or not entries["steps"].all() or entries["looks_ahead"].any():
+    if spare is None or 2 * len(fed) > spare.most or not any(map(_may_guess, table.requests)):
+        return None
+    if not entries["steps"].all() or entries["looks_ahead"].any():  # Some rows may bring several tokens.
         return None
     steps, owners = entries["steps"].tolist(), table.owners[fed].tolist()
     beams: list[list[list[int]]] = [[] for _ in steps]
@@ -52,13 +54,18 @@ def add_drafts(feed: Feed, table: BeamTable, fed: np.ndarray, spare: SpareRows |
     return Drafts(Feed(feed.state.take(prefixes), np.concatenate(chains), np.ones_like(depths), depths), roots)
 
 
+def _may_guess(request: Request) -> bool:
+    is_resting = request.guesser is not None and len(request.widths) <= request.guesser.rests_until
+    return not (request.params.settings.no_drafts or is_resting)
+
+
 def _worth_their_rows(
     request: Request, beam: list[list[int]], rows: int, requests: int, spare: SpareRows
 ) -> list[list[int]]:
     """Each prefix's guessed tokens. A step without a pass saves a share of one, which has so many `requests`."""
-    settings = request.params.settings
-    most_tokens = min(min(spare.most, settings.max_rows or spare.most) // rows - 1, request.limit - len(beam[0]))
-    if settings.no_drafts or most_tokens < 1:
+    most_rows = min(spare.most, request.params.settings.max_rows or spare.most)
+    most_tokens = min(most_rows // rows - 1, request.limit - len(beam[0]))
+    if most_tokens < 1 or not _may_guess(request):
         return [[] for _ in beam]
     request.guesser = request.guesser or Guesser(request)
     guesses, depth = request.guesser.guess(beam, most_tokens), 0

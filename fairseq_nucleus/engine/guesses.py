@@ -21,6 +21,7 @@ _CHANCE_AFTER = [
     max((chance for least, chance in _USUAL_CHANCES.items() if least <= matched), default=0)
     for matched in range(_LONGEST_MATCH + 1)
 ]
+_MISSES_TO_REST, _LONGEST_REST = 4, 5  # After each so many misses in a row, one more step goes without a guess.
 _MOST_DRAFT_TOKENS = 1 << 14
 _CODE_POINTS = 0x110000
 _BREAK = chr(PAD)  # No output has a pad, so no match crosses one.
@@ -46,6 +47,8 @@ class Guesser:
         self._known = "".join(readable(text) + _BREAK for text in (*texts, request.source.tokens, request.context))
         self._start, self._may_repeat = _as_text(start), not params.settings.no_repeat_ngram_size
         self._right = self._expected = float(_USUAL_WEIGHT)
+        self._misses = 0  # in a row
+        self.rests_until = 0  # Guessing takes time too, so none is asked for before this step.
         # Of the latest guess: the steps before it, each output with its guessed tokens, and each step's usual chance.
         self._latest: tuple[int, list[str], list[float]] = 0, [], []
 
@@ -53,6 +56,7 @@ class Guesser:
         """Up to `most` tokens for each of these outputs, of which the first is the best."""
         outputs = list(map(_as_text, beam))
         self._learn(outputs)
+        self.rests_until = len(outputs[0]) + 1 + min(self._misses // _MISSES_TO_REST, _LONGEST_REST)
         matches = [self._match(output, most) for output in outputs]
         (matched, best), share = matches[0], 1 if len(beam) <= _NARROW_BEAM else 0.5
         usual = [share * _CHANCE_AFTER[min(matched + step, _LONGEST_MATCH)] for step in range(len(best))]
@@ -78,10 +82,12 @@ class Guesser:
     def _learn(self, outputs: list[str]) -> None:
         """Guesses are checked whether or not they got rows, so a request that has backed off can start again."""
         before, guessed, usual = self._latest
-        steps = len(outputs[0]) - before  # All but the last were guessed, or another pass would have come between.
-        if 0 < steps <= len(usual):
-            self._right += steps - 1 + all(any(one.startswith(output) for one in guessed) for output in outputs)
-            self._expected += sum(usual[:steps])
+        self._misses += 1
+        for length, chance in enumerate(usual[: len(outputs[0]) - before], before + 1):
+            self._expected += chance
+            if not all(any(one.startswith(output[:length]) for one in guessed) for output in outputs):
+                break
+            self._right, self._misses = self._right + 1, 0
 
 
 def _as_text(tokens: Iterable[int]) -> str:
