@@ -33,7 +33,7 @@ from .plugin.checkpoints import mapping
 from .plugin.fixes import only_decoding
 from .plugin.patching import wrap
 from .plugin.user_dirs import import_user_dir
-from .runner.choice import runner_for, take_over
+from .runner.choice import own_weights, runner_for
 from .runner.packed_cache import PackedCache
 from .settings.decode import DecodeSettings, DeviceSettings
 from .settings.generator import GeneratorSettings
@@ -110,10 +110,10 @@ class Model:
         caches = [PackedCache(path.resolve()) if _may_be_mapped(path) else None for path in self.folder.checkpoints]
         networks, lm_path = load_models(self.folder, settings), settings.searching.lm_path
         for network, cache in zip(networks, caches, strict=True):
-            take_over(network, cache)
+            own_weights(network, cache)
         fused = load_models(self.folder, settings, lm_path)[0] if lm_path else None
         if fused is not None:
-            take_over(fused)
+            own_weights(fused)
         for int8, graphs in product((False, True), repeat=2):  # None packs any weights before its first request.
             self._engines[int8, graphs] = SharedEngine(partial(_new_engine, networks, fused, int8, graphs))
         self.networks, self.fused = networks, fused

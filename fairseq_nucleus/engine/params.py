@@ -26,7 +26,7 @@ from ..runner.fast import FastRunner
 from ..runner.interface import Normalization, Runner, Source
 from ..runner.native import kernels
 from ..runner.native.linear import MOST_BEST
-from ..search import BeamSearch, DynamicBeamSearch, PExactSearch
+from ..search.beam import BeamSearch, enough_tokens
 from ..search.diversity import DiverseGroups, DiverseSiblings
 from ..settings.generator import GeneratorSettings
 from ..settings.option import flag, refuse_without
@@ -228,8 +228,8 @@ class SearchParams:
 
     def _best_read(self) -> int | None:
         """How many of a row's best tokens a step reads, if it reads no more than those and their total."""
-        settings, search, best = self.settings, self.search, self.cap + 2 + len(self.ends)
-        only_ranks = type(search) in (BeamSearch, DynamicBeamSearch, PExactSearch) and search.penalty is None
+        settings, search, best = self.settings, self.search, enough_tokens(self.cap, self.ends)
+        only_ranks = search.reads_only_best and search.penalty is None
         shifts_tokens = settings.temperature != 1 or settings.unk_penalty or settings.diversity or self.weakens_logits
         return best if only_ranks and not shifts_tokens and best <= MOST_BEST else None
 

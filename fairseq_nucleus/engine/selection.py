@@ -74,7 +74,7 @@ class Selection:
         search, vocab = self._search, frontier.lprobs.shape[1]
         penalized = frontier if search.penalty is None else search.penalty.apply(frontier)
         rule = search.keep_per_prefix(penalized)
-        values, tokens = penalized.lprobs.topk(min(enough_tokens(frontier, cap), vocab))
+        values, tokens = penalized.lprobs.topk(min(enough_tokens(cap, frontier.ends), vocab))
         wanted = {"values": values, "tokens": tokens, "scores": frontier.scores}
         if penalized is not frontier:
             wanted["model"] = frontier.lprobs.gather(1, tokens)

@@ -20,7 +20,7 @@ from ..conventions import PAD, UNNAMED_LANGUAGES, SpecialTokens
 from ..engine.building import build_rules, build_search, check_models, labels_of
 from ..errors import SettingsError
 from ..models.folders.manifest import ModelManifest
-from ..runner.choice import take_over
+from ..runner.choice import own_weights
 from ..runner.interface import main_input
 from ..settings.search import WORD_LISTS
 from . import commands
@@ -103,7 +103,7 @@ def _build(
     # A command's models serve nothing but decoding, unless a user's own task runs them by itself.
     if is_fairseqs(task) and args is commands.running_config():
         for model in filter(None, [*models, options.get("lm_model")]):
-            take_over(model)
+            own_weights(model)
     printer, words = current_printer(), task.target_dictionary
     generator = NucleusGenerator(
         models,

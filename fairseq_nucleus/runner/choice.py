@@ -33,7 +33,7 @@ _owned: weakref.WeakKeyDictionary[Any, Originals] = weakref.WeakKeyDictionary()
 _caches: weakref.WeakKeyDictionary[Any, PackedCache] = weakref.WeakKeyDictionary()
 
 
-def take_over(model: Any, cache: PackedCache | None = None) -> None:
+def own_weights(model: Any, cache: PackedCache | None = None) -> None:
     """For a model that no other code can reach. Its weights are not checked for changes, and not kept twice.
 
     It has a `cache` if it was mapped from its checkpoint.
@@ -44,7 +44,7 @@ def take_over(model: Any, cache: PackedCache | None = None) -> None:
 
 
 def restore_weights(model: Any) -> None:
-    """Before anything but the fast path reads a model that may have been taken over."""
+    """Before anything but the fast path reads a model whose weights `own_weights` may have given up."""
     if model in _owned:
         _owned[model].restore()
 

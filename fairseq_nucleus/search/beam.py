@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ _UNLESS_DECLARED = {
     "ranks_on_host": False,
     "cuts_by": None,
     "takes_diversity": False,
+    "reads_only_best": False,
 }
 
 
@@ -64,6 +65,7 @@ class BeamSearch(Search):
     reads_tokens = False  # It reads `frontier.tokens` or `prompt_lengths`, which otherwise have no values.
     ranks_on_host = False  # Of the frontier, `keep_per_sentence` reads only `rows`, `scores` and `log_mass`.
     takes_diversity = True  # It can choose for a part of a beam, so it works with fairseq's two kinds of diversity.
+    reads_only_best = True  # It needs only each row's best tokens and their total, so the rest may be estimates.
     cuts_by: str | None = None  # What `explain` calls its way of pruning.
 
     # Methods that a subclass may add. docs/own-search.md describes them.
@@ -138,7 +140,7 @@ class BeamSearch(Search):
         return self.choose(frontier, cap)
 
     def choose(self, frontier: Frontier, cap: int) -> Candidates:
-        rule, enough = self.keep_per_prefix(frontier), enough_tokens(frontier, cap)
+        rule, enough = self.keep_per_prefix(frontier), enough_tokens(cap, frontier.ends)
         shortlist = frontier.shortlist(min(enough, FIRST_WIDTH) if frontier.may_wait else enough)
 
         def best_tokens(rows: Tensor, width: int) -> Shortlist:
@@ -156,7 +158,7 @@ class BeamSearch(Search):
         cap: int,
     ) -> tuple[Candidates, Tensor]:
         """As `choose_among`, but a row whose shortlist is too short gets more of its `best_tokens`, up to `most`."""
-        enough = enough_tokens(frontier, cap)
+        enough = enough_tokens(cap, frontier.ends)
         width = min(enough, shortlist.tokens.shape[1])
         shortlist = Shortlist(shortlist.lprobs[:, :width], shortlist.tokens[:, :width])
         listed = torch.full_like(frontier.scores, width, dtype=torch.long)
@@ -236,9 +238,9 @@ class BeamSearch(Search):
         return ranked, tokens, F.pad(found.parents % width, to_fairseq_width)
 
 
-def enough_tokens(frontier: Frontier, cap: int) -> int:
+def enough_tokens(cap: int, ends: Sized) -> int:
     """For a row: the cap, one to cut, the ends, and one to show that no tie runs off the list."""
-    return cap + 2 + len(frontier.ends)
+    return cap + 2 + len(ends)
 
 
 def _apply(rule: PrefixRule, lprobs: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ class DynamicBeamSearch(BeamSearch):
     cheap_up_to_p = 0.6
     mixes_steps, reads_tokens, ranks_on_host = True, False, True
     takes_diversity = True
+    reads_only_best = True
     cuts_by = "the nucleus"
 
     def __init__(self, tgt_dict: Any, p: NucleusMass = DEFAULT_P, **common: Any) -> None:

@@ -30,6 +30,7 @@ class PExactSearch(BeamSearch):
     prefixes_are_independent = True
     cheap_up_to_p = 0.3
     mixes_steps, reads_tokens = True, False
+    reads_only_best = True
     cuts_by = "the nucleus"
 
     def __init__(

@@ -14,6 +14,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from ...files.cache import user_cache
 from ...files.digests import digest, digest_files
 
 SOURCE = Path(__file__).with_name("kernels.cpp")
@@ -47,8 +48,10 @@ def _build_digest() -> str:
 
 
 def _cache_folders() -> list[Path]:
-    users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return [SOURCE.with_name("__pycache__"), users / "fairseq_nucleus" / "kernels"]
+    folders = [SOURCE.with_name("__pycache__")]
+    with suppress(RuntimeError):  # A container's user may have no home folder.
+        folders.append(user_cache() / "kernels")
+    return folders
 
 
 def _kept(key: str) -> ctypes.CDLL | None:
