@@ -21,7 +21,7 @@ from .backports import zip
 from .conventions import Conventions, SpecialTokens
 from .engine.engine import Engine
 from .engine.shared import SharedEngine
-from .errors import SettingsError
+from .errors import SettingsError, WriteError
 from .files.digests import digest_files
 from .files.mounts import is_on_local_disk
 from .importers.cache import cache_folder, locate_model, original_files
@@ -145,7 +145,7 @@ def _may_be_mapped(checkpoint: Path) -> bool:
     So only the imports in our own cache are mapped, and only from this machine's disks.
     """
     file = checkpoint.resolve()
-    with suppress(RuntimeError):  # A user may have no home folder.
+    with suppress(WriteError):  # A user may have no home folder.
         is_ours = file.name == CHECKPOINT_FILES[0] and file.parent.parent == cache_folder().resolve()
         return is_ours and devices.has_torch("2.6") and is_on_local_disk(file)
     return False

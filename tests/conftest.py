@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import pwd
 import shutil
 from types import SimpleNamespace
 
@@ -40,6 +41,14 @@ def own_cache(tmp_path, monkeypatch):
     """Imported models stay out of the user's cache. Downloads are still shared."""
     monkeypatch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-cache")))
+
+
+@pytest.fixture
+def without_home(monkeypatch):
+    """As in a container that runs under a user id which it does not know."""
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from torch import Tensor
 from ..backports import zip
 from ..devices import weight_of
 from ..errors import NucleusError
+from ..files.cache import user_cache
 from ..files.digests import digest, stamps
 from ..files.output_file import write_lines
-from ..importers.cache import cache_folder
 from ..model import Model
 from ..runner.choice import runner_for
 from ..runner.interface import Runner, Source
@@ -93,11 +93,12 @@ class Aligner:
         tokens = [(model.conventions.tokens.tagged(list(source.tokens)), output.tokens) for source, output, _ in probe]
         precision = self._int8, weight_of(model.networks[0]).dtype
         name = digest(_CHOICE_FORMAT, list(stamps(model.files).items()), model.code, precision, self._forced, tokens)
-        path = cache_folder().with_name("heads") / f"{name}.json"
-        with suppress(OSError, ValueError, TypeError):
-            return self._logged([ChosenHead(*head) for head in json.loads(path.read_bytes())])
+        place = Path("heads", f"{name}.json")
+        with suppress(OSError, NucleusError, ValueError, TypeError):
+            return self._logged([ChosenHead(*head) for head in json.loads((user_cache() / place).read_bytes())])
         chosen = self._choose(probe)
         with suppress(OSError, NucleusError):
+            path = user_cache() / place
             path.parent.mkdir(parents=True, exist_ok=True)
             write_lines(path, [json.dumps(chosen)])
         return self._logged(chosen)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..errors import WriteError
 from .mounts import is_on_local_disk
 
 _LEAST_BYTES = 32 << 20
@@ -17,8 +18,11 @@ _LEAST_AGE_NS = 2 * 10**9  # Within one tick of a file system's clock, a second 
 
 
 def user_cache() -> Path:
-    """It raises a RuntimeError for a user without a home folder."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq_nucleus")
+    """A container's user may have no home folder. What only saves time must then do without the cache."""
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq_nucleus")
+    except (KeyError, RuntimeError):  # It is a KeyError before Python 3.10.
+        raise WriteError("this user has no home folder for the cache: name a folder in XDG_CACHE_HOME") from None
 
 
 class Identity(NamedTuple):
@@ -51,12 +55,12 @@ def remembered(digest_of: Callable[[Sequence[Path]], str], files: Sequence[Path]
         return hashlib.sha256(ascii((list(map(str, files)), identities, found)).encode()).hexdigest()
 
     place = Path("digests", seal("")[:2])
-    with suppress(OSError, RuntimeError, ValueError):
+    with suppress(OSError, ValueError, WriteError):
         found, stored_seal = (user_cache() / place).read_text("ascii").split()
         if stored_seal == seal(found):
             return found
     found = digest_of(files)
-    with suppress(OSError, RuntimeError):
+    with suppress(OSError, WriteError):
         (user_cache() / place).parent.mkdir(parents=True, exist_ok=True)
         (user_cache() / place).write_text(f"{found} {seal(found)}\n", "ascii")
     return found

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_nucleus import decode
+from fairseq_nucleus import NucleusError, decode
 from fairseq_nucleus.alignment.aligner import Aligner
 from fairseq_nucleus.alignment.links import best_run
 from fairseq_nucleus.alignment.spans import _spans
@@ -85,6 +85,13 @@ def test_a_model_that_does_not_align_is_found_out(bart):
     assert record["words"]
     assert [word["source"] for word in record["words"]] == [None] * len(record["words"])
     assert [json.loads(path.read_text()) for path in cache_folder().with_name("heads").iterdir()] == [[]]
+
+
+def test_a_user_without_a_home_folder_needs_a_cache_only_to_import_a_model(bart, without_home):
+    (record,) = decode(bart.folder, ["The museum is closed."], words=True)
+    assert record["words"]
+    with pytest.raises(NucleusError, match=r"no home folder .* XDG_CACHE_HOME"):
+        decode("some/model", ["The museum is closed."])
 
 
 @pytest.mark.hub

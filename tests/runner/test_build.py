@@ -83,6 +83,13 @@ def test_folders_that_cannot_be_written_are_passed_over(source):
     assert build.load().answer() == 43
 
 
+def test_a_user_without_a_home_folder_gets_the_kernels_and_no_stray_folder(source, without_home, monkeypatch):
+    (source / "__pycache__").touch()
+    monkeypatch.chdir(source)
+    assert build.load().answer() == 42
+    assert sorted(os.listdir()) == ["__pycache__", "kernels.cpp"]
+
+
 @pytest.mark.parametrize(
     ("compiler", "reason"),
     [

@@ -14,6 +14,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from ...errors import WriteError
 from ...files.cache import user_cache
 from ...files.digests import digest, digest_files
 
@@ -49,7 +50,7 @@ def _build_digest() -> str:
 
 def _cache_folders() -> list[Path]:
     folders = [SOURCE.with_name("__pycache__")]
-    with suppress(RuntimeError):  # A container's user may have no home folder.
+    with suppress(WriteError):
         folders.append(user_cache() / "kernels")
     return folders
 
