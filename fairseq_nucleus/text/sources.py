@@ -277,7 +277,7 @@ class SourceEncoder:
             self.summary.faults["unknown"] += 1
             input = input._replace(unknown=input.unknown or unknown_parts(self._model.source, self._prefix + text))
             if len(self._unknown_lines) < _EXPLAINED_LINES:
-                self._unknown_lines.append(text[:_EXPLAINED_CHARACTERS])
+                self._unknown_lines.append(input.text[:_EXPLAINED_CHARACTERS])  # It has no stand-ins.
         source = SourceLine(self.sources - 1, symbols, tokens, is_blank, input, open_prompt=prompt)
         return source._replace(constraints=constraints, task=task, lead=lead, origin=line, markup=markup)
 

@@ -50,7 +50,8 @@ def explain_unknowns(side: Side, lines: Sequence[str]) -> WhyUnknown:
     }
     left = {flag: count(other, lines) for flag, other in others.items()}
     best = min(left, key=left.__getitem__)
-    helps = left[best] <= _ENOUGH * count(side, lines)
+    unknown = count(side, lines)
+    helps = unknown > 0 and left[best] <= _ENOUGH * unknown
     words = [word for line in lines for word in line.split() if count(side, [word])]
     mended = [word for word in words if helps and count(others[best], [word]) < count(side, [word])]
     return WhyUnknown(next(iter(mended or words), None), best if helps else None)

@@ -162,10 +162,11 @@ def test_a_translation_keeps_them_without_a_flag(french):
 
 
 @pytest.mark.hub
-def test_a_line_in_a_script_that_the_model_lacks_comes_through_and_is_suspect(french):
+def test_a_line_in_a_script_that_the_model_lacks_comes_through_and_is_suspect(french, caplog):
     lines = ["今天下雨", "Сегодня идёт дождь, и мы не выходим из дома."]
     found = [(one["text"], [fault["kind"] for fault in one["warnings"]]) for one in french(lines)]
     assert found == [(line, ["unknown"]) for line in lines]
+    assert "Replace such text, or use a model that knows it" in caplog.text
 
 
 @pytest.mark.hub
