@@ -7,7 +7,7 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,13 +33,14 @@ class Line:
     text: str = ""
     id: int | None = None  # its number in the whole input, from 0
     place: str = ""  # for errors
-    record: dict[str, Any] | None = None  # its object in JSON Lines, or a source's cells by their headers and numbers
+    record: dict[str, Any] | None = None  # its object in JSON Lines, or a source's cells by their numbers from 1
     messages: list[Message] | None = None  # its conversation, if it is the last user's message of one
     hypotheses: list[str] | None = None  # all of them, if it is the first of an n-best list
     kept: KeptFields | None = None  # for --keep-fields
     fault: str = ""  # why it is skipped
     draft: str = ""  # a guess at its output, from Python
     has_fields: bool = False  # whether --prompt-template may read its record
+    header: Sequence[str] = ()  # the names of its table's columns
 
     @property
     def beginning(self) -> str | None:
@@ -58,6 +59,8 @@ class Line:
     def value_of(self, key: str, flag: str) -> Any:
         """Unless its record has that very key, dots lead into nested objects."""
         value: Any = self.record or {}
+        if self.header and key not in value:
+            return value[str(column_named(key, self.header, flag, f"the header above {self.place}") + 1)]
         for part in [key] if key in value else key.split("."):
             if not (isinstance(value, dict) and part in value):
                 others = f", only {listed(value)}" if isinstance(value, dict) else ""
@@ -69,6 +72,18 @@ class Line:
         """From this key of its record."""
         found = read(self.value_of(field, flag), f"{self.place}, key {field!r}", keeps_spaces)
         self.text, self.messages, self.hypotheses = found.text, found.messages, found.hypotheses
+
+
+def columns_named(key: str, header: Sequence[str]) -> list[int]:
+    """Their places. Case matters only between names that differ in nothing else."""
+    alike = [place for place, name in enumerate(header) if name.casefold() == key.casefold()]
+    return [place for place in alike if header[place] == key] or alike
+
+
+def column_named(key: str, header: Sequence[str], flag: str, where: str) -> int:
+    if len(places := columns_named(key, header)) != 1:
+        raise InputError(f"{flag} {key} must name one column in {where}, which has {listed(header)}")
+    return places[0]
 
 
 def listed(names: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from itertools import chain, dropwhile, islice, tee
 from ..errors import InputError
 from .input_file import InputFile
 from .line_breaks import TAB, KeptFields, written_cell
-from .lines import MAX_LINE_BYTES, bare, listed
+from .lines import MAX_LINE_BYTES, Line, bare, column_named, columns_named
 
 MAX_TITLE_LINES = 20
 _MAX_FIRST_ROW_LINES = 1000
@@ -254,27 +254,19 @@ class Column:
         if self._key.isdecimal():
             self.place = int(self._key) - 1
             return self.table.read(None)
-        rows, names = self.table.read(lambda cells: bool(self._places_in(cells))), self.table.first_cells
-        if len(places := self._places_in(names)) == 1:
-            self.place = places[0]
-        elif any(names):
-            self._file.check_decoded("".join(names), f"the header of {self._file.name}")
-            raise InputError(
-                f"{self._flag} {self._key} must name one column in the header of {self._file.name}, "
-                f"which has {listed(names)}"
-            )
+        rows, names = self.table.read(lambda cells: bool(columns_named(self._key, cells))), self.table.first_cells
+        if any(names):
+            where = f"the header of {self._file.name}"
+            if not self.table.header:
+                self._file.check_decoded("".join(names), where)
+            self.place = column_named(self._key, names, self._flag, where)
         return rows
 
-    def _places_in(self, names: list[str]) -> list[int]:
-        """Case matters only between names that differ in nothing else."""
-        alike = [place for place, name in enumerate(names) if name.casefold() == self._key.casefold()]
-        return [place for place in alike if names[place] == self._key] or alike
-
-    def by_name(self, cells: list[str]) -> dict[str, str]:
-        """A row's cells by their headers, and by their numbers from 1. Those that a short row lacks are empty."""
+    def add_cells(self, cells: list[str], line: Line) -> None:
+        """For the flags that read other columns. The cells that a short row lacks are empty."""
         cells = [*cells, *[""] * (self.table.width - len(cells))]
-        named = zip(self.table.first_cells if self.table.header else (), cells)
-        return dict([*named, *((str(number), cell) for number, cell in enumerate(cells, 1))])
+        line.record = {str(number): cell for number, cell in enumerate(cells, 1)}
+        line.header = self.table.first_cells if self.table.header else ()
 
     def text_in(self, row: str, place: str) -> str:
         return self.cells_in(row, place)[self.place]

@@ -167,7 +167,9 @@ class TextFile(InputFile):
         line = within_limit(bare(line), place)
         if self._column is not None and line.strip():
             cells = self._column.cells_in(line, place)
-            line, found.record = cells[self._column.place], self._column.by_name(cells) if self.has_sources else None
+            line = cells[self._column.place]
+            if self.has_sources:
+                self._column.add_cells(cells, found)
         if self.field is None or not line.strip():
             found.text = normalized(line, self.keeps_spaces and self.field is None)
             return

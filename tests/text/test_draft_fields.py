@@ -41,11 +41,12 @@ ROWS = f"{LINES[0]}\t{DRAFTS[0]}\n{LINES[1]}\n{LINES[2]}\t\n{LINES[3]}\t{DRAFTS[
     [
         ("in.jsonl", "".join(json.dumps(one) + "\n" for one in RECORDS), {"field": "en", "draft_field": "old"}),
         ("in.tsv", "en\told\n" + ROWS, {"column": "en", "draft_field": "old"}),
+        ("in.tsv", "EN\tOld\n" + ROWS, {"column": "en", "draft_field": "old"}),
         ("in.tsv", ROWS, {"column": 1, "draft_field": "2"}),
         (None, RECORDS, {"field": "en", "draft_field": "old"}),
         (None, LINES, {"draft": DRAFTS}),
     ],
-    ids=["JSON Lines", "header", "number", "dictionaries", "list"],
+    ids=["JSON Lines", "header", "header in capitals", "number", "dictionaries", "list"],
 )
 def test_each_line_brings_its_draft(decoder, drafts, tmp_path, name, content, settings):
     expected = decoder(LINES)
@@ -81,7 +82,7 @@ def test_misplaced_drafts_are_refused(decoder, tmp_path):
         ([["a"]], {"draft": [7]}, "the draft of line 1 must be a string"),
         ([LINES], {"draft_field": "old"}, "needs records or rows"),
         ([table], {"column": "en", "draft": DRAFTS}, "--draft-field"),
-        ([table], {"column": "en", "draft_field": "older"}, "no key 'older' for --draft-field"),
+        ([table], {"column": "en", "draft_field": "older"}, "--draft-field older must name one column"),
         ([table, tmp_path / "out.tsv"], {"column": "en", "draft_field": "old"}, "--input-format lines"),
     ):
         with pytest.raises(NucleusError, match=cause):

@@ -184,7 +184,7 @@ def test_fields_come_from_json_lines_and_from_tables(models, tmp_path, monkeypat
 
     monkeypatch.setattr(Pipeline, "request", noting)
     (tmp_path / "in.jsonl").write_text(json.dumps({"en": "door", "the topic": "Möbel, alt"}) + "\n\n")
-    (tmp_path / "in.csv").write_text('\ufeffthe topic,en\r\n"Möbel, alt",door\r\n', "utf-8")
+    (tmp_path / "in.csv").write_text('\ufeffThe Topic,en\r\n"Möbel, alt",door\r\n', "utf-8")
     flags = "decode", model.folder, "--prompt-template '{the topic}: {source}' -i"
     assert nucleus(*flags, tmp_path / "in.jsonl", "--field en -o", tmp_path / "out").status == 0
     assert nucleus(*flags, tmp_path / "in.csv", "--column en -o", tmp_path / "out").status == 0
@@ -192,6 +192,9 @@ def test_fields_come_from_json_lines_and_from_tables(models, tmp_path, monkeypat
     assert (
         "--input-format lines" in nucleus(*flags, tmp_path / "in.csv", "--column en -o", tmp_path / "o.csv").refusal()
     )
+    (tmp_path / "in.csv").write_text("the topic,en,the topic\nMöbel,door,Autos\n", "utf-8")
+    refusal = nucleus(*flags, tmp_path / "in.csv", "--column en -o", tmp_path / "out").refusal()
+    assert "the topic must name one column" in refusal
 
 
 def test_a_model_without_languages_can_be_told_their_names(t5):
