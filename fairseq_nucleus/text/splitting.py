@@ -40,6 +40,7 @@ _NO_ENDS = (
     (r"\b\p{L}{1,6}\.\Z", r"\s*\d"),  # approx. 5
     (r"\p{Lu}\w*\.\Z", r"[A-Za-z]"),  # Console.Write
     (r"\.\Z", r"[A-Za-z]++[^\s,']"),  # window.Close()
+    (r"\.\Z", r"-\p{L}"),  # p.-d.g., J.-P. Sartre
 )
 _SHORT_ANSWER = r"\W{0,3}\p{Lu}\p{Ll}{0,2}\.\W{0,3}"  # On its own, a model takes "No." for an abbreviation.
 _MARKER = re.compile(r"[ \t]*(?:(?:[-*+\u2022\u2013\u25e6]|#{1,6}|>|\(?[a-z]\)|\(?(\d{1,3})[.)])[ \t]+(?=\S))?")
