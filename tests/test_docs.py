@@ -161,6 +161,7 @@ def test_the_examples_of_the_design_page(tmp_path):
 
     names = run_examples("design.md")
     assert names["patient"].explicit() == {"beam": 4, "patience": 2}
+    pytest.importorskip("transformers", "5")  # Earlier ones save no tokenizer.json for this model.
     save_family("mbart-25", tmp_path / "norms first")
     assert names["convert"](Pretrained(str(tmp_path / "norms first"))).settings["decoder_normalize_before"]
 

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from fairseq_nucleus.models.folders.loading import RESTRICTS
 from fairseq_nucleus.version import USER_DIR
 from tests.support.commands import ROOT, call, generate, nucleus, python, start_nucleus
 
@@ -57,7 +58,7 @@ def test_no_memory_while_loading(download, monkeypatch, error):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("torch.load", fail)
+    monkeypatch.setattr("torch.load" if RESTRICTS else "fairseq_nucleus.models.folders.old_torch.load_restricted", fail)
     assert nucleus("decode", download, "-i a -o c").refusal().startswith("error: out of memory: raise the limit")
 
 

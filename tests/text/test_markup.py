@@ -2,6 +2,7 @@
 
 import random
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import numpy as np
 import pytest
@@ -111,7 +112,7 @@ def test_whatever_the_model_writes_and_attends_to_the_result_is_sound():
 def test_without_an_alignment_tags_have_stand_ins_unless_they_hold_the_whole_sentence(t5):
     settings = {"translates": "yes", "max_new_tokens": 12, "output_format": "jsonl"}
     plain, whole, part = decode(t5.folder, ["The cat sat.", "<p>The cat sat.</p>", "The <b>cat</b> sat."], **settings)
-    assert whole["text"] == f"<p>{plain['text']}</p>"
+    assert whole["text"] == f"<p>{escape(plain['text'])}</p>"
     assert part["nbest"][0]["token_ids"] != plain["nbest"][0]["token_ids"] or "term" in str(part["warnings"])
     assert ("<b>" in part["text"] and "</b>" in part["text"]) or "it lacks '<" in str(part["warnings"])
 

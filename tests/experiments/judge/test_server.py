@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import pytest
-from scipy.stats import binomtest
 
 from fairseq_nucleus.experiments.judge.tally import wilson
 from tests.support.commands import nucleus
@@ -174,7 +173,7 @@ def test_a_question_of_ones_own(files, server):
 
 @pytest.mark.parametrize(("wins", "count"), [(0, 5), (15, 20), (111, 200), (7, 7)])
 def test_the_interval_is_scipys(wins, count):
-    expected = binomtest(wins, count).proportion_ci(method="wilson")
+    expected = pytest.importorskip("scipy.stats").binomtest(wins, count).proportion_ci(method="wilson")
     assert wilson(wins, count) == pytest.approx((100 * expected.low, 100 * expected.high), abs=1e-4)
 
 
