@@ -131,7 +131,8 @@ finally: stop.set()
 
 
 def test_a_child_decodes_although_another_thread_was_decoding_when_it_forked(download):
-    result = python("-W ignore -c", shlex.quote(FORKING), download, cwd=ROOT, env={"OMP_NUM_THREADS": "2"}, timeout=200)
+    as_after_sklearn = {"OMP_NUM_THREADS": "2", "KMP_INIT_AT_FORK": "FALSE"}
+    result = python("-W ignore -c", shlex.quote(FORKING), download, cwd=ROOT, env=as_after_sklearn, timeout=200)
     assert without_notice(result.text) == "un deux trois dix\n" * 3
 
 

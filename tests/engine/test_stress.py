@@ -90,7 +90,8 @@ print("".join(stream))
 """
 
 
-def test_a_forked_child_loads_a_pickled_decoder_and_refuses_its_parents_stream(download):
+def test_a_forked_child_loads_a_pickled_decoder_and_refuses_its_parents_stream(download, monkeypatch):
+    monkeypatch.delenv("KMP_INIT_AT_FORK", raising=False)  # With it, the child would start no helper threads.
     result = python("-W ignore -c", shlex.quote(FORKING), download, cwd=ROOT, env={"OMP_NUM_THREADS": "2"}, timeout=200)
     refusal = "this call began before the process forked, and only the parent can finish it"
     assert without_notice(result.text).splitlines() == ["un", "1048576", "['dix']", refusal, " deux trois quatre cinq"]
