@@ -251,7 +251,8 @@ def two_gpus(monkeypatch):
 def test_each_simulated_gpu_gets_a_worker(hesitant, source, tmp_path, two_gpus, monkeypatch):
     if not hasattr(pytest.importorskip("torch.utils.backend_registration"), "_setup_privateuseone_for_python_backend"):
         pytest.skip("this torch cannot have a device written in Python")
-    code = "from tests.support import simulated_gpu; simulated_gpu.install().__enter__()"
+    # torch 2.10 crashes unless a variable holds the mode.
+    code = "from tests.support import simulated_gpu; mode = simulated_gpu.install(); mode.__enter__()"
     (tmp_path / "sitecustomize.py").write_text(f"import os\nif 'SUBMITIT_LOCAL_GLOBALID' in os.environ: {code}")
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")
     watcher = Watcher(tmp_path, **{"0": 30})

@@ -2,6 +2,7 @@
 
 import random
 
+import fairseq
 import pytest
 import torch
 from fairseq import search
@@ -19,7 +20,10 @@ from tests.support.tables import EOS, TableModel, assert_same, random_sources, s
 def by_stock(model, sources, strategy, **settings):
     """One sentence at a time, since the length limit would otherwise depend on the batch."""
     stock = SequenceGenerator([model], model.words, search_strategy=strategy, **settings)
-    return [stock.generate([model], sample_of([source], ids=[id]))[0] for id, source in enumerate(sources)]
+    samples = [sample_of([source], ids=[id]) for id, source in enumerate(sources)]
+    for sample in samples:
+        del sample["net_input"]["src_lengths"]  # With them, fairseq 0.12.3 takes a source's EOS for a word.
+    return [stock.generate([model], sample)[0] for sample in samples]
 
 
 @pytest.mark.usefixtures("either_device")
@@ -72,6 +76,8 @@ def test_a_function_of_allowed_tokens_equals_stocks(seed):
 
 @pytest.mark.parametrize("flags", ["--diverse-beam-groups 3", "--diversity-rate 0.4", "--match-source-len"])
 def test_the_flags_in_fairseq_generate(trained, flags):
+    if flags == "--match-source-len" and fairseq.__version__ != "0.12.2":
+        pytest.skip("this fairseq's outputs have one token more than their sources")
     stock, ours = (generate(*trained, "--beam 6", flags, more).texts() for more in ("", "--search beam"))
     assert ours == stock
 

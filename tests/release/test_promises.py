@@ -154,7 +154,8 @@ def test_workers_finish_what_one_process_began_unless_it_split_sentences(release
 
 @pytest.mark.usefixtures("stored")
 @pytest.mark.parametrize(("release", "output"), of_each_release(lambda release: recorded(release, "chunked")))
-def test_its_finished_chunks_are_joined_with_the_rest(release, output):
+def test_its_finished_chunks_are_joined_with_the_rest(release, output, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # The worker needs it where the package is not installed.
     result = nucleus("decode", cases.CHUNKED[output], "--cpu -o", output)
     assert "resuming after 2 lines" in result.text, result.text
     assert record.lines_of(output) == recorded(release, "chunked")[output]

@@ -143,4 +143,6 @@ def save_llama(folder, kind="llama 3", **sizes):
         for weight in model.parameters():
             weight.add_(torch.randn_like(weight) * 0.25)
     model.to(kind.dtype).save_pretrained(folder, max_shard_size="40KB")
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    # Some releases take SDPA for Gemma 2, which leaves out its cap on the attention's scores.
+    as_published = {"dtype": torch.float32, "attn_implementation": "eager"}
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, **as_published).eval()
