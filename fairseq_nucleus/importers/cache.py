@@ -9,7 +9,7 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from stat import S_IROTH
+from stat import S_IROTH, S_IRWXG, S_IRWXO, S_IXOTH
 from typing import Any
 from urllib.parse import quote
 
@@ -65,9 +65,17 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
                 logger.info(f"importing {origin} into {folder}")
                 shutil.rmtree(folder / packed_cache.FOLDER, ignore_errors=True)  # It would keep the folder in place.
                 import_model(origin, folder)
-                if path.is_dir() and not all(part.stat().st_mode & S_IROTH for part in [path, *original_files(path)]):
-                    folder.chmod(0o700)  # A private model's copy is private too.
+    if path.is_dir() and folder.stat().st_mode & (S_IRWXG | S_IRWXO) and not _is_public(path):
+        with suppress(OSError):  # The cache may be read-only, or another user's.
+            folder.chmod(0o700)  # A private model's copy is private too, also if an earlier release made it.
     return folder
+
+
+def _is_public(original: Path) -> bool:
+    """Whether every user of this machine can reach and read a local Hugging Face folder."""
+    folders = [original.resolve(), *original.resolve().parents]
+    can_reach = all(folder.stat().st_mode & S_IXOTH for folder in folders)
+    return can_reach and all(file.stat().st_mode & S_IROTH for file in original_files(original))
 
 
 def _has_all_settings(manifest: dict[str, Any]) -> bool:

@@ -6,7 +6,9 @@ import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
+from tempfile import TemporaryDirectory
 
 import pytest
 import safetensors.torch
@@ -197,10 +199,17 @@ def test_an_earlier_import_in_the_cache_is_replaced_only_if_its_weights_were_wro
     assert "tasks" in json.loads((folder / "nucleus.json").read_text())
 
 
-def test_the_import_of_a_model_that_others_cannot_read_is_closed_to_them_too(t5, tmp_path):
-    origin = shutil.copytree(t5.origin, tmp_path / "origin")
-    (origin / "config.json").chmod(0o600)
-    assert locate_model(origin).stat().st_mode & 0o077 == 0
+@pytest.mark.parametrize("private", ["models", "models/t5", "models/t5/config.json"])
+def test_the_import_of_a_model_that_others_cannot_read_is_closed_to_them_too(t5, private):
+    with TemporaryDirectory(dir="/tmp") as name:  # Others cannot reach pytest's own folders.
+        top = Path(name)
+        origin = shutil.copytree(t5.origin, top / "models" / "t5")
+        for path in (top, *top.rglob("*")):
+            path.chmod(0o755)
+        locate_model(origin).chmod(0o755)
+        assert locate_model(origin).stat().st_mode & 0o777 == 0o755
+        (top / private).chmod(0o700)
+        assert locate_model(origin).stat().st_mode & 0o777 == 0o700
 
 
 def test_an_offline_import_needs_its_configs_and_later_gets_the_other_files_that_it_missed(bart, tmp_path, monkeypatch):
