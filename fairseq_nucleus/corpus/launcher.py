@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import shlex
 import shutil
 import sys
@@ -155,7 +156,10 @@ def _refresh(folder: Path) -> None:
 
 def _failure(job: Any) -> str:
     if not job.paths.result_pickle.exists():
-        return "it was killed"
+        # A worker that cannot start, as when its node lacks a module, leaves only a traceback.
+        log = job.paths.stderr.read_text("utf-8", "replace") if job.paths.stderr.exists() else ""
+        last_line = log.strip().rpartition("\n")[2]
+        return last_line if re.match(r"\w+Error: ", last_line) else "it was killed"
     try:
         failure = str(job.exception() or "")
     except (EOFError, pickle.UnpicklingError):

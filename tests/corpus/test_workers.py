@@ -101,6 +101,15 @@ def test_a_chunk_that_fails_is_tried_again_then_named_and_nothing_is_lost(hesita
     assert [line for line, *_ in watcher.seen()] == list(range(20))
 
 
+def test_a_worker_that_cannot_start_is_reported_with_the_cause(hesitant, source, tmp_path, monkeypatch):
+    lacking = "if 'SUBMITIT_LOCAL_GLOBALID' in os.environ: sys.modules['cloudpickle'] = None"
+    (tmp_path / "sitecustomize.py").write_text(f"import os, sys\n{lacking}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    failed = nucleus("decode", hesitant, "--cpu --jobs 1 -i", source, "-o", tmp_path / "out")
+    assert failed.status == 3
+    assert "failed: ModuleNotFoundError: import of cloudpickle" in failed.last_line
+
+
 def test_a_run_goes_from_one_process_to_workers_and_back(hesitant, source, tmp_path, monkeypatch):
     watcher = Watcher(tmp_path, **{"21": 99})  # The worker gets no further than its first three chunks.
     flags = SAMPLING, "--split-sentences --output-format jsonl --batch-size 20 --user-dir", watcher.folder
