@@ -189,7 +189,7 @@ def _in_child() -> None:
         shared._reset()
     if threads > 1:
         torch.set_num_threads(1)
-        # scikit-learn sets this on import. LLVM's OpenMP, which conda has, then gives every thread the lost helpers.
+        # scikit-learn sets this on import. With conda's OpenMP, even a new thread would then wait for the old helpers.
         if "KMP_INIT_AT_FORK" in os.environ:
             return
         # The number holds for the thread that sets it, and for those that start later.
