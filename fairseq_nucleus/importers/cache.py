@@ -65,17 +65,16 @@ def locate_model(name: str | os.PathLike[str]) -> Path:
                 logger.info(f"importing {origin} into {folder}")
                 shutil.rmtree(folder / packed_cache.FOLDER, ignore_errors=True)  # It would keep the folder in place.
                 import_model(origin, folder)
-    if path.is_dir() and folder.stat().st_mode & (S_IRWXG | S_IRWXO) and not _is_public(path):
+    if path.is_dir() and folder.stat().st_mode & (S_IRWXG | S_IRWXO) and not _is_public(Path(origin)):
         with suppress(OSError):  # The cache may be read-only, or another user's.
             folder.chmod(0o700)  # A private model's copy is private too, also if an earlier release made it.
     return folder
 
 
 def _is_public(original: Path) -> bool:
-    """Whether every user of this machine can reach and read a local Hugging Face folder."""
-    folders = [original.resolve(), *original.resolve().parents]
-    can_reach = all(folder.stat().st_mode & S_IXOTH for folder in folders)
-    return can_reach and all(file.stat().st_mode & S_IROTH for file in original_files(original))
+    """Whether every user of this machine can reach and read a local Hugging Face folder, given its resolved path."""
+    can_reach = all(folder.stat().st_mode & S_IXOTH for folder in [original, *original.parents])
+    return can_reach and all(part.stat().st_mode & S_IROTH for part in [original, *original_files(original)])
 
 
 def _has_all_settings(manifest: dict[str, Any]) -> bool:

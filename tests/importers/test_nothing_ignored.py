@@ -199,8 +199,11 @@ def test_an_earlier_import_in_the_cache_is_replaced_only_if_its_weights_were_wro
     assert "tasks" in json.loads((folder / "nucleus.json").read_text())
 
 
-@pytest.mark.parametrize("private", ["models", "models/t5", "models/t5/config.json"])
-def test_the_import_of_a_model_that_others_cannot_read_is_closed_to_them_too(t5, private):
+@pytest.mark.parametrize(
+    ("private", "mode"),
+    [("models", 0o700), ("models/t5", 0o700), ("models/t5", 0o711), ("models/t5/config.json", 0o600)],
+)
+def test_the_import_of_a_model_that_others_cannot_read_is_closed_to_them_too(t5, private, mode):
     with TemporaryDirectory(dir="/tmp") as name:  # Others cannot reach pytest's own folders.
         top = Path(name)
         origin = shutil.copytree(t5.origin, top / "models" / "t5")
@@ -208,7 +211,7 @@ def test_the_import_of_a_model_that_others_cannot_read_is_closed_to_them_too(t5,
             path.chmod(0o755)
         locate_model(origin).chmod(0o755)
         assert locate_model(origin).stat().st_mode & 0o777 == 0o755
-        (top / private).chmod(0o700)
+        (top / private).chmod(mode)
         assert locate_model(origin).stat().st_mode & 0o777 == 0o700
 
 
